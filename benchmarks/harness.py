@@ -1,0 +1,49 @@
+"""Times contenders side by side, and holds each ratio against its target."""
+
+from __future__ import annotations
+
+import gc
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+missed: list[str] = []
+
+
+def race(
+    title: str,
+    unit: str,
+    contenders: dict[str, tuple[Callable[[], Any], float]],
+    check: Callable[[str, Any], None],
+    rounds: int = 5,
+) -> dict[str, float]:
+    """Print and return each contender's median rate over interleaved rounds.
+
+    A contender is a function and the number of units that one call handles. A first, untimed
+    round warms it up and hands its name and result to `check`, which raises if the result is wrong.
+    """
+    for name, (run, _) in contenders.items():
+        check(name, run())
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, (run, units) in contenders.items():
+            gc.collect()
+            start = time.perf_counter()
+            run()
+            samples[name].append(units / (time.perf_counter() - start))
+    rates = {name: statistics.median(values) for name, values in samples.items()}
+    print(f"\n{title}")
+    for name, rate in rates.items():
+        spread = (max(samples[name]) - min(samples[name])) / rate
+        print(f"  {name:<44}{rate:>14,.{0 if rate >= 100 else 1}f} {unit}/s  (spread {spread:.0%})", flush=True)
+    return rates
+
+
+def target(what: str, measured: float, *, at_least: float | None = None, at_most: float | None = None) -> None:
+    """Print a figure beside its target, and remember a miss for the exit status."""
+    met = (at_least is None or measured >= at_least) and (at_most is None or measured <= at_most)
+    goal = f"at least {at_least:g}" if at_most is None else f"at most {at_most:g}"
+    print(f"  {'met   ' if met else 'MISSED'} {what}: {measured:,.2f} (target: {goal})", flush=True)
+    if not met:
+        missed.append(what)

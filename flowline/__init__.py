@@ -1,0 +1,6 @@
+"""Fast, typed dataflow pipelines for ML preprocessing."""
+
+from flowline.array import Array
+from flowline.operator import Operator
+
+__all__ = ["Array", "Operator"]

@@ -1,0 +1,1 @@
+"""How a plan runs: generated loops, windows, queues and workers."""

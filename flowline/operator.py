@@ -1,0 +1,28 @@
+"""The base class of reusable step functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+class Operator:
+    """A callable that tells a pipeline its column types, whether it is thread-safe, and how to set it up.
+
+    Subclasses define `__call__`, and override only what they need.
+    """
+
+    #: One type for each input or output column, checked on every row. `None` leaves them to the annotations.
+    input_types: tuple[Any, ...] | None = None
+    output_types: tuple[Any, ...] | None = None
+
+    #: Whether several threads may call one instance at once. Such a step is parallel unless given `workers=1`.
+    thread_safe: bool = False
+
+    __call__: Callable[..., Any]
+
+    def setup(self) -> None:
+        """Acquire what is costly, such as a model. Runs once, before a pipeline's first call of this operator."""
+
+    def teardown(self) -> None:
+        """Release what `setup` acquired. Runs when the last pipeline that uses this operator is closed."""

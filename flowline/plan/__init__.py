@@ -1,0 +1,1 @@
+"""What a chain means: levels, pairing, live columns and stages. Pure, with no threads."""
