@@ -1,0 +1,12 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of public sample files, which is kept outside the project."""
+    if not os.environ.get("SAMPLES"):
+        pytest.skip("set SAMPLES to the folder of public sample files")
+    return Path(os.environ["SAMPLES"]).resolve()
