@@ -1,0 +1,67 @@
+"""What every decoder reads from, and the errors that name it."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, TypeAlias
+
+#: A path, a file's contents, or an open binary file.
+Source: TypeAlias = str | os.PathLike[Any] | bytes | bytearray | memoryview | IO[bytes]
+
+
+class DamagedFileError(ValueError):
+    """A file is cut short, corrupt, or not of the kind that the operator reads. The message names it."""
+
+
+class FileTooLargeError(ValueError):
+    """A file is past an operator's size limit. The message names the file and the argument that raises the limit."""
+
+
+def source_name(source: Source) -> str:
+    """Name a source for an error message.
+
+    >>> print(source_name("cats/1.jpg"), source_name(b"GIF89a"), source_name(io.BytesIO()), sep=", ")
+    'cats/1.jpg', <6 bytes>, <BytesIO>
+    """
+    if isinstance(source, str | os.PathLike):
+        return f"'{os.fsdecode(source)}'"
+    name = getattr(source, "name", None)
+    if isinstance(name, str):
+        return f"'{name}'"
+    if isinstance(source, bytes | bytearray | memoryview):
+        return f"<{memoryview(source).nbytes:,} bytes>"
+    return f"<{type(source).__name__}>"
+
+
+@contextmanager
+def open_source(source: Source) -> Iterator[IO[bytes]]:
+    """Yield a seekable binary file, at the start of the source. A file that the caller opened stays open.
+
+    What cannot seek, such as a pipe or a network response, is read into memory.
+
+    >>> with open_source(b"abc") as file:
+    ...     file.read()
+    b'abc'
+    """
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            yield _rewound(file)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        yield io.BytesIO(source)
+    elif isinstance(source, io.TextIOBase):
+        raise TypeError(f"The file {source_name(source)} is open as text. Open it with mode 'rb', or pass its path.")
+    elif hasattr(source, "read"):
+        yield _rewound(source)
+    else:
+        raise TypeError(f"Expected a path, bytes or a binary file, not {type(source).__name__}.")
+
+
+def _rewound(file: IO[bytes]) -> IO[bytes]:
+    try:
+        file.seek(0)
+    except (AttributeError, OSError):
+        return io.BytesIO(file.read())
+    return file
