@@ -1,0 +1,14 @@
+"""What the checks of sound and video files share."""
+
+from __future__ import annotations
+
+from typing import IO
+
+
+class Damage(Exception):
+    """Says what is wrong with a file. Whoever knows the file's name turns it into a DamagedFileError."""
+
+
+def read_at(file: IO[bytes], position: int, count: int) -> bytes:
+    file.seek(position)
+    return file.read(count)

@@ -1,0 +1,122 @@
+"""Text: the lines of a file, and overlapping chunks. For tokens, give a tokenizer to `map` with `batch_size=`."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from itertools import chain
+
+from flowline import Operator
+from flowline_ops._arguments import check_count
+from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, open_source, source_name
+
+__all__ = ["chunks", "lines"]
+
+_BLOCK_BYTES = 1 << 16
+_UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
+_WORD_START = re.compile(r"(?<=\s)\S")
+
+
+@dataclass(eq=False)
+class lines(Operator):
+    r"""Read a text file of any length line by line, for `flat_map`: source → line.
+
+    Lines end at \n, \r\n or \r, and come without that ending or a byte-order mark. Empty ones are kept.
+    A line of more than `max_length` characters is refused.
+
+    >>> list(lines()(b"one\r\n\r\ntwo\r\n"))
+    ['one', '', 'two']
+    """
+
+    encoding: str = "utf-8"
+    _: KW_ONLY
+    max_length: int = 100_000_000
+
+    def __post_init__(self) -> None:
+        "".encode(self.encoding)  # refuses a name that is unknown, or is not of a text encoding
+        check_count(max_length=self.max_length)
+
+    def __call__(self, source: Source) -> Iterator[str]:
+        return chain.from_iterable(self._blocks_of_lines(source))
+
+    def _blocks_of_lines(self, source: Source) -> Iterator[list[str]]:
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)(), translate=True)
+        unfinished: list[str] = []
+        count = length = 0
+        at_start = more = True
+        with open_source(source) as file:
+            while more:
+                # No block is longer than the limit, so only a line that began in an earlier one can pass it.
+                more = bool(data := file.read(min(_BLOCK_BYTES, self.max_length)))
+                try:
+                    text = decoder.decode(data, final=not more)
+                except UnicodeError as error:
+                    raise self._undecodable(source, count, error) from None
+                if at_start and text:
+                    text, at_start = text.removeprefix("\ufeff"), False
+                block = text.split("\n")
+                length += len(block[0])
+                if length > self.max_length:
+                    raise FileTooLargeError(
+                        f"Line {count + 1:,} of {source_name(source)} has more than {self.max_length:,} characters. "
+                        "To read it, raise max_length=."
+                    )
+                unfinished.append(block[0])
+                if len(block) > 1:
+                    block[0] = "".join(unfinished)
+                    unfinished = [block.pop()]
+                    count, length = count + len(block), len(unfinished[0])
+                    yield block
+        if length:
+            yield ["".join(unfinished)]
+
+    def _undecodable(self, source: Source, count: int, error: UnicodeError) -> DamagedFileError:
+        if isinstance(error, UnicodeDecodeError):
+            count += error.object[: error.start].count(b"\n")
+        return DamagedFileError(
+            f"Cannot read line {count + 1:,} of {source_name(source)} as {self.encoding}. "
+            "If the file is in another encoding, name it, as in encoding='cp1252' or encoding='utf-16'."
+        )
+
+
+@dataclass(eq=False)
+class chunks(Operator):
+    """Cut a text into pieces of at most `size` characters, for `flat_map`: text → chunk, start.
+
+    Each chunk is `text[start : start + len(chunk)]`, and shares up to `overlap` characters with the one before.
+    Chunks start and end between words where they can. With `whole_words=False`, sizes and overlaps are exact.
+
+    >>> list(chunks(size=14, overlap=6)("the quick brown fox jumps"))
+    [('the quick ', 0), ('quick brown ', 4), ('brown fox ', 10), ('fox jumps', 16)]
+    >>> list(chunks(size=4, overlap=1, whole_words=False)("abcdefgh"))
+    [('abcd', 0), ('defg', 3), ('gh', 6)]
+    """
+
+    size: int
+    overlap: int = 0
+    _: KW_ONLY
+    whole_words: bool = True
+
+    def __post_init__(self) -> None:
+        check_count(size=self.size)
+        if self.overlap not in range(self.size) or isinstance(self.overlap, float):
+            raise ValueError(f"overlap is in characters, from 0 to less than {self.size}, not {self.overlap!r}.")
+
+    def __call__(self, text: str) -> Iterator[tuple[str, int]]:
+        if not isinstance(text, str):
+            raise TypeError(f"text.chunks takes a str, not {type(text).__name__}. To read a file, use text.lines.")
+        start = end = 0
+        while start + self.size < len(text):
+            # A chunk must bring something new, and be longer than the overlap for the next to make headway.
+            earliest, end = max(end, start + self.overlap), start + self.size
+            if self.whole_words and (words := _UP_TO_LAST_SPACE.match(text, earliest, end)):
+                end = words.end()
+            yield text[start:end], start
+            start = end - self.overlap
+            if self.whole_words and (word := _WORD_START.search(text, start, end + 1)):
+                start = word.start()
+        if text:
+            yield text[start:], start

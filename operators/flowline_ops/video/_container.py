@@ -1,0 +1,92 @@
+"""Opens a video file, and hands out one track's packets with the clock that all its tracks share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import IO, Any
+
+from flowline import require
+from flowline_ops._damage import Damage
+from flowline_ops._files import DamagedFileError, Source, open_source, source_name
+from flowline_ops.video._structure import check_structure
+
+#: Somewhat more than a square frame as wide as 8K.
+MAX_PIXELS = 70_000_000
+
+# FFmpeg would draw a text file as a film of a terminal, and follow a playlist to the files that it names.
+_NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf", "concat", "hls", "dash")
+
+
+def pyav() -> Any:
+    return require("av", extra="video")
+
+
+@contextmanager
+def open_video(source: Source) -> Iterator[IO[bytes]]:
+    """Yield the source as a file. Damage that shows now, or inside the block, raises an error that names it."""
+    av = pyav()
+    try:
+        with open_source(source) as file:
+            check_structure(file)
+            yield file
+    except (Damage, av.FFmpegError) as error:
+        reason = error if isinstance(error, Damage) else f"it is damaged, or not a video ({error.strerror})"
+        raise DamagedFileError(f"Cannot read {source_name(source)} as video: {reason}.") from None
+
+
+def pixel_guard(max_pixels: int) -> dict[str, str]:
+    """The option that stops a decoder from allocating far too large a frame. Decoders count their padding too."""
+    return {"max_pixels": str(min(2 * max_pixels + (1 << 16), 2**31 - 1))}
+
+
+@contextmanager
+def open_container(file: IO[bytes], max_pixels: int = MAX_PIXELS) -> Iterator[Any]:
+    file.seek(0)
+    # With no protocol allowed, nothing in the file can make FFmpeg open another file or a network address.
+    options = {"protocol_whitelist": "none", **pixel_guard(max_pixels)}
+    with pyav().open(file, "r", options=options, metadata_errors="replace") as container:
+        if container.format.name in _NOT_VIDEO:
+            raise Damage("it is not a video")
+        yield container
+
+
+class Track:
+    """One stream of an open container."""
+
+    def __init__(self, container: Any, stream: Any) -> None:
+        if stream.codec_context is None:
+            raise Damage(f"PyAV has no decoder for its {stream.type} track")
+        self.container, self.stream, self.decoder = container, stream, stream.codec_context
+        self.tick: Fraction = stream.time_base
+        self.is_mp4 = "mp4" in container.format.name
+        #: The stamp at which the header says that the track ends.
+        self.end: int = (stream.start_time or 0) + (stream.duration or 0)
+        # The clock starts with the file's earliest track, as a player's does.
+        self._zero: int = round(Fraction(container.start_time or 0, 1_000_000) / self.tick)
+        self._tick_top, self._tick_bottom = int(self.tick.numerator), int(self.tick.denominator)
+
+    def time(self, stamp: int, per_second: int = 1000) -> int:
+        """Turn a stamp of this track into the nearest whole number of 1/`per_second` seconds."""
+        return (2 * (stamp - self._zero) * per_second * self._tick_top + self._tick_bottom) // (2 * self._tick_bottom)
+
+    def packets(self) -> Iterator[Any]:
+        count = end = 0
+        for packet in self.container.demux(self.stream):
+            if packet.is_corrupt:
+                raise Damage(f"it is corrupt after {count:,} packets of its {self.stream.type} track")
+            if packet.size:
+                count += 1
+                end = max(end, (packet.pts or 0) + (packet.duration or 0))
+                yield packet
+        if count < self._packets_promised(end):
+            raise Damage(f"only {count:,} packets of its {self.stream.type} track are there")
+
+    def _packets_promised(self, reached: int) -> int:
+        # Editing an MP4 can leave packets out, but then its duration says so.
+        if self.is_mp4 and (self.end - reached) * self.tick > 0.5:
+            return int(self.stream.frames)
+        if self.container.format.name == "avi" and self.stream.type == "video":
+            return len(self.stream.index_entries)
+        return 0
