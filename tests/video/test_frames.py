@@ -198,6 +198,18 @@ def test_a_hole_in_a_video_is_refused(film, kind):
             list(video.frames(fps)(contents))
 
 
+@pytest.mark.parametrize("packet", [0, 20, 30])
+def test_frames_that_the_decoder_drops_in_silence_are_missed(film, packet):
+    contents = bytearray(film(options={"g": "20"}))
+    with av.open(io.BytesIO(contents)) as container:
+        start = list(container.demux(video=0))[packet].pos + 4
+    if packet == 0:
+        start += int.from_bytes(contents[start - 4 : start]) + 4  # past the encoder's note
+    contents[start] = 12  # The picture now calls itself filler.
+    with pytest.raises(DamagedFileError):
+        list(video.frames()(contents))
+
+
 def test_what_has_no_picture_is_refused(tmp_path, film):
     (tmp_path / "film.mp4").write_bytes(film(count=2))
     for name, contents in {

@@ -83,19 +83,31 @@ class _PictureTrack(Track):
         self.decoder.thread_type = "AUTO"
 
     def packets(self) -> Iterator[Any]:
+        if self.is_mp4 and len(index := self.stream.index_entries) and index[0].is_keyframe:
+            return super().packets()
         # A recording of a broadcast begins anywhere, and shows nothing until a key frame.
         return dropwhile(lambda packet: not packet.is_keyframe, super().packets())
 
     def all(self) -> Iterator[Picture]:
         stamp: int | None = None
+        first = None
+        owed = 0
+        # These decoders drop a frame that they cannot make in silence, and these containers have one in each packet.
+        countable = self.decoder.name in ("h264", "hevc") and (self.is_mp4 or "matroska" in self.container.format.name)
         for packet in chain(self.packets(), [None]):
+            if countable and packet is not None and packet.pts is not None:
+                first = packet.pts if first is None else first
+                owed += packet.pts >= first and not packet.is_discard
             for frame in self.decoder.decode(packet):
+                owed -= 2 if frame.interlaced_frame else 1  # Each field may have a packet.
                 stamp = self._stamp(frame, stamp)
                 if frame.is_corrupt:
                     raise Damage(f"the frame at {self.time(stamp):,} ms is corrupt")
                 yield self._picture(frame, stamp)
         if stamp is None:
             raise Damage("no frame of it can be decoded")
+        if owed > 0:
+            raise Damage(f"{owed:,} of its frames cannot be decoded")
 
     def _stamp(self, frame: Any, previous: int | None) -> int:
         if self._stamped and frame.pts is not None:
