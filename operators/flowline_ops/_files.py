@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any, TypeAlias
 
 #: A path, a file's contents, or an open binary file.
 Source: TypeAlias = str | os.PathLike[Any] | bytes | bytearray | memoryview | IO[bytes]
+
+_MOST_SPOOLED_IN_MEMORY = 1 << 26
 
 
 class DamagedFileError(ValueError):
@@ -18,6 +23,13 @@ class DamagedFileError(ValueError):
 
 class FileTooLargeError(ValueError):
     """A file is past an operator's size limit. The message names the file and the argument that raises the limit."""
+
+
+def is_system_error(error: Exception) -> bool:
+    """Whether the machine failed, and not the file's contents. A seek to a nonsensical place is the file's fault."""
+    if isinstance(error, OSError):
+        return error.errno not in (None, errno.EINVAL)
+    return isinstance(error, MemoryError)
 
 
 def source_name(source: Source) -> str:
@@ -40,28 +52,28 @@ def source_name(source: Source) -> str:
 def open_source(source: Source) -> Iterator[IO[bytes]]:
     """Yield a seekable binary file, at the start of the source. A file that the caller opened stays open.
 
-    What cannot seek, such as a pipe or a network response, is read into memory.
+    What cannot seek, such as a pipe or a network response, is copied first: to disk, if it is long.
 
     >>> with open_source(b"abc") as file:
     ...     file.read()
     b'abc'
     """
-    if isinstance(source, str | os.PathLike):
-        with open(source, "rb") as file:
-            yield _rewound(file)
-    elif isinstance(source, bytes | bytearray | memoryview):
-        yield io.BytesIO(source)
-    elif isinstance(source, io.TextIOBase):
-        raise TypeError(f"The file {source_name(source)} is open as text. Open it with mode 'rb', or pass its path.")
-    elif hasattr(source, "read"):
-        yield _rewound(source)
-    else:
-        raise TypeError(f"Expected a path, bytes or a binary file, not {type(source).__name__}.")
-
-
-def _rewound(file: IO[bytes]) -> IO[bytes]:
-    try:
-        file.seek(0)
-    except (AttributeError, OSError):
-        return io.BytesIO(file.read())
-    return file
+    with ExitStack() as opened:
+        file: IO[bytes]
+        if isinstance(source, str | os.PathLike):
+            file = opened.enter_context(open(source, "rb"))
+        elif isinstance(source, bytes | bytearray | memoryview):
+            file = io.BytesIO(source)
+        elif isinstance(source, io.TextIOBase):
+            raise TypeError(f"{source_name(source)} is open as text. Open it with mode 'rb', or pass its path.")
+        elif hasattr(source, "read"):
+            file = source
+        else:
+            raise TypeError(f"Expected a path, bytes or a binary file, not {type(source).__name__}.")
+        try:
+            file.seek(0)
+        except (AttributeError, OSError):
+            stream, file = file, opened.enter_context(tempfile.SpooledTemporaryFile(_MOST_SPOOLED_IN_MEMORY))
+            shutil.copyfileobj(stream, file)
+            file.seek(0)
+        yield file

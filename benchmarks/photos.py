@@ -1,0 +1,80 @@
+"""JPEG photos of any size for the benchmarks, and the standard recipe that results are checked against."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from flowline.atomic import atomic_write
+
+SIZES = ((500, 375), (1920, 1080), (4000, 3000))
+MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+STD = np.array([0.229, 0.224, 0.225], np.float32)
+
+_FOLDER = Path(__file__).parent.parent / "build" / "photos"
+_COLOUR_PHOTOS = (
+    "astronaut.png",
+    "chelsea.png",
+    "coffee.png",
+    "hubble_deep_field.jpg",
+    "ihc.png",
+    "motorcycle_left.png",
+    "retina.jpg",
+    "rocket.jpg",
+)
+
+
+def rows(size: tuple[int, int], count: int) -> list[tuple[str, int]]:
+    """Return `count` rows of (path, label), cycling through up to 64 different JPEGs, which are made once."""
+    different = 64 if size[0] * size[1] < 1_000_000 else 16
+    paths = [_FOLDER / f"{size[0]}x{size[1]}" / f"{seed:02}.jpg" for seed in range(different)]
+    for seed, path in enumerate(paths):
+        if not path.exists():
+            with atomic_write(path) as file:
+                mosaic(size, seed).save(file, "JPEG", quality=90)
+    return [(str(paths[label % different]), label) for label in range(count)]
+
+
+def mosaic(size: tuple[int, int], seed: int = 0) -> Image.Image:
+    """Tile real photos at their own resolution: an enlarged photo has no detail, and decodes unrealistically fast."""
+    rng = np.random.default_rng(seed)
+    canvas = Image.new("RGB", size)
+    tile_width, tile_height = 440, 290
+    for top in range(0, size[1], tile_height):
+        for left in range(0, size[0], tile_width):
+            photo = _shipped_photo(rng.choice(_COLOUR_PHOTOS))
+            x, y = rng.integers(photo.width - tile_width), rng.integers(photo.height - tile_height)
+            canvas.paste(photo.crop((x, y, x + tile_width, y + tile_height)), (left, top))
+    return canvas
+
+
+@cache
+def _shipped_photo(name: str) -> Image.Image:
+    with Image.open(Path(find_spec("skimage").origin).parent / "data" / name) as photo:
+        return photo.convert("RGB")
+
+
+def resized_size(size: tuple[int, int]) -> tuple[int, int]:
+    """The (width, height) whose short side is 256, as torchvision rounds it."""
+    width, height = size
+    return (256, int(256 * height / width)) if width <= height else (int(256 * width / height), 256)
+
+
+def standard_recipe(path: str) -> np.ndarray:
+    """Pillow's plain decode, bilinear resize to 256 and centre crop to 224, which is what torchvision runs."""
+    with Image.open(path) as file:
+        photo = file.convert("RGB")
+    photo = photo.resize(resized_size(photo.size), Image.Resampling.BILINEAR)
+    left, top = round((photo.width - 224) / 2), round((photo.height - 224) / 2)
+    return np.array(photo.crop((left, top, left + 224, top + 224)))
+
+
+def decibels(pixels: np.ndarray, expected: np.ndarray) -> float:
+    """The peak signal-to-noise ratio of two images on a scale of 0 to 255."""
+    error = np.mean(np.square(pixels.astype(np.float64) - expected))
+    return 10 * math.log10(255**2 / error) if error else math.inf

@@ -1,0 +1,156 @@
+"""Expands tar and zip shards into their files, without unpacking them to disk."""
+
+from __future__ import annotations
+
+import lzma
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import IO, Any, Self
+
+from flowline import Operator
+from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, is_system_error, open_source, source_name
+
+__all__ = ["members"]
+
+#: A file's name, its size, and a function that reads it.
+_Member = tuple[str, int, Callable[[], bytes]]
+
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    OSError,
+    ValueError,
+    RuntimeError,
+)
+_LONGEST_TAR_HEADER = 1 << 24
+
+
+@dataclass(eq=False)
+class members(Operator):
+    """For `flat_map`: yield the (name, bytes) of each file in a tar or zip archive, in the archive's order.
+
+    >>> with zipfile.ZipFile("shard.zip", "w") as shard:
+    ...     shard.writestr("cats/1.JPG", b"...")
+    ...     shard.writestr("cats/1.txt", b"tabby")
+    >>> list(members("*.jpg")("shard.zip"))
+    [('cats/1.JPG', b'...')]
+
+    The archive is a path, bytes or a file; a tar may be compressed with gzip, bzip2 or xz. `pattern` is one
+    shell pattern or several, matched against the whole name in any letter case; other files are not read.
+    Folders, symbolic links and the `._` files that macOS adds are left out. One file is in memory at a time.
+
+    Raises `DamagedFileError`, or `FileTooLargeError` for a file of more than `max_bytes`.
+    """
+
+    pattern: str | Sequence[str] = "*"
+    _: KW_ONLY
+    max_bytes: int = 1 << 30
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_bytes, int) or self.max_bytes < 1:
+            raise ValueError(f"max_bytes must be a whole number, at least 1, not {self.max_bytes!r}.")
+        self._patterns = [text.lower() for text in ([self.pattern] if isinstance(self.pattern, str) else self.pattern)]
+        self.thread_safe = True
+        self.output_types = (str, bytes)
+
+    def __call__(self, source: Source) -> Iterator[tuple[str, bytes]]:
+        with open_source(source) as file:
+            is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+            file.seek(0)
+            name = None
+            try:
+                for name, size, read in _zip_members(file) if is_zip else _tar_members(file):
+                    if not self._wants(name):
+                        continue
+                    if size > self.max_bytes:
+                        raise FileTooLargeError(
+                            f"{name!r} in the archive {source_name(source)} has {size:,} bytes, more than "
+                            f"the limit of {self.max_bytes:,}. To allow it, pass max_bytes={size:_}."
+                        )
+                    yield name, read()
+            except _DAMAGE as error:
+                if isinstance(error, FileTooLargeError) or is_system_error(error):
+                    raise
+                place = "" if name is None else f" at or after {name!r}"
+                raise DamagedFileError(f"Cannot read the archive {source_name(source)}{place}: {error}") from error
+
+    def _wants(self, name: str) -> bool:
+        if name.startswith("__MACOSX/") or name.rpartition("/")[2].startswith("._"):
+            return False
+        return any(fnmatchcase(name.lower(), pattern) for pattern in self._patterns)
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
+    def read(entry: zipfile.ZipInfo) -> bytes:
+        with shard.open(entry) as member:
+            # With a size, no more is inflated than the entry declares. One byte more reaches the checksum.
+            return member.read(entry.file_size + 1)
+
+    with zipfile.ZipFile(file) as shard:
+        for entry in shard.infolist():
+            if not entry.is_dir() and not stat.S_ISLNK(entry.external_attr >> 16):
+                yield entry.filename, entry.file_size, partial(read, entry)
+
+
+def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
+    def read(entry: tarfile.TarInfo) -> bytes:
+        data: bytes = shard.extractfile(entry).read()
+        return data
+
+    # Where each file's data lies: a hard link holds none, and refers back to an earlier name.
+    places: dict[str, tuple[int, int, Any]] = {}
+    shard: Any
+    with _open_tar(file) as shard:
+        while entry := shard.next():
+            shard.members.clear()  # tarfile would keep every header.
+            if entry.islnk():
+                if entry.linkname not in places:
+                    raise ValueError(f"{entry.name!r} is a hard link to {entry.linkname!r}, which is not there")
+                entry.type = tarfile.REGTYPE
+                entry.offset_data, entry.size, entry.sparse = places[entry.linkname]
+            if entry.isfile():
+                places[entry.name] = entry.offset_data, entry.size, entry.sparse
+                yield entry.name, entry.size, partial(read, entry)
+
+
+def _open_tar(file: IO[bytes]) -> tarfile.TarFile:
+    try:
+        # Reading on past the end marker takes in archives that were joined, and reaches gzip's checksum.
+        return tarfile.open(fileobj=file, ignore_zeros=True, tarinfo=_StrictHeader)
+    except tarfile.ReadError as error:
+        raise ValueError("it does not begin as a tar or zip archive does") from error
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """Raises where tarfile takes a broken or missing header for the end, and so would lose the other files."""
+
+    @classmethod
+    def fromtarfile(cls, shard: Any) -> Self:
+        try:
+            header = super().fromtarfile(shard)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            shard.is_at_end_marker = True
+            raise
+        except tarfile.EmptyHeaderError:  # type: ignore[attr-defined]
+            if getattr(shard, "is_at_end_marker", False):
+                raise
+            raise tarfile.ReadError("it is cut short") from None
+        except tarfile.HeaderError as error:
+            raise tarfile.ReadError(str(error)) from None
+        shard.is_at_end_marker = False
+        return header
+
+    def _proc_member(self, shard: tarfile.TarFile) -> Any:
+        # tarfile reads a long name or an extended header whole, whatever size it claims.
+        if self.type in (b"L", b"K", b"x", b"X", b"g") and self.size > _LONGEST_TAR_HEADER:
+            raise tarfile.ReadError(f"a header claims {self.size:,} bytes")
+        return super()._proc_member(shard)  # type: ignore[misc]

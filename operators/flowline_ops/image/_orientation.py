@@ -1,0 +1,84 @@
+"""How a file's stored pixels turn into the upright picture."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from flowline_ops.image._arrays import Pixels
+from flowline_ops.image._geometry import FractionalBox, Shape
+from flowline_ops.image._memory import narrowed, scratch, widened
+
+# A large image is turned in strips that fit the cache.
+_STRIP_PIXELS = 1 << 16
+
+
+class Orientation(NamedTuple):
+    """Mirror the stored pixels as told, and then transpose them as told."""
+
+    left_right: bool = False
+    top_bottom: bool = False
+    transposed: bool = False
+
+    def upright(self, stored: Pixels) -> Pixels:
+        """Return the turned pixels as a new array, or `stored` itself if there is nothing to turn."""
+        if not any(self):
+            return stored
+        view = self._transposed(self._mirrored(stored))
+        pixel_bytes = stored[0, 0].nbytes
+        if stored.ndim < 3 or not (self.left_right or self.transposed):
+            return view.copy()
+        if pixel_bytes in (4, 8) and stored.strides[2] == stored.itemsize:
+            return view.view(f"u{pixel_bytes}").copy().view(stored.dtype)
+        if pixel_bytes != 3 or stored.dtype != np.uint8:
+            return view.copy()
+        out: Pixels = np.empty(view.shape, np.uint8)
+        rows = max(_STRIP_PIXELS // out.shape[1], 32)
+        for top in range(0, len(out), rows):
+            as_stored = self._mirrored(self._transposed(view[top : top + rows]))
+            words = self._transposed(self._mirrored(widened(as_stored).view(np.uint32)))
+            turned = scratch("turned", *words.shape[:2], 4)
+            turned.view(np.uint32)[...] = words
+            narrowed(turned, out[top : top + rows])
+        return out
+
+    def _mirrored(self, pixels: Pixels) -> Pixels:
+        return pixels[:: -1 if self.top_bottom else 1, :: -1 if self.left_right else 1]
+
+    def _transposed(self, pixels: Pixels) -> Pixels:
+        return pixels.swapaxes(0, 1) if self.transposed else pixels
+
+    def turned(self, shape: Shape) -> Shape:
+        """Return the upright shape for a stored one, or the reverse."""
+        return Shape(shape.width, shape.height) if self.transposed else shape
+
+    def stored_box(self, box: FractionalBox, stored: Shape) -> FractionalBox:
+        """Return where a box of the upright picture lies among the stored pixels."""
+        left, top, right, bottom = (box[1], box[0], box[3], box[2]) if self.transposed else box
+        if self.left_right:
+            left, right = stored.width - right, stored.width - left
+        if self.top_bottom:
+            top, bottom = stored.height - bottom, stored.height - top
+        return left, top, right, bottom
+
+
+_AS_STORED = Orientation()
+_BY_EXIF_VALUE = {
+    2: Orientation(left_right=True),
+    3: Orientation(left_right=True, top_bottom=True),
+    4: Orientation(top_bottom=True),
+    5: Orientation(transposed=True),
+    6: Orientation(top_bottom=True, transposed=True),
+    7: Orientation(left_right=True, top_bottom=True, transposed=True),
+    8: Orientation(left_right=True, transposed=True),
+}
+
+
+def orientation_of(image: Image.Image) -> Orientation:
+    """Read the EXIF orientation. Like a viewer, show the pixels as stored if it is missing or unreadable."""
+    try:
+        return _BY_EXIF_VALUE.get(image.getexif().get(ExifTags.Base.Orientation, 1), _AS_STORED)
+    except Exception:  # Pillow's EXIF parser raises a different type for each fault.
+        return _AS_STORED

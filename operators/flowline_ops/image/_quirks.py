@@ -1,0 +1,43 @@
+"""What Pillow leaves to its caller in PNG and TIFF files."""
+
+from __future__ import annotations
+
+import os
+from typing import IO, Any
+
+from PIL import ExifTags, Image
+
+# For the grey PNG samples that Pillow rescales, what brings the transparent colour to the same scale.
+_PNG_KEY_SCALES = {"L;2": 85, "L;4": 17}
+_TIFF_DATA_TAGS = (
+    (ExifTags.Base.StripOffsets, ExifTags.Base.StripByteCounts),
+    (ExifTags.Base.TileOffsets, ExifTags.Base.TileByteCounts),
+)
+
+
+def rescale_transparent_colour(png: Any) -> None:
+    """Pillow brings a PNG's samples to 8 bits, but not the colour that stands for transparent."""
+    key, samples = png.info.get("transparency"), png.tile[0][3]
+    if key is not None and samples == "RGB;16B":
+        png.info["transparency"] = tuple(level >> 8 for level in key)
+    elif key is not None and samples in _PNG_KEY_SCALES and key * _PNG_KEY_SCALES[samples] <= 255:
+        png.info["transparency"] = key * _PNG_KEY_SCALES[samples]
+
+
+def check_page_is_whole(tiff: Any, file: IO[bytes]) -> None:
+    file.seek(0, os.SEEK_END)
+    size = file.tell()
+    for offsets, lengths in _TIFF_DATA_TAGS:
+        pieces = zip(tiff.tag_v2.get(offsets, ()), tiff.tag_v2.get(lengths, ()), strict=False)
+        if any(offset + length > size for offset, length in pieces):
+            raise ValueError("the file is cut short")
+
+
+def prepare_page(tiff: Any, file: IO[bytes]) -> None:
+    """Make a TIFF page ready to load, once its size has passed the caller's limit."""
+    check_page_is_whole(tiff, file)
+    # The pixels are all there, so metadata that points past the end of the file may be passed over from here on.
+    tiff.fp = file
+    if Image.MAX_IMAGE_PIXELS and tiff.width * tiff.height > Image.MAX_IMAGE_PIXELS:
+        # Pillow would apply its process-wide limit when it allocates the page.
+        tiff.im = Image.new(tiff.mode, getattr(tiff, "_tile_size", tiff.size), None).im

@@ -1,0 +1,54 @@
+"""Decodes a JPEG at a half, a quarter or an eighth of its size, where the resized result hardly differs.
+
+A JPEG decoder shrinks by averaging blocks of pixels. That differs from resizing the full picture in two ways:
+fine detail aliases, and the ringing beside a hard edge is averaged before it is clipped to 0..255, not after.
+The constants here keep the result within 45 dB of the full decode; tests/image/test_load.py holds them to that.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from flowline_ops.image._arrays import Pixels
+from flowline_ops.image._geometry import FractionalBox
+from flowline_ops.image._picture import JpegPicture
+from flowline_ops.image._resample import Interpolation
+
+# How many decoded pixels each output pixel needs along a side. A sharper filter lets more aliasing through.
+_OVERSAMPLING = {"bilinear": 2.1, "bicubic": 3.0, "lanczos": 3.4}
+# How much roughness that oversampling can bear. Most photos have 20 to 50; print and noise have over 80.
+_MOST_ROUGHNESS = 56
+_MOST_CLIPPED_ROUGHNESS = 16
+# Where roughness is sampled, as fractions of the height. Uneven steps cannot fall in step with lines of print.
+_SAMPLED_ROWS = np.sort(np.arange(1, 14) * 0.618034 % 1)[:, None]
+
+
+def decode_for_resizing(
+    picture: JpegPicture, box: FractionalBox, reduction: float, interpolation: Interpolation, draft: bool
+) -> tuple[Pixels | None, int]:
+    """Return `picture.padded(shrink)` and `shrink`, given that `box` of it is to be made `reduction` times smaller."""
+    room = reduction if draft else reduction / _OVERSAMPLING[interpolation] / (1.25 if picture.header.lopsided else 1)
+    most = min(room, (box[2] - box[0]) / 16, (box[3] - box[1]) / 16)
+    shrink = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
+    if draft or shrink == 1:
+        return picture.padded(shrink), shrink
+    if (pixels := picture.padded(shrink)) is not None:
+        left, top, right, bottom = (int(edge / shrink) for edge in box)
+        roughness, clipped_roughness = _roughness(pixels[top:bottom, left:right])
+        # This rarely fails for a photo, so decoding those twice is cheaper than decoding all of them larger.
+        if roughness <= _MOST_ROUGHNESS * room / shrink and clipped_roughness <= _MOST_CLIPPED_ROUGHNESS:
+            return pixels, shrink
+    return picture.padded(1), 1
+
+
+def _roughness(pixels: Pixels) -> tuple[float, float]:
+    """Estimate the root mean square of the Laplacian: of all samples, and counting only those near 0 or 255."""
+    rows = pixels[(_SAMPLED_ROWS * (len(pixels) - 2)).astype(np.intp) + np.arange(3)]
+    centre = rows[:, 1, 1:-1]
+    laplacian = centre * np.int16(4)
+    for neighbour in rows[:, 0, 1:-1], rows[:, 2, 1:-1], rows[:, 1, :-2], rows[:, 1, 2:]:
+        laplacian -= neighbour
+    squares = np.square(laplacian, dtype=np.float32)
+    is_clipped = centre + np.uint8(8) < 16  # The sum wraps around.
+    count = centre.size * 3 / 4  # The fourth channel is constant.
+    return float(squares.sum() / count) ** 0.5, float((squares * is_clipped).sum() / count) ** 0.5

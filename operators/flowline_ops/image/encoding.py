@@ -1,0 +1,109 @@
+"""Pixels to files."""
+
+from __future__ import annotations
+
+import io
+import os
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from flowline.atomic import atomic_write
+from flowline_ops.image._arguments import check_choice
+from flowline_ops.image._arrays import ImageLike, ImageOperator, Pixels, as_array, to_pillow
+from flowline_ops.image._colour import WHITE, shown
+from flowline_ops.image._jpeg import encode_jpeg
+
+_FORMATS = {
+    "png": "PNG",
+    "jpg": "JPEG",
+    "jpeg": "JPEG",
+    "webp": "WEBP",
+    "tif": "TIFF",
+    "tiff": "TIFF",
+    "bmp": "BMP",
+    "gif": "GIF",
+}
+# What each format can hold besides uint8, in one channel.
+_DEEP_TYPES = {"PNG": ("uint16",), "TIFF": ("uint16", "int32", "float32")}
+
+
+@dataclass(eq=False)
+class encode(ImageOperator):
+    """Return an image as the bytes of a "png", "jpeg", "webp", "tiff", "bmp" or "gif" file.
+
+    >>> encode("jpeg", quality=80)(np.zeros((8, 8, 3), np.uint8))[:3]
+    b'\\xff\\xd8\\xff'
+
+    `quality`, from 1 to 100, is for JPEG and WebP. JPEG, BMP and GIF get a transparent image laid over white.
+    Pixels are uint8; a PNG also takes one channel of uint16, and a TIFF one of uint16, int32 or float32.
+    """
+
+    format: str = "png"
+    _: KW_ONLY
+    quality: int = 90
+
+    def __post_init__(self) -> None:
+        self._format = _format_named("format", self.format)
+        _check_quality(self.quality)
+
+    def __call__(self, img: ImageLike) -> bytes:
+        return _encoded(as_array(img), self._format, self.quality)
+
+
+@dataclass(eq=False, kw_only=True)
+class save(ImageOperator):
+    """Write an image to the path in a second column, in the format of its suffix, and return the path.
+
+    >>> save()(np.zeros((8, 8, 3), np.uint8), "thumbnails/black.png")
+    'thumbnails/black.png'
+
+    The file appears whole or not at all, and missing folders are made. Formats and `quality` are as for `encode`.
+    """
+
+    quality: int = 90
+
+    def __post_init__(self) -> None:
+        _check_quality(self.quality)
+
+    def __call__(self, img: ImageLike, path: str | os.PathLike[Any]) -> str:
+        name = os.fsdecode(path)
+        data = _encoded(
+            as_array(img), _format_named(f"The suffix of '{name}'", os.path.splitext(name)[1]), self.quality
+        )
+        with atomic_write(name) as file:
+            file.write(data)
+        return name
+
+
+def _format_named(what: str, name: str) -> str:
+    name = str(name).lower().removeprefix(".")
+    check_choice(what, name, _FORMATS)
+    return _FORMATS[name]
+
+
+def _check_quality(quality: int) -> None:
+    if not isinstance(quality, int) or not 1 <= quality <= 100:
+        raise ValueError(f"quality must be a whole number from 1 to 100, not {quality!r}.")
+
+
+def _encoded(pixels: Pixels, format: str, quality: int) -> bytes:
+    pixels = np.atleast_3d(pixels)
+    if pixels.dtype == np.bool_:
+        pixels = pixels * np.uint8(255)
+    channels = pixels.shape[2]
+    is_deep = channels == 1 and pixels.dtype.name in _DEEP_TYPES.get(format, ())
+    if not (is_deep or (pixels.dtype == np.uint8 and channels <= 4)):
+        raise TypeError(
+            f"A {format} file cannot hold {pixels.dtype} pixels of shape {pixels.shape}. "
+            "Give it uint8, from 0 to 255, as (height, width, channels) with 1 to 4 channels."
+        )
+    if channels in (2, 4) and format in ("JPEG", "BMP", "GIF"):
+        pixels = shown(to_pillow(pixels), "RGB" if channels == 4 else "L", WHITE)
+    if format == "JPEG":
+        return encode_jpeg(pixels, quality)
+    image = to_pillow(pixels)
+    file = io.BytesIO()
+    image.save(file, format, **({"quality": quality} if format == "WEBP" else {}))
+    return file.getvalue()

@@ -1,0 +1,100 @@
+"""Crops at random places, with the distributions of torchvision's transforms of the same names."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from flowline_ops.image._arguments import Size, check_choice, check_count, height_and_width
+from flowline_ops.image._arrays import ImageLike, ImageOperator, Pixels, as_array
+from flowline_ops.image._geometry import Box, Fill, Shape, cut, view
+from flowline_ops.image._resample import INTERPOLATIONS, Interpolation, resample
+
+_TRIES_TO_FIT = 10
+
+
+@dataclass(eq=False)
+class random_crop(ImageOperator):
+    """Cut out a box of `size`, a side or (height, width), at a random place.
+
+    >>> random_crop(32, padding=4)(np.zeros((32, 32, 3), np.uint8), rng=np.random.default_rng(0)).shape
+    (32, 32, 3)
+
+    `padding` first adds that many pixels of `fill` on every side. An image that is still smaller
+    than `size` lands whole at a random place inside the result.
+    """
+
+    size: Size
+    _: KW_ONLY
+    padding: int = 0
+    fill: Fill = 0
+
+    def __post_init__(self) -> None:
+        check_count("padding", self.padding, at_least=0)
+        self.shape = Shape(*height_and_width("size", self.size))
+        self.random = True
+
+    def __call__(self, img: ImageLike, *, rng: np.random.Generator | None = None) -> Pixels:
+        pixels = as_array(img)
+        return cut(pixels, self.draw_box(Shape(*pixels.shape[:2]), rng), self.fill)
+
+    def draw_box(self, shape: tuple[int, int], rng: np.random.Generator | None = None) -> Box:
+        """Draw the box (left, top, right, bottom) for an image of `shape`, (height, width)."""
+        draws = np.random.default_rng(rng).random(2).tolist()
+        spares = (have + 2 * self.padding - want for have, want in zip(shape, self.shape, strict=True))
+        top, left = (
+            min(spare, 0) + int(draw * (abs(spare) + 1)) - self.padding
+            for spare, draw in zip(spares, draws, strict=True)
+        )
+        return left, top, left + self.shape.width, top + self.shape.height
+
+
+@dataclass(eq=False)
+class random_resized_crop(ImageOperator):
+    """Cut out a box of random area and proportions, and resize it to `size`, a side or (height, width).
+
+    >>> random_resized_crop(224)(np.zeros((375, 500, 3), np.uint8), rng=np.random.default_rng(0)).shape
+    (224, 224, 3)
+
+    `scale` bounds the box's share of the image's area, and `ratio` its width over its height.
+    To crop files, `load(crop=random_resized_crop(224))` is faster than `decode` and this.
+    """
+
+    size: Size
+    _: KW_ONLY
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    interpolation: Interpolation = "bilinear"
+
+    def __post_init__(self) -> None:
+        for name, bounds in ("scale", self.scale), ("ratio", self.ratio):
+            if np.shape(bounds) != (2,) or not 0 < bounds[0] <= bounds[1] < math.inf:
+                raise ValueError(f"{name} must be (lowest, highest), both above 0, not {bounds!r}.")
+        check_choice("interpolation", self.interpolation, INTERPOLATIONS)
+        self.shape = Shape(*height_and_width("size", self.size))
+        self.random = True
+
+    def __call__(self, img: ImageLike, *, rng: np.random.Generator | None = None) -> Pixels:
+        pixels = as_array(img)
+        return resample(view(pixels, self.draw_box(Shape(*pixels.shape[:2]), rng)), self.shape, self.interpolation)
+
+    def draw_box(self, shape: tuple[int, int], rng: np.random.Generator | None = None) -> Box:
+        """Draw the box (left, top, right, bottom) for an image of `shape`, (height, width)."""
+        rng = np.random.default_rng(rng)
+        full_height, full_width = shape
+        (least, most), (tallest, widest) = self.scale, self.ratio
+        for _ in range(_TRIES_TO_FIT):
+            share, slant, x, y = rng.random(4).tolist()
+            area = full_height * full_width * (least + share * (most - least))
+            ratio = tallest * (widest / tallest) ** slant
+            width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if 0 < width <= full_width and 0 < height <= full_height:
+                left, top = int(x * (full_width - width + 1)), int(y * (full_height - height + 1))
+                return left, top, left + width, top + height
+        # Nothing fitted, so take the largest central box of allowed proportions.
+        width = max(1, min(full_width, round(full_height * widest)))
+        height = max(1, min(full_height, round(full_width / tallest)))
+        left, top = (full_width - width) // 2, (full_height - height) // 2
+        return left, top, left + width, top + height

@@ -1,0 +1,116 @@
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from flowline_ops import collate
+
+
+def test_each_column_is_stacked_and_keeps_its_type():
+    x, y, weight, flag = collate.stack()([np.ones((2, 3), np.uint8)] * 4, [1, 2, 3, 4], [0.5] * 4, [True] * 4)
+    assert (x.shape, y.tolist()) == ((4, 2, 3), [1, 2, 3, 4])
+    assert [batch.dtype.name for batch in (x, y, weight, flag)] == ["uint8", "int64", "float64", "bool"]
+
+
+def test_one_column_gives_one_array_of_its_own():
+    row = np.zeros(3)
+    batch = collate.stack()([row])
+    assert batch.shape == (1, 3) and not np.shares_memory(batch, row)
+
+
+@pytest.mark.parametrize("rows", [["a", "bc"], [b"a\0", b"\0"], [Path("a")], [None], [["x"], []], [(1, "a"), (2, "b")]])
+def test_what_is_not_numbers_stays_a_list(rows):
+    assert collate.stack()(rows) == rows
+    assert collate.pad()(rows) == rows
+
+
+def test_dicts_lists_and_pillow_images_are_stacked():
+    batch = collate.stack()([{"box": (1, 2), "id": "a"}, {"id": "b", "box": [3, 4]}])
+    assert (batch["box"].tolist(), batch["id"]) == ([[1, 2], [3, 4]], ["a", "b"])
+    assert collate.stack()([Image.new("RGB", (3, 2))] * 5).shape == (5, 2, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (
+            [np.zeros((2, 3))] * 2 + [np.zeros((2, 1))],
+            r"Row 2 of .*column 1 has shape \(2, 1\), but row 0 has \(2, 3\)",
+        ),
+        ([np.zeros(1), np.zeros(3), np.zeros(3)], r"Row 0 .* \(1,\), but row 1 has \(3,\).*collate\.pad"),
+        ([1, None, 3], "Row 1 .* is None"),
+        ([None, np.zeros(2), np.zeros(2)], "Row 0 .* is None"),
+        ([1, 2, "3"], "Row 2 .* is '3'"),
+        ([2**63 + 1, -1, 0], "fit one array"),
+        ([{"a": 1}, {"a": 1}, {"b": 1}], r"Row 2 .*\['b'\]"),
+        ([{"a": [1]}, {"a": [1]}, {"a": [1, 2]}], "Row 2 .*key 'a'"),
+    ],
+)
+def test_the_row_that_does_not_fit_is_named(rows, message):
+    with pytest.raises(ValueError, match=message):
+        collate.stack()([0, 1, 2], rows)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(
+    st.lists(st.lists(st.integers(-9, 9), max_size=7), min_size=1),
+    st.sampled_from(["left", "right"]),
+    st.integers(1, 4),
+)
+def test_padding_loses_nothing_and_the_mask_marks_what_is_real(rows, side, multiple):
+    batch, lengths, mask = collate.pad(-100, lengths=True, mask=True, side=side, multiple_of=multiple)(rows)
+    width = batch.shape[1]
+    assert width % multiple == 0 and 0 <= width - max(map(len, rows)) < multiple
+    assert (batch.dtype, lengths.tolist()) == (np.int64, [len(row) for row in rows])
+    fills = [[-100] * (width - len(row)) for row in rows]
+    assert batch.tolist() == [
+        row + fill if side == "right" else fill + row for row, fill in zip(rows, fills, strict=True)
+    ]
+    assert np.array_equal(mask, batch != -100)
+
+
+def test_each_column_has_its_own_length_and_value():
+    pad = pickle.loads(pickle.dumps(collate.pad((0, -100, 0), lengths=True)))
+    sound, text, speaker, lengths = pad([np.ones(3, np.float32), np.ones(1, np.float32)], [[7], [8, 9]], [4, 5])
+    assert (sound.dtype, sound.tolist(), lengths.tolist()) == (np.float32, [[1, 1, 1], [1, 0, 0]], [3, 1])
+    assert (text.tolist(), speaker.tolist()) == ([[7, -100], [8, 9]], [4, 5])
+
+
+def test_any_axes_can_be_padded():
+    mels, mask = collate.pad(axis=-1, mask=True)([np.ones((80, 2)), np.ones((80, 5))])
+    assert (mels.shape, mask.sum(axis=1).tolist()) == ((2, 80, 5), [2, 5])
+    images, sizes, mask = collate.pad(axis=(0, 1), lengths=True, mask=True)([np.ones((2, 5, 3)), np.ones((4, 1, 3))])
+    assert (images.shape, sizes.tolist()) == ((2, 4, 5, 3), [[2, 5], [4, 1]])
+    assert np.array_equal(mask, images[..., 0])
+
+
+def test_a_row_without_boxes_is_all_padding():
+    assert collate.pad(-1)([[], [[1, 2, 3, 4]]]).tolist() == [[[-1] * 4], [[1, 2, 3, 4]]]
+
+
+def test_a_tokenizers_dicts_are_padded_key_by_key():
+    batch = collate.pad(length=3)([{"ids": [5, 6], "label": 1}, {"ids": [7], "label": 0}])
+    assert (batch["ids"].tolist(), batch["label"].tolist()) == ([[5, 6, 0], [7, 0, 0]], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("pad", "columns", "message"),
+    [
+        (collate.pad(length=2), [[[1], [1, 2, 3]]], "Row 1 .* 3 values"),
+        (collate.pad(), [[np.ones((2, 3)), np.ones((2, 4))]], "Row 1 .*axis="),
+        (collate.pad(), [[[1, 2], 3]], "Row 1 "),
+        (collate.pad(), [[[1, 2], None]], "Row 1 .* is None"),
+        (collate.pad(axis=2), [[[1]]], "no axis 2"),
+        (collate.pad(-1), [[np.ones(2, np.uint8)]], "uint8, which cannot hold value=-1"),
+        (collate.pad(np.nan), [[[1, 2]]], "cannot hold"),
+        (collate.pad(mask=True), [[1], [[1, 2]]], "sequences first"),
+        (collate.pad((0, 1)), [[[1]]], "2 numbers for 1 columns"),
+    ],
+)
+def test_pad_never_cuts_wraps_or_guesses(pad, columns, message):
+    with pytest.raises(ValueError, match=message):
+        pad(*columns)

@@ -1,0 +1,162 @@
+import io
+import struct
+import tracemalloc
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFile
+
+from flowline_ops import image
+from flowline_ops._files import DamagedFileError, FileTooLargeError
+from tests.image.helpers import encoded, noise, photo
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+
+KINDS = {
+    "jpeg": ("JPEG", "RGB", {}),
+    "progressive": ("JPEG", "RGB", {"progressive": True}),
+    "cmyk": ("JPEG", "CMYK", {}),
+    "png": ("PNG", "RGB", {}),
+    "webp": ("WEBP", "RGB", {}),
+    "gif": ("GIF", "P", {}),
+    "bmp": ("BMP", "RGB", {}),
+    "tiff": ("TIFF", "RGB", {}),
+    "lzw": ("TIFF", "RGB", {"compression": "tiff_lzw"}),
+}
+
+
+@pytest.fixture(params=[False, True], ids=["", "though Pillow is told to load truncated images"])
+def _any_pillow_setting(request, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", request.param)
+
+
+@pytest.mark.usefixtures("_any_pillow_setting")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_file_cut_anywhere_raises_and_is_named(kind, tmp_path):
+    format, mode, options = KINDS[kind]
+    data, path = encoded(photo(160, 120).convert(mode), format, **options), tmp_path / "cut.img"
+    for length in [0, 1, 5, 20, *range(50, len(data) - 30, len(data) // 25), len(data) - 30]:
+        path.write_bytes(data[:length])
+        for read in image.decode(), image.load(24, 20):
+            with pytest.raises(DamagedFileError, match=r"cut\.img"):
+                read(path)
+
+
+@pytest.mark.usefixtures("_any_pillow_setting")
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "TIFF"])
+def test_an_animation_cut_anywhere_raises_before_its_first_frame(format):
+    first, *rest = (Image.fromarray(noise(12, 12, 3, seed=seed)) for seed in range(3))
+    data = encoded(first, format, save_all=True, append_images=rest)
+    for length in range(1, len(data) - 20, 13):
+        with pytest.raises(DamagedFileError):
+            next(image.frames()(data[:length]))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda data: data[: len(data) // 2] + b"\xff\xd9",
+        lambda data: data[:9000] + data[13_000:],
+        lambda data: data[:9000] + bytes(4096) + data[13_096:],
+        lambda data: data[:9000] + data[5000:],
+    ],
+    ids=["cut and closed", "a block lost", "a block zeroed", "a block repeated"],
+)
+def test_damage_inside_a_jpeg_is_not_painted_over(spoil):
+    for read in image.decode(), image.load(64, 56):
+        with pytest.raises(DamagedFileError):
+            read(spoil(encoded(photo(500, 375), quality=90)))
+
+
+def test_a_flipped_bit_in_a_png_raises():
+    data = bytearray(encoded(noise(20, 20, 3), "PNG", compress_level=0))
+    data[300] ^= 1
+    with pytest.raises(DamagedFileError, match="checksum"):
+        image.decode()(data)
+
+
+@pytest.mark.parametrize(
+    "quirk",
+    [
+        lambda data: data + b"a video, as phones append" * 99,
+        lambda data: data[:-2] + bytes(500) + data[-2:],
+        lambda data: data[:-2] + b"stray bytes here" + data[-2:],
+        lambda data: data[:20] + b"\0\0\0" + data[20:],
+        lambda data: data[:20] + b"\xff\xff" + data[20:],
+        lambda data: data[:11] + b"\x02" + data[12:],
+    ],
+    ids=["trailer", "padding", "stray bytes", "gap in the header", "fill bytes", "unknown JFIF version"],
+)
+def test_a_jpeg_with_a_harmless_quirk_is_read(quirk):
+    data = encoded(photo(160, 120))
+    assert np.array_equal(image.decode()(quirk(data)), image.decode()(data))
+    assert np.abs(image.load(64, 56)(quirk(data)).astype(int) - image.load(64, 56)(data)).max() <= 1
+
+
+def test_what_is_no_image_says_so(tmp_path):
+    with pytest.raises(DamagedFileError, match=r"<15 bytes>.*<!DOCTYPE"):
+        image.decode()(b"<!DOCTYPE html>")
+    with pytest.raises(DamagedFileError, match="empty"):
+        image.decode()(b"")
+    with pytest.raises(FileNotFoundError, match=r"gone\.jpg"):
+        image.decode()(tmp_path / "gone.jpg")
+    with pytest.raises(TypeError, match="open as text"):
+        image.decode()(io.StringIO("photo"))
+    with pytest.raises(TypeError, match="not int"):
+        image.load()(3)
+
+
+def claiming(format, width, height):
+    """A small file whose header claims a great size."""
+    data = bytearray(encoded(noise(8, 8, 3), format))
+    if format == "JPEG":
+        struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, height, width)
+    elif format == "PNG":
+        struct.pack_into(">II", data, 16, width, height)
+        struct.pack_into(">I", data, 29, zlib.crc32(data[12:29]))
+    else:
+        layout, offset = {"GIF": ("<HH", 6), "BMP": ("<ii", 18), "TIFF": ("<I8xI", 18)}[format]
+        for place, side in zip((offset, offset + struct.calcsize(layout[:-1])), (width, height), strict=True):
+            struct.pack_into("<H", data, place, side)
+    return bytes(data)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP", "TIFF"])
+def test_350_megapixels_are_refused_from_the_header_alone(format, tmp_path):
+    with (path := tmp_path / "huge.img").open("wb") as file:
+        file.write(claiming(format, 20_000, 17_500))
+        file.truncate(100_000_000)
+    tracemalloc.start()
+    try:
+        for read in image.decode(), image.load(256, 224), lambda path: next(image.frames()(path)):
+            with pytest.raises(FileTooLargeError, match=r"huge\.img.*20,000 × 17,500.*max_pixels=350_000_000"):
+                read(path)
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "BMP"])
+def test_the_limit_is_the_callers_and_pillows_own_is_neither_used_nor_changed(format, monkeypatch):
+    data = encoded(noise(30, 40, 3), format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(FileTooLargeError):
+        image.decode(max_pixels=1199)(data)
+    assert image.decode(max_pixels=1200)(data).shape == (30, 40, 3)
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
+def test_the_limit_holds_for_a_later_page():
+    data = encoded(Image.new("L", (2, 2)), "TIFF", save_all=True, append_images=[Image.new("L", (20, 20))])
+    with pytest.raises(FileTooLargeError):
+        list(image.frames(max_pixels=100)(data))
+
+
+@pytest.mark.heavy
+def test_a_real_350_megapixel_jpeg_is_read_once_the_limit_is_raised():
+    data = encoded(Image.new("L", (20_000, 17_500), 90))
+    with pytest.raises(FileTooLargeError):
+        image.load(256, 224)(data)
+    assert np.unique(image.load(256, 224, max_pixels=350_000_000)(data)).tolist() == [90]

@@ -1,0 +1,150 @@
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw, ImageFont
+
+from flowline_ops import image
+from flowline_ops._files import FileTooLargeError
+from tests.image.helpers import decibels, encoded, noise, oriented, photo, pillow_recipe
+
+
+@pytest.mark.parametrize("size", [(500, 375), (375, 500), (640, 513), (1920, 1080), (1201, 2203), (100, 81)])
+def test_a_photo_is_within_45_db_of_pillow_and_exact_is_identical(size):
+    data = encoded(photo(*size), quality=90)
+    expected = pillow_recipe(data, 256, 224)
+    pixels = image.load(resize=256, crop=224)(data)
+    assert (pixels.shape, pixels.dtype) == ((224, 224, 3), np.uint8)
+    assert pixels.flags.c_contiguous and pixels.flags.writeable
+    assert decibels(pixels, expected) >= 45
+    assert np.array_equal(image.load(resize=256, crop=224, exact=True)(data), expected)
+
+
+@pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 1}, {"progressive": True, "quality": 50}])
+def test_45_db_holds_on_both_sides_of_every_change_of_decoding_scale(options):
+    data = encoded(photo(1100, 900), **options)
+    for reduction in 2, 4.1, 4.25, 5.3, 8.3, 8.45, 10.6, 16.9, 21.1:
+        short = int(900 / reduction)
+        assert decibels(image.load(short)(data), pillow_recipe(data, short)) >= 45, reduction
+
+
+def printed_page(size, ink, paper, gap):
+    page, font = Image.new("RGB", (900, 720), paper), ImageFont.load_default(size)
+    for top in range(0, 720, size + gap):
+        ImageDraw.Draw(page).text((3, top), f"Line {top} of a page of dense print. " * 6, ink, font)
+    return page
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: printed_page(12, "black", "white", 3),
+        lambda: printed_page(24, "red", "white", 3),
+        lambda: printed_page(16, "lime", "black", 30),
+        lambda: noise(720, 900, 3),
+    ],
+    ids=["black print", "red print", "sparse green print", "noise"],
+)
+def test_45_db_holds_for_print_and_noise_which_a_small_decode_gets_wrong(make):
+    data = encoded(make(), quality=80)
+    for short in 170, 120, 85, 60:
+        assert decibels(image.load(short)(data), pillow_recipe(data, short)) >= 45, short
+
+
+def test_draft_trades_a_few_decibels():
+    data = encoded(photo(1920, 1080), quality=90)
+    assert 37 < decibels(image.load(256, 224, draft=True)(data), pillow_recipe(data, 256, 224)) < 45
+
+
+@pytest.mark.parametrize("name", ["bicubic", "lanczos", "nearest"])
+def test_other_filters_follow_pillow_too(name):
+    data = encoded(photo(1100, 900))
+    expected = pillow_recipe(data, 120, 100, Image.Resampling[name.upper()])
+    assert decibels(image.load(120, 100, interpolation=name)(data), expected) >= 45
+    assert np.array_equal(image.load(120, 100, interpolation=name, exact=True)(data), expected)
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_a_photo_is_turned_upright_and_then_cropped(orientation, tmp_path):
+    data = encoded(photo(803, 541), exif=oriented(orientation))
+    (path := tmp_path / "turned.jpg").write_bytes(data)
+    expected = pillow_recipe(data, 101, 64)
+    with path.open("rb") as file:
+        for source in path, str(path), data, bytearray(data), memoryview(data), file, Image.open(io.BytesIO(data)):
+            assert decibels(image.load(101, 64)(source), expected) >= 45
+        assert not file.closed
+    assert np.array_equal(image.load(101, 64, exact=True)(data), expected)
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"),
+    [("JPEG", "L"), ("JPEG", "CMYK"), ("PNG", "P"), ("PNG", "1"), ("GIF", "P"), ("WEBP", "RGB"), ("TIFF", "CMYK")],
+)
+def test_every_ordinary_image_gives_three_channels(format, mode):
+    data = encoded(photo(500, 375).convert(mode), format)
+    assert decibels(image.load(80, 64)(data), pillow_recipe(data, 80, 64)) >= 45
+
+
+sides = st.integers(1, 70)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(
+    sides, sides, st.none() | sides | st.tuples(sides, sides), st.none() | st.tuples(sides, sides), st.integers(1, 8)
+)
+def test_load_equals_its_three_steps_for_any_geometry(height, width, resize, crop, orientation):
+    data = encoded(noise(height, width, 3), exif=oriented(orientation))
+    expected = image.decode()(data)
+    expected = image.resize(resize, exact=True)(expected) if resize else expected
+    expected = image.center_crop(crop)(expected) if crop else expected
+    assert np.array_equal(image.load(resize, crop, exact=True)(data), expected)
+    pixels = image.load(resize, crop)(data)
+    assert pixels.shape == expected.shape
+    assert np.abs(pixels.astype(int) - expected).max() <= 2
+
+
+def test_without_the_simd_resizer_the_result_is_the_same(monkeypatch):
+    data = encoded(photo(1100, 900))
+    monkeypatch.setattr("flowline_ops.image._resample.HAS_SIMD", False)
+    assert decibels(image.load(200, 150)(data), pillow_recipe(data, 200, 150)) >= 45
+
+
+def test_results_share_no_memory_on_one_thread_or_many():
+    load, files = image.load(64, 56), [encoded(noise(90 + seed, 120, 3, seed=seed)) for seed in range(40)]
+    expected = [load(data).copy() for data in files]
+    assert np.array_equal([load(data) for data in files], expected)
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(load, files)), expected)
+
+
+def test_a_thin_strip_is_cropped_but_never_enlarged_past_the_limit():
+    strip = encoded(noise(1, 60_000, 3), "PNG")
+    assert image.load(256, 224)(strip).shape == (224, 224, 3)
+    with pytest.raises(FileTooLargeError, match="max_pixels"):
+        image.load(256)(strip)
+
+
+def test_a_pickled_operator_gives_the_same_pixels():
+    load, data = image.load(32, (20, 24)), encoded(photo(100, 81))
+    assert np.array_equal(pickle.loads(pickle.dumps(load))(data), load(data))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"resize": 0}, "resize must be a positive"),
+        ({"resize": "photo.jpg"}, "resize must be a positive"),
+        ({"crop": 22.4}, "crop must be a positive"),
+        ({"interpolation": "cubic"}, "'bicubic'"),
+        ({"background": "white"}, "background must be"),
+        ({"exact": True, "draft": True}, "opposites"),
+        ({"resize": 256, "crop": image.random_resized_crop(224)}, "leave out resize"),
+    ],
+)
+def test_a_wrong_argument_is_refused_at_once(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        image.load(**options)

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from flowline_ops import image
+from tests.image.helpers import noise
+
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 3), (700, 500, 3), (9, 150, 170, 3), (2, 400, 300, 3), (0, 4, 4, 3)])
+def test_an_image_or_a_batch_becomes_channel_first_float32(shape):
+    pixels = noise(*shape)
+    x = image.normalize()(pixels)
+    assert x.dtype == np.float32 and x.flags.c_contiguous
+    np.testing.assert_allclose(x, np.moveaxis((pixels / 255 - MEAN) / STD, -1, -3), atol=1e-6)
+
+
+def test_every_kind_of_pixel_has_the_same_white():
+    pixels, normalize = noise(4, 5, 3), image.normalize()
+    for same in Image.fromarray(pixels), pixels.astype(np.uint16) * 257, pixels / 255:
+        np.testing.assert_allclose(normalize(same), normalize(pixels), atol=1e-6)
+
+
+def test_one_mean_serves_any_number_of_channels():
+    assert image.normalize(0.5, 0.5)(np.array([[0, 255]], np.uint8)).tolist() == [[[-1, 1]]]
+
+
+def test_what_would_give_wrong_numbers_is_refused():
+    with pytest.raises(ValueError, match=r"for 3 channels.*has 1"):
+        image.normalize()(noise(4, 4, 1))
+    with pytest.raises(ValueError, match=r"\(height, width, channels\)"):
+        image.normalize()(image.normalize()(noise(8, 8, 3)))
+    with pytest.raises(TypeError, match="int64"):
+        image.normalize()(noise(4, 4, 3).astype(np.int64))
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        image.normalize()(noise(4, 4, 3).astype(np.float32))
+    with pytest.raises(ValueError, match="divide"):
+        image.normalize(mean=(123.7, 116.3, 103.5), std=(58.4, 57.1, 57.4))
+    with pytest.raises(ValueError, match="above 0"):
+        image.normalize(std=0)
+    with pytest.raises(ValueError, match="2 values and std 3"):
+        image.normalize(mean=(0, 0))
