@@ -108,15 +108,21 @@ class chunks(Operator):
     def __call__(self, text: str) -> Iterator[tuple[str, int]]:
         if not isinstance(text, str):
             raise TypeError(f"text.chunks takes a str, not {type(text).__name__}. To read a file, use text.lines.")
+        if not text:
+            return iter(())
+        if self.whole_words:
+            return self._between_words(text)
+        size, overlap = self.size, self.overlap
+        return ((text[start : start + size], start) for start in range(0, max(1, len(text) - overlap), size - overlap))
+
+    def _between_words(self, text: str) -> Iterator[tuple[str, int]]:
+        size, overlap = self.size, self.overlap
         start = end = 0
-        while start + self.size < len(text):
+        while start + size < len(text):
             # A chunk must bring something new, and be longer than the overlap for the next to make headway.
-            earliest, end = max(end, start + self.overlap), start + self.size
-            if self.whole_words and (words := _UP_TO_LAST_SPACE.match(text, earliest, end)):
-                end = words.end()
+            words = _UP_TO_LAST_SPACE.match(text, max(end, start + overlap), start + size)
+            end = words.end() if words else start + size
             yield text[start:end], start
-            start = end - self.overlap
-            if self.whole_words and (word := _WORD_START.search(text, start, end + 1)):
-                start = word.start()
-        if text:
-            yield text[start:], start
+            word = _WORD_START.search(text, end - overlap, end + 1)
+            start = word.start() if word else end - overlap
+        yield text[start:], start

@@ -15,6 +15,9 @@ from flowline_ops._damage import Damage
 from flowline_ops.video._container import Track, open_container, pixel_guard, pyav
 from flowline_ops.video._shortcuts import Unpredictable, plan
 
+# Packets go to threads in turn, and a skipped one leaves its thread idle, so even two cores gain from this many.
+# More would cost memory and time when every core has a video of its own.
+_THREADS = 6
 _INTRA = 1  # FFmpeg's type of a picture that is predicted from no other
 
 
@@ -80,7 +83,7 @@ class _PictureTrack(Track):
         # H.264 flags a damaged frame by itself. Told to be strict, it refuses the sloppy notes that cameras embed.
         strictness = {} if self.decoder.name == "h264" else {"err_detect": "explode"}
         self.decoder.options = pixel_guard(max_pixels) | strictness
-        self.decoder.thread_type = "AUTO"
+        self.decoder.thread_type, self.decoder.thread_count = "AUTO", _THREADS
 
     def packets(self) -> Iterator[Any]:
         if self.is_mp4 and len(index := self.stream.index_entries) and index[0].is_keyframe:
