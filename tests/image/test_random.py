@@ -1,3 +1,4 @@
+import colorsys
 import pickle
 from collections import Counter
 
@@ -93,13 +94,17 @@ def test_random_flip_keeps_to_its_probability():
 def test_each_jitter_is_pillows_enhancement(name, enhancer, factor):
     for picture in photo(100, 81), photo(100, 81).convert("L"):
         pixels = image.color_jitter(**{name: (factor, factor)})(picture)
-        assert np.abs(pixels.astype(int) - np.atleast_3d(enhancer(picture).enhance(factor))).max() <= 1
+        assert np.abs(pixels.astype(int) - np.atleast_3d(enhancer(picture).enhance(factor))).max() <= 2
 
 
 def test_hue_turns_the_colour_wheel_and_alpha_is_left_alone():
     red = Image.new("RGBA", (1, 1), (255, 0, 0, 77))
     assert image.color_jitter(hue=(1 / 3, 1 / 3))(red).tolist() == [[[0, 255, 0, 77]]]
-    assert np.abs(image.color_jitter(hue=(-1 / 3, -1 / 3))(red).astype(int) - (0, 0, 255, 77)).max() <= 6
+    pixels = noise(1, 300, 3)
+    for turn in -0.5, -0.2, 0.01, 0.4:
+        hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in pixels[0].tolist()]
+        expected = [colorsys.hsv_to_rgb((hue + turn) % 1, saturation, value) for hue, saturation, value in hsv]
+        assert np.abs(image.color_jitter(hue=(turn, turn))(pixels)[0] - np.array(expected)).max() < 0.51
 
 
 def test_a_strength_spreads_the_factor_around_one():

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from flowline import Operator
 from flowline_ops.image._colour import shown
+from flowline_ops.image._memory import Pixels
 
-Pixels: TypeAlias = NDArray[Any]
-ImageLike: TypeAlias = NDArray[Any] | Image.Image
+ImageLike: TypeAlias = Pixels | Image.Image
 
 
 class ImageOperator(Operator):
@@ -24,7 +23,7 @@ class ImageOperator(Operator):
 def as_array(img: ImageLike) -> Pixels:
     """Return an image as an array. One of (height, width) alone, such as a mask, stays as it is."""
     if isinstance(img, Image.Image):
-        if img.mode in ("L", "LA", "RGB", "RGBA", "F", "I", "I;16"):
+        if img.mode in ("L", "LA", "RGBA", "F", "I", "I;16"):
             return np.atleast_3d(np.asarray(img))
         return shown(img, "L" if img.mode == "1" else "RGBA" if img.has_transparency_data else "RGB", None)
     if not isinstance(img, np.ndarray):

@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image
+
+from flowline_ops.image._memory import Pixels, rgb_from_pillow
 
 Mode: TypeAlias = Literal["RGB", "RGBA", "L", "LA", "raw"]
 Colour: TypeAlias = tuple[int, int, int]
@@ -16,18 +17,19 @@ Colour: TypeAlias = tuple[int, int, int]
 WHITE: Colour = (255, 255, 255)
 
 
-def shown(image: Image.Image, mode: Mode, background: Colour | None) -> NDArray[Any]:
+def shown(image: Image.Image, mode: Mode, background: Colour | None) -> Pixels:
     """Return the pixels in `mode`. If that has no alpha, they are laid over `background`, or `None` drops alpha."""
     if mode != "raw":
-        image = converted(image, mode, background)
+        image = _converted(image, mode, background)
+    if image.mode == "RGB":
+        return rgb_from_pillow(image)
     pixels = np.array(image)
     if image.mode == "1":
         pixels = (pixels.view(np.uint8) != 0).view(np.uint8)  # Pillow's true is 255, which is no valid bool.
     return np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
 
 
-def converted(image: Image.Image, mode: str, background: Colour | None) -> Image.Image:
-    """The same as `shown`, as a Pillow image."""
+def _converted(image: Image.Image, mode: str, background: Colour | None) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _eight_bit_grey(image)
     elif image.mode == "CMYK" and (transform := _ink_to_screen(image.info.get("icc_profile"))):

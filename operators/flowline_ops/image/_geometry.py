@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from flowline_ops.image._arguments import Size
-from flowline_ops.image._arrays import Pixels
+from flowline_ops.image._memory import Pixels
 
 #: (left, top, right, bottom), with the right and bottom edges excluded.
 Box: TypeAlias = tuple[int, int, int, int]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
 
-from flowline_ops.image._arrays import Pixels
 from flowline_ops.image._geometry import Shape
+from flowline_ops.image._memory import Pixels
 
 SIGNATURE = b"\xff\xd8\xff"
 _START_OF_SCAN, _APP1 = b"\xff\xda", b"\xff\xe1"

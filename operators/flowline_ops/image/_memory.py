@@ -1,16 +1,22 @@
-"""Moves three-byte pixels quickly, and keeps each thread's working memory from one image to the next."""
+"""Moves pixels between NumPy's and Pillow's layouts quickly, in working memory that each thread keeps."""
 
 from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+from PIL import Image
 
-from flowline_ops.image._arrays import Pixels
+Pixels: TypeAlias = NDArray[Any]
 
 _MOST_KEPT_BYTES = 1 << 24
+# A large image is moved in strips that stay in the cache.
+_STRIP_PIXELS = 100_000
 _kept = threading.local()
 
 
@@ -28,18 +34,20 @@ def scratch(name: str, *shape: int) -> Pixels:
     return np.ndarray(shape, np.uint8, memory)
 
 
-# NumPy copies a three-byte pixel in a loop of its own, and a four-byte word ten times as fast.
-# So these two move RGB pixels as overlapping words, whose fourth byte belongs to the next pixel.
+# NumPy copies a three-byte pixel in a loop of its own, and a four-byte word ten times as fast. So RGB pixels
+# move as overlapping words. A copy runs forwards, and each word's fourth byte is overwritten by the next word.
 
 
 def widened(rgb: Pixels) -> Pixels:
-    """Return uint8 RGB pixels in scratch memory with a fourth, meaningless channel."""
+    """Return any view of uint8 RGB pixels in scratch memory, with a fourth, meaningless channel."""
     height, width, _ = rgb.shape
     wide = scratch("widened", height, width, 4)
-    if rgb.strides[1:] != (3, 1):
-        rgb = np.array(rgb, order="C")
-    wide.view(np.uint32)[:, :-1] = as_strided(rgb, (height, width - 1, 4), (rgb.strides[0], 3, 1)).view(np.uint32)
-    wide[:, -1, :3] = rgb[:, -1]
+    if width < 3 or rgb.strides[2] != 1:
+        wide[..., :3] = rgb
+        return wide
+    # A word in the first or last column could reach past the end of the memory.
+    wide.view(np.uint32)[:, 1:-1] = as_strided(rgb[:, 1:], (height, width - 2, 4), rgb.strides).view(np.uint32)
+    wide[:, :: width - 1, :3] = rgb[:, :: width - 1]
     return wide
 
 
@@ -47,8 +55,47 @@ def narrowed(wide: Pixels, out: Pixels | None = None) -> Pixels:
     """Return the first three of four contiguous uint8 channels, in `out` if that is given."""
     if out is None:
         out = np.empty((*wide.shape[:2], 3), np.uint8)
-    # The copy runs forwards, so each word's fourth byte is overwritten by the next word.
     words = wide.reshape(-1).view(np.uint32)[:-1]
     np.ndarray(words.shape, np.uint32, out, strides=(3,))[:] = words
     out[-1, -1] = wide[-1, -1, :3]
+    return out
+
+
+def shared(pixels: Pixels, mode: str) -> Image.Image:
+    """Return a Pillow image on the same memory, with one byte of it for each letter of `mode` in a pixel."""
+    height, width, channels = pixels.shape
+    row, stride, memory = width * channels, pixels.strides[0], pixels
+    if pixels.flags.c_contiguous:
+        stride = row
+    elif pixels[0].flags.c_contiguous and stride >= row:
+        # A crop of a larger image. Pillow wants the gap after the last row to be in the buffer, but never reads it.
+        memory = as_strided(pixels, (height * stride,), (1,))
+    else:
+        memory, stride = pixels.copy(), row
+    return Image.frombuffer(mode, (row // len(mode), height), memory, "raw", mode, stride, 1)
+
+
+def rgb_from_view(view: Pixels) -> Pixels:
+    """The same as `view.copy()` for uint8 RGB pixels, but quick even if they are mirrored or transposed."""
+    return _by_strips(len(view), view.shape[1], lambda top, bottom: widened(view[top:bottom]))
+
+
+def rgb_from_pillow(image: Image.Image) -> Pixels:
+    """The same as `np.array` of an RGB image, without its two full-size copies under the GIL."""
+    image.load()
+    width, height = image.size
+
+    def strip(top: int, bottom: int) -> Pixels:
+        wide = scratch("widened", bottom - top, width, 4)
+        shared(wide, "RGBX").im.paste(image.im, (0, -top, width, height - top))
+        return wide
+
+    return _by_strips(height, width, strip)
+
+
+def _by_strips(height: int, width: int, wide_strip: Callable[[int, int], Pixels]) -> Pixels:
+    out = np.empty((height, width, 3), np.uint8)
+    rows = _STRIP_PIXELS // width + 1
+    for top in range(0, height, rows):
+        narrowed(wide_strip(top, min(top + rows, height)), out[top : top + rows])
     return out

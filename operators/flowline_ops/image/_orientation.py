@@ -7,12 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from flowline_ops.image._arrays import Pixels
 from flowline_ops.image._geometry import FractionalBox, Shape
-from flowline_ops.image._memory import narrowed, scratch, widened
-
-# A large image is turned in strips that fit the cache.
-_STRIP_PIXELS = 1 << 16
+from flowline_ops.image._memory import Pixels, rgb_from_view
 
 
 class Orientation(NamedTuple):
@@ -26,29 +22,14 @@ class Orientation(NamedTuple):
         """Return the turned pixels as a new array, or `stored` itself if there is nothing to turn."""
         if not any(self):
             return stored
-        view = self._transposed(self._mirrored(stored))
+        view = stored[:: -1 if self.top_bottom else 1, :: -1 if self.left_right else 1]
+        view = view.swapaxes(0, 1) if self.transposed else view
         pixel_bytes = stored[0, 0].nbytes
         if stored.ndim < 3 or not (self.left_right or self.transposed):
             return view.copy()
-        if pixel_bytes in (4, 8) and stored.strides[2] == stored.itemsize:
+        if pixel_bytes in (2, 4, 8) and stored.strides[2] == stored.itemsize:
             return view.view(f"u{pixel_bytes}").copy().view(stored.dtype)
-        if pixel_bytes != 3 or stored.dtype != np.uint8:
-            return view.copy()
-        out: Pixels = np.empty(view.shape, np.uint8)
-        rows = max(_STRIP_PIXELS // out.shape[1], 32)
-        for top in range(0, len(out), rows):
-            as_stored = self._mirrored(self._transposed(view[top : top + rows]))
-            words = self._transposed(self._mirrored(widened(as_stored).view(np.uint32)))
-            turned = scratch("turned", *words.shape[:2], 4)
-            turned.view(np.uint32)[...] = words
-            narrowed(turned, out[top : top + rows])
-        return out
-
-    def _mirrored(self, pixels: Pixels) -> Pixels:
-        return pixels[:: -1 if self.top_bottom else 1, :: -1 if self.left_right else 1]
-
-    def _transposed(self, pixels: Pixels) -> Pixels:
-        return pixels.swapaxes(0, 1) if self.transposed else pixels
+        return rgb_from_view(view) if pixel_bytes == 3 and stored.dtype == np.uint8 else view.copy()
 
     def turned(self, shape: Shape) -> Shape:
         """Return the upright shape for a stored one, or the reverse."""

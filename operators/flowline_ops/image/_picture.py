@@ -12,14 +12,13 @@ from typing import IO, TypeAlias
 from PIL import Image, ImageFile
 
 from flowline_ops._files import Source, open_source
-from flowline_ops.image._arrays import Pixels
 from flowline_ops.image._colour import Colour, Mode, shown
 from flowline_ops.image._geometry import Shape
 from flowline_ops.image._jpeg import SIGNATURE, Header, decode_jpeg, has_exif_or_xmp, read_header
-from flowline_ops.image._memory import scratch
+from flowline_ops.image._memory import Pixels, scratch
 from flowline_ops.image._opening import blaming, check_size, open_image
 from flowline_ops.image._orientation import Orientation, orientation_of
-from flowline_ops.image._quirks import check_page_is_whole, prepare_page, rescale_transparent_colour
+from flowline_ops.image._quirks import prepare_page, rescale_transparent_colour, visit_frames
 
 # A file up to this size is read at once. A larger one must first pass the size limit with its header.
 _SMALL_FILE = 1 << 24
@@ -103,16 +102,7 @@ def every_picture(source: Source, max_pixels: int) -> Iterator[tuple[Picture, fl
     """Yield each frame or page and its duration in ms. Each is valid only until the next is asked for."""
     with open_source(source) as file, blaming(source):
         image = _verified(file, max_pixels)
-        # Counting walks the whole file, so one that is cut short is refused before its first frame.
-        count = getattr(image, "n_frames", 1)
-        if image.format == "TIFF":
-            image.seek(count - 1)
-            check_page_is_whole(image, file)
-            image.seek(0)
-        # An animated PNG may begin with a still for viewers that cannot animate.
-        for index in range(1 if image.info.get("default_image") else 0, count):
-            if index:
-                image.seek(index)
+        for _ in visit_frames(image, file):
             picture = _current(source, file, image, max_pixels)
             yield picture, image.info.get("duration", 0)
 

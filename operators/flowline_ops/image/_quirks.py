@@ -1,11 +1,12 @@
-"""What Pillow leaves to its caller in PNG and TIFF files."""
+"""What Pillow leaves to its caller in PNG, GIF and TIFF files."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from typing import IO, Any
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageSequence
 
 # For the grey PNG samples that Pillow rescales, what brings the transparent colour to the same scale.
 _PNG_KEY_SCALES = {"L;2": 85, "L;4": 17}
@@ -24,7 +25,28 @@ def rescale_transparent_colour(png: Any) -> None:
         png.info["transparency"] = key * _PNG_KEY_SCALES[samples]
 
 
-def check_page_is_whole(tiff: Any, file: IO[bytes]) -> None:
+def visit_frames(image: Any, file: IO[bytes]) -> Iterator[object]:
+    """Move the image to each of its frames in turn. A file that is cut short is refused before the first."""
+    if image.format == "GIF":
+        here = file.tell()
+        file.seek(-2, os.SEEK_END)
+        has_trailer = file.read() == b"\0;"
+        file.seek(here)
+        if has_trailer:  # That is much quicker to find out than the number of frames.
+            image.fp = image._fp = file  # Pillow reads a GIF in pieces of 255 bytes, which need no watching now.
+            yield from ImageSequence.Iterator(image)
+            return
+    count = getattr(image, "n_frames", 1)  # Counting walks the whole file.
+    if image.format == "TIFF":
+        image.seek(count - 1)
+        _check_page_is_whole(image, file)
+    # An animated PNG may begin with a still for viewers that cannot animate.
+    for index in range(1 if image.info.get("default_image") else 0, count):
+        image.seek(index)
+        yield index
+
+
+def _check_page_is_whole(tiff: Any, file: IO[bytes]) -> None:
     file.seek(0, os.SEEK_END)
     size = file.tell()
     for offsets, lengths in _TIFF_DATA_TAGS:
@@ -35,9 +57,10 @@ def check_page_is_whole(tiff: Any, file: IO[bytes]) -> None:
 
 def prepare_page(tiff: Any, file: IO[bytes]) -> None:
     """Make a TIFF page ready to load, once its size has passed the caller's limit."""
-    check_page_is_whole(tiff, file)
+    _check_page_is_whole(tiff, file)
     # The pixels are all there, so metadata that points past the end of the file may be passed over from here on.
     tiff.fp = file
+    tiff.decodermaxblock = 1 << 20
     if Image.MAX_IMAGE_PIXELS and tiff.width * tiff.height > Image.MAX_IMAGE_PIXELS:
         # Pillow would apply its process-wide limit when it allocates the page.
         tiff.im = Image.new(tiff.mode, getattr(tiff, "_tile_size", tiff.size), None).im

@@ -10,12 +10,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import PIL
-from numpy.lib.stride_tricks import as_strided
 from PIL import Image
 
-from flowline_ops.image._arrays import Pixels, to_pillow
+from flowline_ops.image._arrays import to_pillow
 from flowline_ops.image._geometry import FractionalBox, Shape
-from flowline_ops.image._memory import narrowed, scratch, widened
+from flowline_ops.image._memory import Pixels, narrowed, scratch, shared, widened
 
 Interpolation: TypeAlias = Literal["bilinear", "bicubic", "lanczos", "nearest"]
 
@@ -62,16 +61,19 @@ def resample(
 
 
 def _nearest(pixels: Pixels, shape: Shape, box: FractionalBox) -> Pixels:
-    def picks(count: int, start: float, stop: float, length: int) -> Pixels:
-        # A running sum, because that is how Pillow rounds a pixel that falls exactly between two.
-        steps = np.full(count, (stop - start) / count)
-        steps[0] = start + steps[0] / 2
-        return np.minimum(steps.cumsum().astype(np.intp), length - 1)
-
     height, width, channels = pixels.shape
-    rows = pixels[picks(shape.height, box[1], box[3], height)].reshape(shape.height, -1)
-    samples = picks(shape.width, box[0], box[2], width)[:, None] * channels + np.arange(channels)
-    return np.asarray(rows.take(samples, axis=1, mode="wrap"))
+    rows = pixels.take(_nearest_samples(shape.height, box[1], box[3], height, 1), axis=0).reshape(shape.height, -1)
+    samples = _nearest_samples(shape.width, box[0], box[2], width, channels)
+    return rows.take(samples, axis=1, mode="wrap").reshape(*shape, channels)
+
+
+@lru_cache(maxsize=64)
+def _nearest_samples(count: int, start: float, stop: float, length: int, channels: int) -> Pixels:
+    # A running sum, because that is how Pillow rounds a pixel that falls exactly between two.
+    steps = np.full(count, (stop - start) / count)
+    steps[0] = start + steps[0] / 2
+    picks = np.minimum(steps.cumsum().astype(np.intp), length - 1)
+    return np.ravel(picks[:, None] * channels + np.arange(channels))
 
 
 def _by_float_planes(pixels: Pixels, shape: Shape, box: FractionalBox, kernel: _Filter) -> Pixels:
@@ -114,7 +116,7 @@ def _by_simd(pixels: Pixels, shape: Shape, box: FractionalBox, interpolation: In
 def _convolve(source: Pixels, box: FractionalBox, target: Pixels, mode: str, kernel: _Filter) -> None:
     if not hasattr(_per_thread, "resizer"):
         _per_thread.resizer = simd.Resizer()  # It keeps the memory between its two passes, behind a lock.
-    _per_thread.resizer.resize_pil(_shared(source, mode), _shared(target, mode), _options(box, kernel.simd))
+    _per_thread.resizer.resize_pil(shared(source, mode), shared(target, mode), _options(box, kernel.simd))
 
 
 @lru_cache(maxsize=64)
@@ -123,17 +125,3 @@ def _options(box: FractionalBox, filter_name: str) -> simd.ResizeOptions:
     left, top, right, bottom = (math.floor(edge * 2**20) / 2**20 for edge in box)
     algorithm = simd.ResizeAlg.convolution(simd.FilterType[filter_name])
     return simd.ResizeOptions(algorithm, crop_box=simd.CropBox(left, top, right - left, bottom - top))
-
-
-def _shared(pixels: Pixels, mode: str) -> Image.Image:
-    """Return a Pillow image on the same memory, with one byte of it for each letter of `mode` in a pixel."""
-    height, width, channels = pixels.shape
-    row, stride, memory = width * channels, pixels.strides[0], pixels
-    if pixels.flags.c_contiguous:
-        stride = row
-    elif pixels[0].flags.c_contiguous and stride >= row:
-        # A crop of a larger image. Pillow wants the gap after the last row to be in the buffer, but never reads it.
-        memory = as_strided(pixels, (height * stride,), (1,))
-    else:
-        memory, stride = pixels.copy(), row
-    return Image.frombuffer(mode, (row // len(mode), height), memory, "raw", mode, stride, 1)

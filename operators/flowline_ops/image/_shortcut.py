@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from flowline_ops.image._arrays import Pixels
 from flowline_ops.image._geometry import FractionalBox
+from flowline_ops.image._memory import Pixels
 from flowline_ops.image._picture import JpegPicture
 from flowline_ops.image._resample import Interpolation
 

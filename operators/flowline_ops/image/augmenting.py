@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 import numpy as np
-from PIL import Image, ImageStat
 
-from flowline_ops.image._arrays import ImageLike, ImageOperator, Pixels, as_array, to_pillow
+from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
+from flowline_ops.image._memory import Pixels
 from flowline_ops.image._orientation import Orientation
 
 Strength: TypeAlias = float | tuple[float, float]
 
-_LEVELS = np.arange(256)
-_LUMA = np.array([0.299, 0.587, 0.114])
+# Intermediate results of this many pixels stay in the cache.
+_BLOCK_PIXELS = 26_000
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ class color_jitter(ImageOperator):
     hue: Strength = 0
 
     def __post_init__(self) -> None:
-        self._changes: list[tuple[Callable[[Image.Image, float], Image.Image], float, float]] = []
+        self._changes: list[tuple[Callable[[Pixels, float], None], float, float]] = []
         for name, change, neutral, lowest, highest in (
             ("brightness", _brighten, 1, 0, 255),
             ("contrast", _spread, 1, 0, 255),
@@ -85,40 +85,58 @@ class color_jitter(ImageOperator):
                 "Put it before normalize."
             )
         colours = 3 if pixels.shape[2] >= 3 else 1
-        image = to_pillow(pixels[..., :colours])
+        planes = pixels[..., :colours].transpose(2, 0, 1).astype(np.float32, order="C")
         rng = np.random.default_rng(rng)
         for index in rng.permutation(len(self._changes)):
             change, lowest, highest = self._changes[index]
-            image = change(image, rng.uniform(lowest, highest))
-        changed = np.array(image)
-        if pixels.shape[2] > colours:
-            return np.dstack((changed, pixels[..., colours:]))
-        return changed.reshape(given.shape)
+            change(planes.reshape(colours, -1), rng.uniform(lowest, highest))
+            planes.clip(0, 255, out=planes)
+        planes += 0.5
+        out = pixels.copy()
+        for channel, plane in enumerate(planes):
+            out[..., channel] = plane
+        return out.reshape(given.shape)
 
 
-def _brighten(image: Image.Image, factor: float) -> Image.Image:
-    return _scale_around(image, 0, factor)
+# Each of these changes one row of levels for each colour, in place.
 
 
-def _spread(image: Image.Image, factor: float) -> Image.Image:
-    return _scale_around(image, int(ImageStat.Stat(image.convert("L")).mean[0] + 0.5), factor)
+def _brighten(planes: Pixels, factor: float) -> None:
+    planes *= factor
 
 
-def _scale_around(image: Image.Image, level: int, factor: float) -> Image.Image:
-    table = (level + (_LEVELS - level) * factor).clip(0, 255).astype(np.uint8)
-    return image.point(table.tolist() * len(image.mode))
+def _spread(planes: Pixels, factor: float) -> None:
+    mean = _grey(planes.mean(axis=1))
+    planes *= factor
+    planes += mean * (1 - factor)
 
 
-def _saturate(image: Image.Image, factor: float) -> Image.Image:
-    if image.mode == "L":
-        return image
-    mixing = np.zeros((3, 4))
-    mixing[:, :3] = factor * np.eye(3) + (1 - factor) * _LUMA
-    return image.convert("RGB", tuple(mixing.ravel().tolist()))
+def _saturate(planes: Pixels, factor: float) -> None:
+    for block in _blocks(planes):
+        grey = _grey(block) * (1 - factor)
+        block *= factor
+        block += grey
 
 
-def _turn_hue(image: Image.Image, turn: float) -> Image.Image:
-    if image.mode == "L":
-        return image
-    table = [*((_LEVELS + int(turn * 255)) % 256).tolist(), *range(256), *range(256)]
-    return image.convert("HSV").point(table).convert("RGB")
+def _turn_hue(planes: Pixels, turn: float) -> None:
+    """Move each pixel round the HSV hexagon, whose six sides are each as long as the pixel's chroma."""
+    if len(planes) == 1:
+        return
+    for block in _blocks(planes):
+        red, green, blue = block
+        most, least = block.max(axis=0), block.min(axis=0)
+        chroma = most - least
+        # The way from red to the pixel, which is negative if that is shorter through blue.
+        way = np.copysign(most - red + green + blue - 2 * least, green - blue)
+        for sides_from_red, plane in zip((0, 2, 4), block, strict=True):
+            distance = np.abs(way + chroma * ((6 * turn - sides_from_red + 3) % 6 - 3))
+            np.add(least, np.minimum(np.abs(distance - 3 * chroma) - chroma, chroma).clip(0, 255), out=plane)
+
+
+def _grey(planes: Pixels) -> Pixels:
+    grey: Pixels = planes[0] if len(planes) == 1 else 0.299 * planes[0] + 0.587 * planes[1] + 0.114 * planes[2]
+    return grey
+
+
+def _blocks(planes: Pixels) -> Iterator[Pixels]:
+    return (planes[:, start : start + _BLOCK_PIXELS] for start in range(0, planes.shape[1], _BLOCK_PIXELS))

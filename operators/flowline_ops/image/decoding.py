@@ -11,8 +11,9 @@ from PIL import Image
 from flowline import Array
 from flowline_ops._files import Source
 from flowline_ops.image._arguments import check_background, check_choice, check_count
-from flowline_ops.image._arrays import ImageOperator, Pixels
+from flowline_ops.image._arrays import ImageOperator
 from flowline_ops.image._colour import WHITE, Colour, Mode
+from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import MAX_PIXELS
 from flowline_ops.image._picture import every_picture, first_picture, upright
 

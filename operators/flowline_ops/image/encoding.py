@@ -11,9 +11,10 @@ import numpy as np
 
 from flowline.atomic import atomic_write
 from flowline_ops.image._arguments import check_choice
-from flowline_ops.image._arrays import ImageLike, ImageOperator, Pixels, as_array, to_pillow
+from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array, to_pillow
 from flowline_ops.image._colour import WHITE, shown
 from flowline_ops.image._jpeg import encode_jpeg
+from flowline_ops.image._memory import Pixels
 
 _FORMATS = {
     "png": "PNG",

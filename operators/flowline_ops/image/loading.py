@@ -11,9 +11,10 @@ from PIL import Image
 from flowline import Array
 from flowline_ops._files import Source
 from flowline_ops.image._arguments import Size, check_background, check_choice, check_count, height_and_width
-from flowline_ops.image._arrays import ImageOperator, Pixels
+from flowline_ops.image._arrays import ImageOperator
 from flowline_ops.image._colour import WHITE, Colour
 from flowline_ops.image._geometry import Box, Shape, centre_box, clipped, cut, moved, resized_shape, shape_of, view
+from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import MAX_PIXELS, blaming, check_size
 from flowline_ops.image._picture import JpegPicture, Picture, first_picture, upright
 from flowline_ops.image._resample import INTERPOLATIONS, Interpolation, resample, resample_padded

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowline import Array
-from flowline_ops.image._arrays import ImageLike, ImageOperator, Pixels, as_array
+from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
+from flowline_ops.image._memory import Pixels
 
 # Three passes are made over each block of this many samples, while it is still in the cache.
 _BLOCK_SAMPLES = 300_000

@@ -8,8 +8,9 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from flowline_ops.image._arguments import Size, check_choice, check_count, height_and_width
-from flowline_ops.image._arrays import ImageLike, ImageOperator, Pixels, as_array
+from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
 from flowline_ops.image._geometry import Box, Fill, Shape, cut, view
+from flowline_ops.image._memory import Pixels
 from flowline_ops.image._resample import INTERPOLATIONS, Interpolation, resample
 
 _TRIES_TO_FIT = 10

@@ -9,8 +9,9 @@ from itertools import product
 from typing import Any, Literal
 
 from flowline_ops.image._arguments import Size, check_choice, check_count, height_and_width
-from flowline_ops.image._arrays import ImageLike, ImageOperator, Pixels, as_array
+from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
 from flowline_ops.image._geometry import Fill, Shape, centre_box, clipped, cut, resized_shape, shape_of
+from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import MAX_PIXELS, check_size
 from flowline_ops.image._resample import INTERPOLATIONS, Interpolation, resample
 
