@@ -1,0 +1,42 @@
+"""Data nodes: values that know where data is, and how to load, save and stream it unchanged."""
+
+from flowline.io.base import IO, Rows, data_node
+from flowline.io.bytes import Bytes
+from flowline.io.csv import CSV
+from flowline.io.errors import DataError
+from flowline.io.excel import Excel
+from flowline.io.file import File
+from flowline.io.files import Files
+from flowline.io.generic import Generic
+from flowline.io.json import JSON, JSONLines
+from flowline.io.mongo import Mongo
+from flowline.io.numpy import NumPy
+from flowline.io.parquet import Parquet
+from flowline.io.pickle import Pickle
+from flowline.io.sql import SQL
+from flowline.io.text import Text
+from flowline.io.value import Value
+from flowline.io.yaml import YAML
+
+__all__ = [
+    "CSV",
+    "IO",
+    "JSON",
+    "SQL",
+    "YAML",
+    "Bytes",
+    "DataError",
+    "Excel",
+    "File",
+    "Files",
+    "Generic",
+    "JSONLines",
+    "Mongo",
+    "NumPy",
+    "Parquet",
+    "Pickle",
+    "Rows",
+    "Text",
+    "Value",
+    "data_node",
+]

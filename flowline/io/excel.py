@@ -1,0 +1,81 @@
+"""Tables in workbooks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any
+
+from flowline.io import storage
+from flowline.io.base import data_node, digest_of
+from flowline.io.errors import DataError, located
+from flowline.io.sheet import Sheet
+from flowline.io.table import Pick
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@data_node
+class Excel(Sheet):
+    """One sheet of a workbook, by name or by position from 0. xlsx, xls and ods are read, and xlsx is written.
+
+    >>> Excel("shop.xlsx", sheet="Stock").save([{"code": "0042", "count": 3}])
+    >>> Excel("shop.xlsx", sheet="Notes").save([{"text": "=not a formula"}])
+    >>> Excel("shop.xlsx", sheet="Stock", exposed_type="records").load()
+    [{'code': '0042', 'count': 3}]
+    """
+
+    sheet: str | int | None = None
+    _: KW_ONLY
+    header: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.sheet, str | int | None) or isinstance(self.sheet, bool):
+            raise TypeError(f"sheet is a name or a position, not {self.sheet!r}.")
+
+    @property
+    def place(self) -> str:
+        sheet = self.sheet.casefold() if isinstance(self.sheet, str) else self.sheet
+        return super().place if sheet is None else f"{super().place}#{sheet}"
+
+    def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
+        from flowline.io.tabular.workbook_reading import Worksheet
+
+        with self._reading() as file:
+            table = Worksheet(self, file.read()).table(pick)
+        yield table
+
+    def save(self, data: Any) -> None:
+        """Replace the sheet, or add it. The workbook's other sheets stay exactly as they are."""
+        self._write(data, append=False)
+
+    def append(self, data: Any) -> None:
+        """Add rows below the sheet's own, which stay as they are, under the columns of their names."""
+        self._write(data, append=True)
+
+    def _write(self, data: Any, *, append: bool) -> None:
+        from flowline.io.tabular.workbook_writing import write
+
+        with located(self.place):
+            if (suffix := storage.suffix(self._location)) in (".xls", ".xlsb", ".ods"):
+                raise DataError(f"{suffix} workbooks can only be read. Save to a .xlsx file.")
+            if isinstance(self.sheet, str) and not re.fullmatch(r"(?!')[^][:*?/\\\0-\x1f]{1,31}(?<!')", self.sheet):
+                raise DataError("A sheet's name has 1 to 31 characters, none of []:*?/\\, and no ' at either end.")
+        with self._spooled(data, adding=append) as spool, storage.updating(self._location) as (old, new):
+            write(self, spool, old.read() if old else b"", new, append=append)
+
+    def fingerprint(self) -> str | None:
+        """A digest of this sheet's cells, which a change to another sheet leaves as it is."""
+        from flowline.io.tabular.workbook_reading import NoSuchSheetError, Worksheet
+
+        try:
+            with self._reading() as file:
+                sheet = Worksheet(self, file.read())
+        except (FileNotFoundError, NoSuchSheetError):
+            return None
+        except DataError:
+            return super().fingerprint()
+        return digest_of([sheet.corner, *sheet.rows])

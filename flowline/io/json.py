@@ -1,0 +1,124 @@
+"""JSON, as one value or one to a line."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import field
+from datetime import date, time
+from decimal import Decimal
+from typing import Any, BinaryIO
+from uuid import UUID
+
+from flowline.io.base import data_node
+from flowline.io.decoding import append_lines, as_text, write_text
+from flowline.io.errors import DataError, as_data_error, brief
+from flowline.io.exposed import Documents
+from flowline.io.file import File, saving
+from flowline.io.numbers import float_or_decimal
+from flowline.io.plain import builtin_base, decimal_as_number, plain
+from flowline.io.records import is_frame, is_lazy, items_of, one_or_many
+
+_decoder = json.JSONDecoder(parse_float=float_or_decimal)
+_encoder = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def loads(text: str) -> Any:
+    with as_data_error("Not valid JSON", ValueError, ArithmeticError):
+        try:
+            return _decoder.decode(text)
+        except json.JSONDecodeError as error:
+            near = repr(text[max(error.pos - 20, 0) : error.pos + 20]) if text.strip() else "nothing: it is empty"
+            hint = " For one value to a line, use JSONLines." if error.msg == "Extra data" else ""
+            raise DataError(f"Not valid JSON. {error.msg} on line {error.lineno}, near {near}.{hint}") from None
+
+
+def dumps(value: Any) -> str:
+    try:
+        text = _encoder.encode(plain(value, _json_scalar))
+    except RecursionError:
+        raise DataError("The data is nested too deeply for JSON, or holds itself.") from None
+    # Half of a surrogate pair has no UTF-8 form, but JSON can escape it.
+    return text if text.isascii() else _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", text)
+
+
+def _json_scalar(value: Any) -> Any:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return decimal_as_number(value)
+    return str(value) if isinstance(value, UUID) else builtin_base(value, "JSON")
+
+
+@data_node
+class JSON(File):
+    """One JSON value. NumPy values are saved as plain ones, and dates as ISO 8601 text.
+
+    >>> import numpy as np
+    >>> JSON("metrics.json").save({"errors": np.int64(3), "day": date(2024, 1, 31)})
+    >>> JSON("metrics.json").load()
+    {'errors': 3, 'day': '2024-01-31'}
+    """
+
+    encoding: str | None = field(default=None, kw_only=True)
+
+    def read(self, file: BinaryIO) -> Any:
+        with as_text(file, self.encoding) as text:
+            whole = text.read()
+        return loads(whole)
+
+    def write(self, file: BinaryIO, data: Any) -> None:
+        write_text(file, _array(data) if is_lazy(data) or is_frame(data) else [dumps(data), "\n"], self.encoding)
+
+
+def _array(rows: Any) -> Iterator[str]:
+    yield "["
+    for number, row in enumerate(items_of(rows)):
+        yield (",\n" if number else "\n") + dumps(row)
+    yield "\n]\n"
+
+
+@data_node
+class JSONLines(Documents, File):
+    """A list of JSON values, one to a line.
+
+    >>> log = JSONLines("log.jsonl")
+    >>> log.save([{"step": 1}])
+    >>> log.append({"step": 2, "loss": 0.5})
+    >>> log.load()
+    [{'step': 1}, {'step': 2, 'loss': 0.5}]
+    """
+
+    encoding: str | None = field(default=None, kw_only=True)
+
+    def _documents(self) -> Generator[Any, None, None]:
+        parse = _decoder.raw_decode
+        with self._reading() as file, as_text(file, self.encoding) as text:
+            for number, line in enumerate(text, 1):
+                if not (line := line.strip()):
+                    continue
+                try:
+                    value, end = parse(line)
+                except (ValueError, ArithmeticError, RecursionError) as error:
+                    raise _bad_line(number, line, getattr(error, "msg", str(error))) from None
+                if end < len(line):
+                    raise _bad_line(number, line, "Extra data")
+                yield value
+
+    def write(self, file: BinaryIO, data: Any) -> None:
+        write_text(file, _lines(data), self.encoding)
+
+    def append(self, data: Any) -> None:
+        with saving(self, data):
+            append_lines(self._location, _lines(one_or_many(data)), self.encoding)
+
+
+def _lines(data: Any) -> Iterator[str]:
+    return (dumps(row) + "\n" for row in items_of(data))
+
+
+def _bad_line(number: int, line: str, reason: str) -> DataError:
+    hint = " If the file is one value over many lines, read it with JSON." if number == 1 else ""
+    return DataError(f"Line {number} is not one JSON value ({reason}): {brief(line)}.{hint}")

@@ -1,0 +1,70 @@
+"""Parquet files, and folders of them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from flowline.io import storage
+from flowline.io.base import data_node, digest_of
+from flowline.io.errors import DataError, located
+from flowline.io.file import AtPath
+from flowline.io.table import Pick, Table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@data_node
+class Parquet(Table, AtPath):
+    """A Parquet file, or a folder of them as one table, where a folder named `year=2024` adds a column.
+
+    >>> Parquet("scores.parquet").save([{"id": 1, "tags": ["a"]}, {"id": 2, "score": 0.5}])
+    >>> Parquet("scores.parquet", exposed_type="records").load()
+    [{'id': 1, 'tags': ['a'], 'score': None}, {'id': 2, 'tags': None, 'score': 0.5}]
+    """
+
+    _flat: ClassVar[bool] = False
+
+    def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
+        from flowline.io.tabular.parquet_files import scan
+
+        return scan(self._location, pick, self.types)
+
+    def _read(self) -> pa.Table:
+        from flowline.io.tabular.parquet_files import scan
+        from flowline.io.tabular.widening import concatenate
+
+        return concatenate(list(scan(self._location, list, self.types, whole_files=True)))
+
+    def save(self, data: Any) -> None:
+        from flowline.io.tabular.parquet_files import write
+
+        with located(self.place):
+            if storage.is_folder(self._location):
+                raise DataError("A folder cannot be replaced all at once. Append to it, or save to a file.")
+        with self._spooled(data) as spool, storage.writing(self._location) as file:
+            write(file, spool.schema, spool.batches())
+
+    def append(self, data: Any) -> None:
+        """Add rows, and any new columns. A file is written anew, and a folder gets one more file."""
+        from flowline.io.tabular import parquet_files
+
+        with self._spooled(data, adding=True) as spool:
+            if storage.is_folder(self._location):
+                name = f"part-{time.time_ns()}-{os.urandom(4).hex()}.parquet"
+                parquet_files.add_part(self._location, name, spool)
+                return
+            with storage.updating(self._location) as (old, new):
+                parquet_files.extend(old, new, spool)
+
+    def fingerprint(self) -> str | None:
+        if not storage.is_folder(self._location):
+            return super().fingerprint()
+        from flowline.io.tabular.parquet_files import parts_of
+
+        return digest_of(
+            (name, storage.digest(storage.child(self._location, name))) for name in parts_of(self._location)
+        )

@@ -1,0 +1,201 @@
+"""Opens local and remote files, compressed or not, and replaces them all or nothing."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from flowline.atomic import atomic_write
+from flowline.extras import require
+from flowline.io.errors import DataError, as_data_error
+from flowline.io.secrets import URL
+
+Location = Path | URL
+_COMPRESSED = (".gz", ".bz2", ".xz")
+
+
+def locate(path: str | os.PathLike[str] | URL) -> Location:
+    """Return a URL, or an absolute path, which a later change of working directory does not move."""
+    if isinstance(path, URL):
+        return path
+    if not isinstance(path, str | os.PathLike) or not (text := os.fspath(path)):
+        raise TypeError(f"A path is a str or a Path that is not empty, but got {path!r}.")
+    text = text.removeprefix("file://")
+    return URL(text) if re.match(r"[A-Za-z][\w+.:-]+://", text) else Path(text).expanduser().absolute()
+
+
+def resolve(location: Location) -> str:
+    return str(location) if isinstance(location, URL) else os.path.realpath(location)
+
+
+def suffix(location: Location) -> str:
+    """The extension that tells the format: `.csv` for `A.CSV.gz`."""
+    stem, last = _split_extension(location)
+    return os.path.splitext(stem)[1] if last in _COMPRESSED else last
+
+
+def _split_extension(location: Location) -> tuple[str, str]:
+    name = str(location).partition("?")[0] if isinstance(location, URL) else location.name
+    return os.path.splitext(name.lower())
+
+
+@contextmanager
+def _remote(url: URL) -> Iterator[tuple[Any, str]]:
+    fsspec = require("fsspec", extra="data")
+    with url.discreet():
+        yield fsspec.core.url_to_fs(url.reveal())
+
+
+def exists(location: Location) -> bool:
+    if isinstance(location, Path):
+        return location.exists()
+    with _remote(location) as (system, path):
+        return bool(system.exists(path))
+
+
+def is_folder(location: Location) -> bool:
+    if isinstance(location, Path):
+        return location.is_dir()
+    with _remote(location) as (system, path):
+        # Over HTTP, every address that answers counts as a folder as well as a file.
+        return bool(not system.isfile(path) and system.isdir(path))
+
+
+def child(folder: Location, name: str) -> Location:
+    return folder / name if isinstance(folder, Path) else URL(f"{folder.reveal().rstrip('/')}/{name}")
+
+
+def files_in(folder: Location, pattern: str = "**/*") -> list[str]:
+    """Return the sorted names, relative to `folder`, of the files that match. Hidden ones match only by their dot."""
+    if isinstance(folder, Path):
+        import glob
+
+        root = os.path.join(folder, "")
+        names = glob.iglob(pattern, root_dir=folder, recursive=True)
+        return sorted({name.replace(os.sep, "/") for name in names if not os.path.isdir(root + name)})
+    with _remote(folder) as (system, path):
+        root = path.rstrip("/") + "/"
+        found = system.glob(root + pattern, detail=True)
+    relative = (name.removeprefix(root) for name, details in found.items() if details["type"] != "directory")
+    return sorted(name for name in relative if "/." in f"/{pattern}" or "/." not in f"/{name}")
+
+
+@contextmanager
+def _stored_bytes(location: Location) -> Iterator[BinaryIO]:
+    """Yield a seekable file. A pipe or a web server may allow no seeking, so theirs is a copy."""
+    with ExitStack() as stack:
+        web = isinstance(location, URL) and str(location).startswith("http")
+        if isinstance(location, Path):
+            file: BinaryIO = stack.enter_context(open(location, "rb"))
+        else:
+            system, path = stack.enter_context(_remote(location))
+            file = stack.enter_context(system.open(path, "rb", **({"block_size": 0} if web else {})))
+        if web or not file.seekable():
+            original, file = file, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(original, file)
+            file.seek(0)
+        yield file
+
+
+def digest(location: Location) -> str:
+    with _stored_bytes(location) as file:
+        state = hashlib.sha256()
+        while block := file.read(1 << 18):
+            state.update(block)
+    return state.hexdigest()
+
+
+@contextmanager
+def reading(location: Location) -> Iterator[BinaryIO]:
+    """Yield the file's contents, uncompressed."""
+    with _stored_bytes(location) as file:
+        if (extension := _split_extension(location)[1]) not in _COMPRESSED:
+            yield file
+            return
+        import gzip
+        import lzma
+
+        damage = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError)
+        with as_data_error(f"Not a whole {extension} file", *damage), _compressed(file, extension, "rb") as contents:
+            yield contents
+
+
+@contextmanager
+def writing(location: Location) -> Iterator[BinaryIO]:
+    """Yield a file whose contents replace those at `location` if the block ends without an error."""
+    draft = atomic_write(location) if isinstance(location, Path) else _upload(location)
+    with draft as file, _compressed(file, _split_extension(location)[1], "wb") as contents:
+        yield contents
+
+
+def _compressed(file: BinaryIO, extension: str, mode: str) -> AbstractContextManager[BinaryIO]:
+    if extension not in _COMPRESSED:
+        return nullcontext(file)
+    import bz2
+    import gzip
+    import lzma
+
+    if extension == ".gz":
+        # Without a name and a time in the header, the same data always gives the same bytes.
+        return cast(BinaryIO, gzip.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0))
+    return cast(BinaryIO, (bz2 if extension == ".bz2" else lzma).open(file, mode))
+
+
+@contextmanager
+def _upload(url: URL) -> Iterator[BinaryIO]:
+    with tempfile.TemporaryDirectory() as folder:
+        with open(local := os.path.join(folder, "draft"), "w+b") as file:
+            yield file
+        with _remote(url) as (system, path):
+            parent, slash, _ = path.rpartition("/")
+            if system.isdir(path):
+                raise DataError("Cannot save a file in place of a folder.")
+            system.makedirs(parent or slash, exist_ok=True)
+            draft = f"{parent}{slash}.{os.urandom(8).hex()}.tmp"
+            try:
+                system.put_file(local, draft)
+                system.mv(draft, path)
+            except BaseException:
+                with suppress(Exception):
+                    system.rm_file(draft)
+                raise
+
+
+@contextmanager
+def updating(location: Location) -> Iterator[tuple[BinaryIO | None, BinaryIO]]:
+    """Yield the old contents, if any, and a file for the new ones, while other updates of local files wait.
+
+    The block must not run the user's code, which could start another update and wait for itself.
+    """
+    with _turn(location), writing(location) as new, ExitStack() as stack:
+        yield stack.enter_context(reading(location)) if exists(location) else None, new
+
+
+@contextmanager
+def _turn(location: Location) -> Iterator[None]:
+    if sys.platform == "win32" or isinstance(location, URL):
+        yield
+        return
+    import fcntl
+
+    # The folder is locked because the file is about to be replaced, and a lock file would be litter.
+    folder = os.path.dirname(resolve(location))
+    os.makedirs(folder, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems cannot lock a folder.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        with suppress(OSError):  # A forked child shares the lock, so closing alone may not release it.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)

@@ -1,0 +1,100 @@
+"""The base of data nodes whose rows share typed columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import field
+from itertools import chain
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from flowline.io.base import FrozenDict, Rows, data_node
+from flowline.io.declared import declared_types, type_name
+from flowline.io.errors import located
+from flowline.io.exposed import Exposed
+from flowline.io.file import saving
+from flowline.io.names import columns_to_read
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from flowline.io.tabular.spool import Spool
+
+#: Given a table's column names, returns those to read.
+Pick = Callable[[list[str]], list[str]]
+
+
+@data_node
+class Table(Exposed):
+    """Reads and writes batches of Arrow columns. `types` maps a column to its type, or is one type for all."""
+
+    types: Mapping[str, Any] | type | str | None = field(default=None, kw_only=True)
+
+    #: Whether the format has no lists or structs, so that they are kept as JSON.
+    _flat: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.types, Mapping):
+            self._set(types=FrozenDict({name: type_name(kind) for name, kind in self.types.items()}))
+        elif self.types is not None:
+            self._set(types=type_name(self.types))
+
+    def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
+        """Yield the picked columns, in that order and of the declared types: at least one batch, in bounded memory."""
+        raise NotImplementedError
+
+    def _read(self) -> pa.Table:
+        from flowline.io.tabular.widening import concatenate
+
+        return concatenate(list(self._scan(list)))
+
+    @property
+    def _unnamed(self) -> bool:
+        return self.exposed_type == "values"
+
+    def load(self) -> Any:
+        from flowline.io.tabular.exposing import expose
+
+        with located(self.place):
+            return expose(self._read(), self.exposed_type, named=not self._unnamed)
+
+    def _batches(self, pick: Pick = list) -> Generator[pa.Table, None, None]:
+        with located(self.place):
+            yield from self._scan(pick)
+
+    def _rows(self) -> Generator[Any, None, None]:
+        from flowline.io.tabular.exposing import as_records, as_values, in_slices
+
+        convert = as_values if self.exposed_type == "values" else as_records
+        with located(self.place), closing(self._scan(list)) as batches:
+            for batch in in_slices(batches):
+                yield from convert(batch)
+
+    def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
+        from flowline.io.tabular.exposing import as_tuples, in_slices
+
+        def pick(present: list[str]) -> list[str]:
+            return columns_to_read(names, present, self.place, by_position=self._unnamed) if present else []
+
+        batches = self._batches(pick)
+        rows: Any = _ClosingChain.from_iterable(map(as_tuples, in_slices(batches)))
+        rows.close = batches.close
+        return rows  # type: ignore[no-any-return]
+
+    @contextmanager
+    def _spooled(self, data: Any, *, adding: bool = False) -> Iterator[Spool]:
+        """Take in all of `data` first, so that its schema is known and no lock is held while the user's code runs."""
+        from flowline.io.tabular.incoming import Incoming
+        from flowline.io.tabular.spool import Spool
+
+        source = data.source if isinstance(data, Rows) else data
+        incoming = Incoming(source, types=self.types, flat=self._flat, bare=self.exposed_type == "values")
+        with saving(self, data), closing(Spool()) as spool:
+            spool.fill(incoming)
+            declared_types(self.types, spool.schema.names, partial=adding)
+            yield spool
+
+
+class _ClosingChain(chain):  # type: ignore[type-arg]
+    """Takes a `close` attribute, and unlike a generator runs no Python code for each row."""

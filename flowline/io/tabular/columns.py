@@ -1,0 +1,321 @@
+"""Turns Python values into Arrow columns and back.
+
+Arrow alone would make `[0.5, True]` floats, `["a", b"b"]` bytes and `[date, datetime]` dates. Here such a
+mixture is an error, or with `as_text` a column of text.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import flowline
+from flowline.io import json
+from flowline.io.errors import DataError, brief
+from flowline.io.records import as_record
+
+MAX_STRUCT_FIELDS = 1000
+_NDARRAY = {b"flowline": b"ndarray"}
+_PLAIN = {str: pa.string(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary(), date: pa.date32()}
+# In the order of testing: a bool is an int too, a NumPy duration an integer, and a datetime a date.
+_FAMILIES: dict[str, tuple[type, ...]] = {
+    "bool": (bool, np.bool_),
+    "numpy time": (np.datetime64, np.timedelta64),
+    "int": (int, np.integer),
+    "float": (float, np.float16, np.float32),
+    "decimal": (Decimal,),
+    "str": (str, os.PathLike),
+    "bytes": (bytes, bytearray, memoryview),
+    "datetime": (datetime,),
+    "date": (date,),
+    "time": (time,),
+    "duration": (timedelta,),
+    "uuid": (UUID,),
+    "dict": (Mapping,),
+}
+
+
+class NoCommonTypeError(DataError):
+    """Values that no one column holds unchanged."""
+
+
+def _find_family(kind: type) -> str:
+    if kind in (type(None), type(flowline.EMPTY)) or kind.__name__ in ("NAType", "NaTType"):
+        return "missing"
+    if family := next((name for name, bases in _FAMILIES.items() if issubclass(kind, bases)), None):
+        return family
+    if hasattr(kind, "_fields") or hasattr(kind, "__dataclass_fields__"):
+        return "dict"
+    if issubclass(kind, list | tuple):
+        return "list"
+    return "array" if hasattr(kind, "__array__") and not issubclass(kind, np.generic) else "other"
+
+
+_family: Callable[[type], str] = lru_cache(maxsize=256)(_find_family)
+
+
+def column_of(values: list[Any], *, flat: bool = False) -> pa.Array:
+    """Return the values as one column. With `flat`, lists, arrays and dicts become JSON."""
+    kinds = set(map(type, values))
+    kinds.discard(type(None))
+    try:
+        if len(kinds) == 1 and (plain_type := _PLAIN.get(next(iter(kinds)))):
+            return _whole(pa.array(values, plain_type))
+        if missing := {kind for kind in kinds if _family(kind) == "missing"}:
+            return column_of([None if type(value) in missing else value for value in values], flat=flat)
+        families = set(map(_family, kinds))
+        if flat and families & {"list", "array", "dict"}:
+            return json_column(values)
+        return _column_of_families(values, kinds, families)
+    except (pa.ArrowException, OverflowError, UnicodeError, TypeError) as error:
+        raise NoCommonTypeError(f"holds values that no one type keeps unchanged ({error})") from error
+
+
+def _whole(array: Any) -> pa.Array:
+    """Arrow cuts a column of more than 2 GB into chunks, unless it has 64-bit offsets."""
+    if isinstance(array, pa.ChunkedArray):
+        return array.cast(pa.large_string() if array.type == pa.string() else pa.large_binary()).combine_chunks()
+    return array
+
+
+def _column_of_families(values: list[Any], kinds: set[type], families: set[str]) -> pa.Array:
+    family = "+".join(sorted(families))
+    if "array" in families:
+        values = [np.asanyarray(value) if _family(type(value)) == "array" else value for value in values]
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        if family == "array" and all(array.ndim and array.dtype.kind in "biuf" for array in arrays):
+            return _array_column(values, arrays)
+        # Without `list`, `tolist` would turn times into integers.
+        return column_of([(list(v) if v.ndim else v[()]) if isinstance(v, np.ndarray) else v for v in values])
+    match family:
+        case "":
+            return pa.nulls(len(values))
+        case "int" if kinds == {int}:
+            return _integers(values)
+        case "int" | "float" | "bool" if len(kinds) == 1 and issubclass(kind := next(iter(kinds)), np.generic):
+            return pa.array(values, pa.from_numpy_dtype(kind))
+        case "int":
+            return _integers(_each(int, values))
+        case "float" | "float+int":
+            return pa.array(_each(lambda v: v.item() if isinstance(v, np.generic) else v, values), pa.float64())
+        case "bool" | "bytes":
+            return column_of(_each(bool if family == "bool" else bytes, values))
+        case "str":
+            return column_of(_each(lambda v: str.__str__(v) if isinstance(v, str) else os.fsdecode(v), values))
+        case "decimal" | "decimal+int":
+            if odd := [value for value in values if isinstance(value, Decimal) and not value.is_finite()]:
+                raise NoCommonTypeError(f"holds {odd[0]!r}, which a decimal column cannot")
+            return pa.array(_each(lambda v: v if isinstance(v, Decimal) else Decimal(int(v)), values))
+        case "numpy time":
+            times = np.array(values, np.result_type(*{value.dtype for value in values if value is not None}))
+            fits = np.datetime_data(times.dtype)[0] not in "YMWDhm" or times.dtype == "M8[D]"
+            return pa.array(times if fits else times.astype(f"{times.dtype.kind}8[s]", casting="safe"))
+        case "datetime":
+            return _datetimes(values, kinds)
+        case "duration":
+            return pa.array(values, pa.duration("ns" if any(getattr(v, "nanoseconds", 0) for v in values) else "us"))
+        case "time" if not any(value is not None and value.tzinfo for value in values):
+            return pa.array(values)
+        case "date":
+            return pa.array(values)
+        case "uuid":
+            return pa.array(_each(lambda value: value.bytes, values), pa.binary(16)).cast(pa.uuid())
+        case "list":
+            items = column_of(list(chain.from_iterable(value for value in values if value is not None)))
+            return pa.ListArray.from_arrays(_offsets(values, np.int32), untensored(items), mask=_nulls(values))
+        case "dict":
+            return _dict_column(_each(as_record, values))
+    examples = {_family(type(value)): value for value in reversed(values) if value is not None}
+    shown = " and ".join(f"the {type(value).__name__} {brief(value)}" for value in reversed(examples.values()))
+    raise NoCommonTypeError(f"holds {shown}, which no column can keep unchanged")
+
+
+def _each(convert: Any, values: list[Any]) -> list[Any]:
+    return [None if value is None else convert(value) for value in values]
+
+
+def _nulls(values: list[Any]) -> pa.Array:
+    return pa.array([value is None for value in values], pa.bool_())
+
+
+def _offsets(values: list[Any], dtype: Any) -> pa.Array:
+    return pa.array(
+        np.cumsum([0] + [0 if value is None else len(value) for value in values]), pa.from_numpy_dtype(dtype)
+    )
+
+
+def _integers(values: list[Any]) -> pa.Array:
+    for kind in (pa.int64(), pa.uint64()):
+        try:
+            return pa.array(values, kind)
+        except (OverflowError, pa.ArrowInvalid):
+            continue
+    return pa.array(_each(Decimal, values))
+
+
+def _datetimes(values: list[Any], kinds: set[type]) -> pa.Array:
+    zones = {value.tzinfo for value in values if value is not None}
+    if None in zones and len(zones) > 1:
+        raise NoCommonTypeError("holds times with a time zone and times without one")
+    unit = "ns" if kinds != {datetime} and any(getattr(value, "nanosecond", 0) for value in values) else "us"
+    if None in zones:
+        return pa.array(values, pa.timestamp(unit))
+    zone = pa.scalar(next(value for value in values if value is not None)).type.tz if len(zones) == 1 else "UTC"
+    return pa.array(_each(lambda value: value.astimezone(UTC), values), pa.timestamp(unit, zone))
+
+
+def _dict_column(records: list[Any]) -> pa.Array:
+    present = [record for record in records if record is not None]
+    keys = list(dict.fromkeys(chain.from_iterable(present)))
+    if not all(isinstance(key, str) for key in keys):
+        all_keys = column_of(list(chain.from_iterable(present)))
+        items = column_of([item for record in present for item in record.values()])
+        return pa.MapArray.from_arrays(_offsets(records, np.int32), all_keys, untensored(items), mask=_nulls(records))
+    check_field_count(len(keys))
+    if not keys:
+        return pa.array(records, pa.struct([]))
+    fields = [column_of([None if record is None else record.get(key) for record in records]) for key in keys]
+    return pa.StructArray.from_arrays(list(map(untensored, fields)), keys, mask=_nulls(records))
+
+
+def check_field_count(count: int) -> None:
+    if count > MAX_STRUCT_FIELDS:
+        raise NoCommonTypeError(f"holds dicts with over {MAX_STRUCT_FIELDS:,} different keys")
+
+
+def _array_column(values: list[Any], arrays: list[Any]) -> pa.Array:
+    """Arrays of several axes and one shape make a tensor column, and any others nested lists."""
+    if len({array.ndim for array in arrays}) > 1:
+        raise NoCommonTypeError("holds arrays with different numbers of axes")
+    dtypes = {array.dtype for array in arrays}
+    if any(map(np.ma.is_masked, arrays)) or len({dtype.kind == "b" for dtype in dtypes}) > 1:
+        raise NoCommonTypeError("holds masked arrays, or arrays of both truth values and numbers")
+    dtype = np.result_type(*dtypes)
+    items = np.concatenate([array.ravel() for array in arrays], dtype=dtype)
+    if dtype.kind == "f":
+        for array in arrays:
+            if array.dtype.kind in "iu" and (array.astype(dtype).astype(array.dtype) != array).any():
+                raise NoCommonTypeError("holds arrays of floats, and of integers too large for them")
+    shape = arrays[0].shape
+    if len(shape) > 1 and items.size and len(arrays) == len(values) and all(a.shape == shape for a in arrays):
+        flat = pa.FixedSizeListArray.from_arrays(pa.array(np.asarray(items)), arrays[0].size)
+        return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type.value_type, shape), flat)
+    column = pa.array(np.asarray(items))
+    for axis in range(len(shape) - 1, 0, -1):
+        lengths = np.repeat([a.shape[axis] for a in arrays], [np.prod(a.shape[:axis]) for a in arrays])
+        column = pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths)]), column)
+    return pa.LargeListArray.from_arrays(
+        _offsets(values, np.int64), column, array_type(column.type), mask=_nulls(values)
+    )
+
+
+def array_type(items: pa.DataType) -> pa.DataType:
+    """The type of lists that load as NumPy arrays."""
+    return pa.large_list(pa.field("item", items, metadata=_NDARRAY))
+
+
+def holds_arrays(kind: pa.DataType) -> bool:
+    return is_tensor(kind) or (pa.types.is_large_list(kind) and kind.value_field.metadata == _NDARRAY)
+
+
+def is_tensor(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.FixedShapeTensorType)
+
+
+def is_json(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.JsonType)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_nested(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(kind) or is_tensor(kind))
+
+
+def untensored(column: pa.Array) -> pa.Array:
+    """Return a tensor column as nested lists, which can differ in shape and be missing."""
+    if not is_tensor(column.type):
+        return column
+    return _array_column([*(arrays := values_of(column)), None], arrays)[:-1]
+
+
+def json_column(values: list[Any]) -> pa.Array:
+    texts = (None if _family(type(value)) == "missing" else json.dumps(value) for value in values)
+    return pa.array(list(texts), pa.string()).cast(pa.json_())
+
+
+def text_column(values: list[Any]) -> pa.Array:
+    """Return any values as text."""
+    return column_of([None if _family(type(value)) == "missing" else _text(value) for value in values]).cast(
+        pa.string()
+    )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        raise NoCommonTypeError(f"holds the bytes {brief(value)}, which are not text")
+    return json.dumps(value) if _family(type(value)) in ("list", "array", "dict") else str(value)
+
+
+def column_or_text(values: list[Any]) -> pa.Array:
+    """Return values that were read as a column of their own type if they share one, and otherwise as text."""
+    try:
+        return column_of(values, flat=True)
+    except NoCommonTypeError:
+        return text_column(values)
+
+
+def values_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Return a column's Python values, with None for the missing ones."""
+    kind = column.type
+    if isinstance(column, pa.ChunkedArray):
+        chunks = column.chunks
+        return values_of(chunks[0]) if len(chunks) == 1 else list(chain.from_iterable(map(values_of, chunks)))
+    if pa.types.is_date32(kind) or (pa.types.is_timestamp(kind) and not kind.tz and kind.unit != "ns"):
+        values = column.to_numpy(zero_copy_only=False).tolist()  # Many times as fast as Arrow's own conversion.
+        if int not in map(type, values):  # NumPy's answer to a year that Python does not have.
+            return list(values)
+    if is_json(kind):
+        return _each(json.loads, column.storage.to_pylist())
+    if holds_arrays(kind):
+        return _arrays_of(column)
+    return list(column.to_pylist(maps_as_pydicts="strict") if _has_maps(kind) else column.to_pylist())
+
+
+def _has_maps(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_map(kind)) or any(_has_maps(kind.field(i).type) for i in range(kind.num_fields))
+
+
+def _arrays_of(column: pa.Array) -> list[Any]:
+    present = column.drop_null()
+    if not len(present):
+        return [None] * len(column)
+    if is_tensor(column.type):
+        arrays = iter(present.to_numpy_ndarray().copy())
+    else:
+        # Each row's shape follows from the length of its first list on every level.
+        level, lengths, starts = present, [], np.arange(len(present) + 1)
+        while is_list(level.type):
+            sizes = np.append(pc.list_value_length(level).to_numpy(), 0)
+            lengths.append(np.where(np.diff(starts) > 0, sizes[starts[:-1]], 0))
+            starts, level = np.concatenate([[0], np.cumsum(sizes)])[starts], level.flatten()
+        items = level.to_numpy(zero_copy_only=False, writable=True)
+        bounds = zip(starts[:-1].tolist(), starts[1:].tolist(), np.transpose(lengths).tolist(), strict=True)
+        arrays = (items[start:end].reshape(shape) for start, end, shape in bounds)
+    return [next(arrays) if valid else None for valid in column.is_valid().to_pylist()]

@@ -1,0 +1,197 @@
+"""Reads the top of a CSV file: its separator, its header, and where its rows start."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from flowline.extras import require
+from flowline.io import storage
+from flowline.io.errors import DataError
+from flowline.io.tabular.layout import HEAD_ROWS, find_header, is_blank
+from flowline.io.tabular.spelling import MAY_BE_TYPED
+
+if TYPE_CHECKING:
+    from flowline.io.csv import CSV
+
+DELIMITERS = ",;\t|"
+MAX_CELL = 1 << 27
+# Spelled out, since Arrow's patterns and Python's disagree on what \s is.
+_SPACE = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff]"
+#: The cells that flowline quotes for their characters. It also quotes texts that may look typed.
+NEEDS_QUOTES = f'[{DELIMITERS}"\r\n]|^{_SPACE}|{_SPACE}$|^$|^sep=|^#'
+_MAY_BE_QUOTED = re.compile(f"{MAY_BE_TYPED}|{NEEDS_QUOTES}")
+
+
+class BadRowError(Exception):
+    """A row that cannot be read, `line` lines after the byte `offset`."""
+
+    def __init__(self, line: int, problem: str, offset: int = 0) -> None:
+        self.line, self.problem, self.offset = line, problem, offset
+
+
+@dataclass(frozen=True)
+class Record:
+    cells: list[str]
+    raw: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quotes: bool = True
+    #: Whether a space follows each separator.
+    spaced: bool = False
+
+    def records(self, lines: Iterable[str], *, strict: bool = True) -> Iterator[Record]:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+        taken: list[str] = []
+
+        def noted() -> Iterator[str]:
+            for text in lines:
+                taken.append(text)
+                yield text
+
+        quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
+        reader = csv.reader(
+            noted(), delimiter=self.delimiter, quoting=quoting, skipinitialspace=self.spaced, strict=strict
+        )
+        try:
+            for cells in reader:
+                yield Record(cells, "".join(taken), reader.line_num - len(taken))
+                taken.clear()
+        except csv.Error as error:
+            raise BadRowError(
+                reader.line_num - len(taken),
+                f"has a quotation mark that does not enclose a whole cell ({error}). "
+                "Pass quotes=False if the file's quotation marks are ordinary characters",
+            ) from None
+
+    def quoted(self, record: Record) -> list[bool]:
+        """Tell which cells stood in quotes, which the csv module does not."""
+        if not self.quotes or '"' not in record.raw:
+            return [False] * len(record.cells)
+        flags, position = [], 0
+        for cell in record.cells:
+            while self.spaced and record.raw.startswith(" ", position):
+                position += 1
+            flags.append(record.raw.startswith('"', position))
+            position += len(cell) + 1 + (cell.count('"') + 2 if flags[-1] else 0)
+        return flags
+
+
+@dataclass(frozen=True)
+class Head:
+    dialect: Dialect
+    #: The header's cells, and the number of columns.
+    header: list[str]
+    width: int
+    #: The number of bytes, as UTF-8, before the first row.
+    offset: int
+    #: Whether quotes appear only where they mean something, so that `"12"` is text and `""` is not missing.
+    quotes_sparingly: bool
+    newline: str
+
+
+def default_delimiter(node: CSV) -> str:
+    return node.delimiter or ("\t" if storage.suffix(node._location) in (".tsv", ".tab") else ",")
+
+
+def read_head(node: CSV, lines: Iterator[str]) -> Head:
+    top = list(islice(lines, node.skip_rows or 0))
+    skipped = len(top)
+    for line in lines:
+        top.append(line)
+        if line.strip().strip(DELIMITERS + (node.delimiter or "")):
+            break
+        skipped += 1
+    top += islice(lines, HEAD_ROWS)
+    if not top and node.header:
+        raise DataError("The file is empty, without even a header.")
+    hint = re.fullmatch(r"sep=([^\r\n])[\r\n]*", top[0]) if top else None
+    skipped = max(skipped, 1) if hint else skipped
+    delimiter = node.delimiter or (hint[1] if hint else _detect_delimiter(node, top[skipped:]))
+    dialect = Dialect(delimiter, node.quotes, _is_spaced(node, top[skipped:], delimiter))
+
+    def remaining() -> Iterator[str]:
+        yield from top[skipped:]
+        yield from lines
+
+    records = list(islice(dialect.records(remaining(), strict=False), HEAD_ROWS))
+    start = next((index for index, record in enumerate(records) if _has_content(dialect, record)), len(records))
+    if node.header and node.skip_rows is None and any(cell.strip() for record in records for cell in record.cells):
+        # With their spaces, since "Doe, Jane" under a lone "name" is more likely prose than a header under a title.
+        rows = {
+            skipped + record.line: [*record.cells[:1], *(" " * dialect.spaced + cell for cell in record.cells[1:])]
+            for record in records
+            if not all(map(is_blank, record.cells)) or not _has_content(dialect, record)
+        }
+        start = [skipped + record.line for record in records].index(find_header(rows))
+    if start == len(records) == HEAD_ROWS:
+        raise DataError(
+            f"The first {HEAD_ROWS} rows are empty. Pass skip_rows= with the number of rows above the table."
+        )
+    table = [record for record in records[start:] if _has_content(dialect, record)]
+    above = [*top[:skipped], *(record.raw for record in records[: start + node.header])]
+    sparingly = not any(
+        quoted and not _MAY_BE_QUOTED.search(cell) and delimiter not in cell
+        for record in table
+        for cell, quoted in zip(record.cells, dialect.quoted(record), strict=True)
+    )
+    header = []
+    if table and node.header:
+        cells = zip(table[0].cells, dialect.quoted(table[0]), strict=True)
+        header = [cell if quoted and sparingly else cell.strip() for cell, quoted in cells]
+    widths = [len(record.cells) for record in (table if node.pad_rows and not node.header else table[:1])]
+    newline = re.search(r"(\r\n|\r|\n)\Z|\Z", table[0].raw if table else "")
+    offset = sum(len(text.encode()) for text in above)
+    return Head(dialect, header, max(widths, default=0), offset, sparingly, (newline and newline[0]) or "\n")
+
+
+def _has_content(dialect: Dialect, record: Record) -> bool:
+    return not all(map(is_blank, record.cells)) or any(dialect.quoted(record))
+
+
+def _unquoted_lines(node: CSV, lines: list[str]) -> list[str]:
+    text = "".join(lines)
+    if node.quotes:
+        text = re.sub(rf'(?:(?<=[{DELIMITERS}\r\n ])|\A)(?:"[^"]*+(?:"|\Z))++', "_", text)
+    return [line for line in re.split(r"[\r\n]+", text) if line.strip(" ")]
+
+
+def _detect_delimiter(node: CSV, lines: list[str]) -> str:
+    bare = _unquoted_lines(node, lines)
+    usual = default_delimiter(node)
+    counts = {mark: sum(mark in line for line in bare) for mark in DELIMITERS}
+    # A separator is in the table's first line, or under a title in most lines or in the last ones.
+    candidates = [
+        mark
+        for mark, count in counts.items()
+        if count and (mark in bare[0] or count * 2 > len(bare) or all(mark in line for line in bare[-2:]))
+    ]
+    candidates = [mark for mark in candidates if counts[mark] == len(bare)] or candidates
+    if usual == "\t" and (usual in candidates or not candidates or counts[candidates[0]] < len(bare)):
+        return usual
+    # One that a space always follows is more likely punctuation.
+    candidates = [mark for mark in candidates if re.search(f"[{mark}](?! )", "\n".join(bare))] or candidates
+    if len(candidates) < 2:
+        return candidates[0] if candidates else usual
+    sample = "\n".join(line[:2000] for line in bare)
+    found = require("clevercsv", extra="data").Detector().detect(sample, delimiters=candidates)
+    if found is None or not found.delimiter:
+        raise DataError(
+            f"It is not clear what separates the cells. Pass {' or '.join(f'delimiter={m!r}' for m in candidates)}."
+        )
+    return str(found.delimiter)
+
+
+def _is_spaced(node: CSV, lines: list[str], delimiter: str) -> bool:
+    separated = [line.rstrip(delimiter + " ") for line in _unquoted_lines(node, lines) if delimiter in line]
+    mark = re.escape(delimiter)
+    tight = any(re.search(f"{mark}[^ {mark}]", line) for line in separated)
+    return delimiter not in " \t" and not tight and any(f"{delimiter} " in line for line in separated)

@@ -1,0 +1,195 @@
+"""Writes tables as CSV that reads back with the same values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import chain
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowline.io.declared import declared_types
+from flowline.io.decoding import continue_text, write_text
+from flowline.io.errors import DataError, brief
+from flowline.io.names import columns_to_fill
+from flowline.io.tabular import spelling
+from flowline.io.tabular.columns import is_json, is_text, text_column, values_of
+from flowline.io.tabular.csv_dialect import NEEDS_QUOTES, default_delimiter
+from flowline.io.tabular.csv_reading import TypedCSV, ahead
+from flowline.io.tabular.spool import Spool, regrouped
+
+if TYPE_CHECKING:
+    from flowline.io.csv import CSV
+
+
+@dataclass(frozen=True)
+class _Style:
+    delimiter: str
+    decimal: str
+    quotes: bool
+    newline: str = "\n"
+    spaced: bool = False
+    #: The formats of date columns that are not in ISO 8601.
+    formats: dict[str, str] = field(default_factory=dict)
+
+
+def write(node: CSV, spool: Spool, file: BinaryIO) -> None:
+    names = spool.schema.names
+    declared = declared_types(node.types, names)
+    formats = {name: kind for name, kind in declared.items() if "%" in kind}
+    style = _Style(default_delimiter(node), node.decimal or ".", node.quotes, formats=formats)
+    refuse_unkept_types(spool.schema, declared, "CSV")
+    if node.header and not all(name.strip() for name in names):
+        raise DataError("A column has no name. Name it, or pass header=False.")
+    _refuse_mistakable_text(node, spool, style, [name for name in names if name not in declared])
+    top = "\n" * (node.skip_rows or 0)
+    if node.header:
+        top += style.delimiter.join(_quoted(pa.array(names, pa.string()), style, mark_text=False).to_pylist()) + "\n"
+    write_text(file, chain([top], _lines(spool, names, style)), node.encoding)
+
+
+def extend(node: CSV, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None:
+    existing = TypedCSV(node, old) if old is not None and old.read(1) else None
+    if old is None or existing is None or not existing.names:
+        write(node, spool, new)
+        return
+    given = spool.schema.names
+    targets = columns_to_fill(given, existing.names, by_position=spool.unnamed)
+    source = dict(zip(targets, given, strict=True))
+    declared = declared_types(node.types, existing.names)
+    refuse_unkept_types(spool.schema, [source[name] for name in declared if name in source], "CSV")
+    existing.look_at(every := range(len(existing.names)))
+    spelled = {existing.names[index]: found for index, found in existing.spellings(every).items() if found}
+    formats = {source[name]: kind for name, kind in (spelled | declared).items() if "%" in kind and name in source}
+    decimal = node.decimal or ("," if "," in map(spelling.mark_of, spelled.values()) else ".")
+    head = existing.head
+    style = _Style(head.dialect.delimiter, decimal, node.quotes, head.newline, head.dialect.spaced, formats)
+    continue_text(old, new, _lines(spool, [source.get(name) for name in existing.names], style), node.encoding)
+
+
+def refuse_unkept_types(schema: pa.Schema, declared: Any, format_name: str) -> None:
+    """Refuse columns that would load back as mere text, unless their declared type says what is wanted."""
+    for name, kind in zip(schema.names, schema.types, strict=True):
+        kept = is_text(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind) or pa.types.is_primitive(kind)
+        if is_json(kind) and name not in declared:
+            raise DataError(
+                f"The column {name!r} holds lists, arrays or dicts, which {format_name} has not. "
+                f'Use Parquet, or pass types={{{name!r}: "json"}} to save and load them as JSON.'
+            )
+        if not is_json(kind) and (not kept or (format_name == "CSV" and pa.types.is_duration(kind))):
+            raise DataError(
+                f"The column {name!r} holds {kind}, which {format_name} has not. "
+                f"Use Parquet, or pass types={{{name!r}: str}} to save it as text."
+            )
+
+
+def _refuse_mistakable_text(node: CSV, spool: Spool, style: _Style, names: list[str]) -> None:
+    """Quotes mark a column as text only if its first value does not need them anyway, as "1,234" does."""
+    for name in names:
+        if not is_text(spool.schema.field(name).type):
+            continue
+        evidence, first = spelling.Evidence(), None
+        for cells in (chunk for batch in spool.batches() for chunk in batch[name].chunks):
+            first = first or spelling.first_value(cells)
+            if first and style.quotes and style.delimiter not in first:
+                break
+            if (evidence := evidence & spelling.survey(cells)[0]).fits == ():
+                break
+        if evidence.fits:
+            raise DataError(
+                f"The column {name!r} holds texts such as {brief(first)}, which would not load back as text. "
+                f"Pass types={{{name!r}: str}}."
+            )
+
+
+def _lines(spool: Spool, names: Sequence[str | None], style: _Style) -> Iterator[str]:
+    separator = style.delimiter + " " * style.spaced
+
+    def render(batch: pa.Table) -> str:
+        batch = batch.combine_chunks()
+        absent = pa.nulls(len(batch), pa.string())
+        columns = [absent if name is None else _cells(batch[name].chunk(0), name, style) for name in names]
+        lines = pc.binary_join_element_wise(*columns, separator, null_handling="replace")
+        if all(column.null_count for column in columns):
+            missing = reduce(pc.and_, map(pc.is_null, columns))
+            if missing.true_count and not style.quotes:
+                raise DataError("A row has only missing values, which takes quotes to tell from an empty row.")
+            lines = pc.if_else(missing, separator.join(['""'] * len(columns)), lines)
+        whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), style.newline)
+        return str(whole[0].as_py()) + style.newline
+
+    return ahead(render, regrouped(spool.batches(), 1 << 15, 4 << 20), min(pa.cpu_count(), 4))
+
+
+def _cells(column: pa.Array, name: str, style: _Style) -> pa.Array:
+    kind = column.type
+    if is_text(kind) or is_json(kind):
+        texts = (column.storage if is_json(kind) else column).cast(pa.string())
+        return _quoted(texts, style, mark_text=is_text(kind))
+    if name in style.formats and (pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
+        texts = _formatted(column, name, style.formats[name])
+    elif pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        texts = _numbers(column, style)
+    else:
+        texts = iso_text(column)
+    unusual = style.delimiter not in ",;\t|" or style.delimiter == style.decimal or name in style.formats
+    return _enclosed(texts, pc.match_substring(texts, style.delimiter), style) if unusual else texts
+
+
+def iso_text(column: pa.Array) -> pa.Array:
+    """Return values as text, and times without a fraction of a second where they have none."""
+    kind = column.type
+    if pa.types.is_timestamp(kind) and kind.tz:
+        column = column.cast(pa.timestamp(kind.unit, "UTC"))
+    texts = column.cast(pa.string())
+    has_clock = pa.types.is_timestamp(kind) or pa.types.is_time(kind)
+    if has_clock and kind.unit != "s":
+        zeros, zone = "." + "0" * {"ms": 3, "us": 6, "ns": 9}[kind.unit], "Z" * bool(getattr(kind, "tz", None))
+        return pc.replace_substring(texts, zeros + zone, zone)
+    return texts
+
+
+def _numbers(column: pa.Array, style: _Style) -> pa.Array:
+    if pa.types.is_decimal(column.type):
+        texts = text_column([None if value is None else f"{value:f}" for value in values_of(column)])
+    else:
+        texts = (floats := column.cast(pa.float64())).cast(pa.string())
+        whole = pc.and_(pc.equal(pc.trunc(floats), floats), pc.is_finite(floats))
+        if whole.true_count:
+            whole = pc.and_(whole, pc.invert(pc.match_substring(texts, "e")))
+            texts = pc.if_else(whole, pc.binary_join_element_wise(texts, ".0", ""), texts)
+    if style.delimiter == ";" or style.decimal == ",":  # Where 1.234 may be read as 1234, 1.2340 may not.
+        texts = pc.replace_substring_regex(texts, r"^(-?[1-9]\d?\d?\.\d{3})$", r"\10")
+    return pc.replace_substring(texts, ".", ",") if style.decimal == "," else texts
+
+
+def _formatted(column: pa.Array, name: str, form: str) -> pa.Array:
+    moments = values_of(column)
+    texts = text_column([moment and moment.strftime(form.replace("%Y", f"{moment.year:04}")) for moment in moments])
+    try:
+        same = spelling.read(texts, form).cast(column.type).equals(column)
+    except ValueError:
+        same = False
+    if not same:
+        raise DataError(f"The column {name!r} is written as {form!r}, which would lose a part of these times.")
+    return texts
+
+
+def _quoted(texts: pa.Array, style: _Style, *, mark_text: bool) -> pa.Array:
+    mark = re.escape(style.delimiter) if not style.delimiter.isspace() else style.delimiter
+    if not style.quotes:
+        return _enclosed(texts, pc.match_substring_regex(texts, rf"[\r\n]|{mark}|^\s*$"), style)
+    pattern = f"{NEEDS_QUOTES}|{mark}" + f"|{spelling.MAY_BE_TYPED}" * mark_text
+    return _enclosed(texts, pc.match_substring_regex(texts, pattern), style)
+
+
+def _enclosed(texts: pa.Array, needed: pa.Array, style: _Style) -> pa.Array:
+    if not needed.true_count:
+        return texts
+    if not style.quotes:
+        raise DataError(f"{brief(texts.filter(needed)[0].as_py())} cannot be saved with quotes=False.")
+    return pc.if_else(needed, pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', ""), texts)

@@ -1,0 +1,156 @@
+"""Turns Arrow tables into the forms that users load."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from flowline.extras import require
+from flowline.io.errors import DataError
+from flowline.io.names import listed, numbered
+from flowline.io.numbers import FLOAT_INTEGERS
+from flowline.io.tabular.columns import NoCommonTypeError, column_of, holds_arrays, is_nested, values_of
+from flowline.io.tabular.widening import in_column
+
+# Python values of this many rows stay in the processor's cache while a pipeline reads them.
+_SLICE_ROWS = 4096
+
+
+def expose(table: pa.Table, exposed_type: str, *, named: bool = True) -> Any:
+    if exposed_type == "pandas":
+        return _as_pandas(table)
+    table = without_index(table)
+    match exposed_type:
+        case "polars":
+            return require("polars", extra="data").from_arrow(table)
+        case "numpy":
+            return _as_numpy(table, named)
+        case "records":
+            return as_records(table)
+        case "values":
+            return as_values(table)
+    return table
+
+
+def expose_paths(paths: list[str], exposed_type: str) -> Any:
+    return expose(pa.table({"path": pa.array(paths, pa.string())}), exposed_type)
+
+
+def expose_documents(documents: list[Any], exposed_type: str) -> Any:
+    """Return documents as a table. A DataFrame keeps nested and mixed values as the objects that they are."""
+    records = [document if isinstance(document, dict) else {"value": document} for document in documents]
+    columns, objects = {}, {}
+    for name in dict.fromkeys(chain.from_iterable(records)):
+        values = [record.get(name) for record in records]
+        with in_column(name):
+            try:
+                if exposed_type == "pandas" and any(isinstance(value, dict | list) for value in values):
+                    raise NoCommonTypeError
+                columns[name] = column_of(values)
+            except NoCommonTypeError as error:
+                if exposed_type != "pandas":
+                    raise DataError(f'The column {name!r} {error}. Load it as "records" or "pandas".') from error
+                columns[name], objects[name] = pa.nulls(len(values)), values
+    data = expose(pa.table(columns), exposed_type)
+    for name, values in objects.items():
+        data[name] = _objects(values)
+    return data
+
+
+def without_index(batch: pa.Table) -> pa.Table:
+    """Drop the row numbers that pandas stored beside the columns."""
+    index = batch.schema.get_field_index("__index_level_0__")
+    if index < 0 or not pa.types.is_integer(batch.schema.types[index]):
+        return batch
+    return batch.remove_column(index).replace_schema_metadata(None)
+
+
+def in_slices(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    for batch in batches:
+        for start in range(0, len(batch), _SLICE_ROWS):
+            yield batch.slice(start, _SLICE_ROWS)
+
+
+def as_tuples(batch: pa.Table) -> Iterator[tuple[Any, ...]]:
+    return zip(*map(values_of, batch.columns), strict=True)
+
+
+def as_records(batch: pa.Table) -> list[dict[str, Any]]:
+    batch = without_index(batch)
+    return list(map(dict, map(zip, repeat(batch.schema.names), as_tuples(batch))))
+
+
+def as_values(batch: pa.Table) -> list[Any]:
+    batch = without_index(batch)
+    if batch.num_columns > 1:
+        raise DataError(f'exposed_type="values" needs one column, but the columns are: {listed(batch.schema.names)}.')
+    return values_of(batch[0]) if batch.num_columns else []
+
+
+def _objects(values: list[Any]) -> Any:
+    return np.fromiter(values, object, len(values))
+
+
+def _as_pandas(table: pa.Table) -> Any:
+    pandas = require("pandas", extra="data")
+    saved = table.schema.pandas_metadata or {}
+    saved_types = {column["field_name"]: column["numpy_type"] for column in saved.get("columns", [])}
+    indexes = saved.get("index_columns", [])
+    # Arrow's own conversion makes floats of integers beside missing ones, in lists and structs too.
+    replacements, originals = {}, table.columns
+    for index, (name, column) in enumerate(zip(table.schema.names, table.columns, strict=True)):
+        kind, saved_type = column.type, saved_types.get(name)
+        if name in indexes or re.search(r"^U?Int|^boolean|\[pyarrow]$", saved_type or ""):
+            continue
+        if is_nested(kind) or isinstance(kind, pa.JsonType | pa.UuidType):
+            replacement = _objects(values_of(column))
+        elif column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+            nullable = "boolean" if pa.types.is_boolean(kind) else str(kind).replace("u", "U").replace("i", "I")
+            replacement = pandas.api.types.pandas_dtype(nullable).__from_arrow__(column)
+        elif pa.types.is_date(kind) and saved_type is None:
+            replacement = pandas.arrays.ArrowExtensionArray(column)
+        else:
+            continue
+        replacements[index - sum(earlier in indexes for earlier in table.schema.names[:index])] = replacement
+        table = table.set_column(index, name, pa.array(np.zeros(len(table), bool)))
+    # Columns of several chunks are copied anyway. Others would be read-only views unless joined in blocks.
+    copied = table.num_columns < 100 and all(sum(len(chunk) > 0 for chunk in c.chunks) > 1 for c in originals)
+    frame = table.to_pandas(split_blocks=copied)
+    for index, replacement in replacements.items():
+        frame.isetitem(index, pandas.Series(replacement, frame.index, replacement.dtype, copy=False))
+    return frame
+
+
+def _as_numpy(table: pa.Table, named: bool) -> Any:
+    """One column gives its own array, and several a matrix, of objects unless one type keeps every value."""
+    columns = list(map(_numpy_column, table.columns))
+    if len(columns) == 1 and not (named and table.schema.names == numbered(1)):
+        return columns[0]
+    if not columns:
+        return np.empty((0, 0))
+    kinds = {column.dtype.kind for column in columns}
+    alike = len(kinds) == 1 or (kinds <= set("iuf") and all(map(_float_keeps, columns)))
+    if not alike or any(column.ndim > 1 for column in columns):
+        columns = [_objects(values_of(column)) for column in table.columns]
+    return np.stack(columns, axis=1)
+
+
+def _numpy_column(column: pa.ChunkedArray) -> Any:
+    kind = column.type
+    if holds_arrays(kind) and len(column) and not column.null_count:
+        arrays = values_of(column)
+        return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else _objects(arrays)
+    exact = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    naive_time = pa.types.is_date(kind) or pa.types.is_duration(kind) or (pa.types.is_timestamp(kind) and not kind.tz)
+    if pa.types.is_floating(kind) or naive_time or (exact and not column.null_count):
+        return np.array(column.to_numpy())
+    return _objects(values_of(column))
+
+
+def _float_keeps(column: Any) -> bool:
+    return bool(column.dtype.kind == "f" or ((column >= -FLOAT_INTEGERS) & (column <= FLOAT_INTEGERS)).all())

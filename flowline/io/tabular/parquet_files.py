@@ -1,0 +1,205 @@
+"""Reads and writes Parquet."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import reduce
+from itertools import chain
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from more_itertools import peekable
+
+from flowline.io import storage
+from flowline.io.errors import DataError, as_data_error
+from flowline.io.names import match_names
+from flowline.io.table import Pick
+from flowline.io.tabular import spelling
+from flowline.io.tabular.converting import with_declared_types
+from flowline.io.tabular.exposing import without_index
+from flowline.io.tabular.spool import Spool, regrouped
+from flowline.io.tabular.widening import common_schema, conform
+
+_GROUP_ROWS, _GROUP_BYTES = 1 << 18, 32 << 20
+_BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
+
+
+def parts_of(folder: storage.Location) -> list[str]:
+    """The data files, without the notes that writers leave beside them, such as `_SUCCESS`."""
+
+    def is_data(name: str) -> bool:
+        *folders, file = name.split("/")
+        hidden = file.startswith("_") or any(part.startswith("_") and "=" not in part for part in folders)
+        return not hidden and not file.lower().endswith((".md", ".txt", ".json", ".yaml", ".yml", ".crc"))
+
+    return list(filter(is_data, storage.files_in(folder)))
+
+
+@contextmanager
+def _parsed(file: BinaryIO, name: str = "") -> Iterator[pq.ParquetFile]:
+    with as_data_error(f"{name or 'It'} is not a whole Parquet file", pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        # Microseconds, since nanoseconds would wrap around for dates such as 9999-12-31 in Spark's old timestamps.
+        yield pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
+
+
+@contextmanager
+def _opened(location: storage.Location, name: str = "") -> Iterator[pq.ParquetFile]:
+    with storage.reading(storage.child(location, name) if name else location) as file:
+        # Arrow's own file needs no interpreter lock, so columns are read side by side.
+        local = isinstance(file, io.BufferedReader) and isinstance(file.name, str)
+        with pa.OSFile(file.name) if local else file as source, _parsed(source, name) as parquet:
+            yield parquet
+
+
+def _batches(parquet: pq.ParquetFile, names: list[str], *, whole: bool = False) -> Iterator[pa.Table]:
+    # By position, since Arrow takes the name "a.b" to include the field b of a column a.
+    paths = parquet.reader.column_paths
+    leaves = [index for index, path in enumerate(paths) if path[0] in names]
+    if whole:
+        yield parquet.reader.read_all(column_indices=leaves)
+        return
+    for group in range(parquet.num_row_groups):
+        details = parquet.metadata.row_group(group)
+        chunks = map(details.column, leaves)
+        size = sum(max(chunk.total_uncompressed_size, chunk.num_values * 8) for chunk in chunks)
+        rows = max(min(_BATCH_ROWS, _BATCH_BYTES * details.num_rows // (size + 1)), 1)
+        yield from map(pa.table, parquet.reader.iter_batches(rows, [group], column_indices=leaves))
+
+
+def scan(
+    location: storage.Location, pick: Pick, types: Any, *, whole_files: bool = False
+) -> Generator[pa.Table, None, None]:
+    def picked(schema: pa.Schema) -> pa.Schema:
+        return pa.schema(map(schema.field, pick(schema.names)), schema.metadata)
+
+    def finished(batch: pa.Table, wanted: pa.Schema, schema: pa.Schema) -> pa.Table:
+        return with_declared_types(conform(batch, wanted), types, schema.names)
+
+    if not storage.is_folder(location):
+        with _opened(location) as parquet:
+            wanted = picked(schema := parquet.schema_arrow)
+            if not parquet.metadata.num_rows:
+                yield finished(_no_rows(wanted), wanted, schema)
+                return
+            for batch in _batches(parquet, wanted.names, whole=whole_files):
+                yield finished(batch, wanted, schema)
+        return
+    parts = parts_of(location)
+    schema, keys = _folder_schema(location, parts)
+    yield finished(_no_rows(wanted := picked(schema)), wanted, schema)
+    for number, name in enumerate(parts):
+        with _opened(location, name) as parquet:
+            stored = parquet.schema_arrow.names
+            # A part that has none of the wanted columns still has its number of rows.
+            names = [column for column in wanted.names if column in stored] or stored[:1]
+            for batch in _batches(parquet, names, whole=whole_files):
+                for key, values in keys.items():
+                    if key not in stored:
+                        batch = batch.append_column(key, pa.repeat(values[number], len(batch)))
+                yield finished(batch, wanted, schema)
+
+
+def _no_rows(schema: pa.Schema) -> pa.Table:
+    return pa.table([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
+def _folder_schema(folder: storage.Location, parts: list[str]) -> tuple[pa.Schema, dict[str, pa.Array]]:
+    """Return the columns of all the parts, and for each key in the folders' names its value for each part."""
+    pairs = [dict(_key_and_value(level) for level in name.split("/")[:-1] if "=" in level) for name in parts]
+    keys = {key: _key_values([pair.get(key) for pair in pairs]) for key in dict.fromkeys(chain.from_iterable(pairs))}
+    schemas = []
+    for name in parts:
+        with _opened(folder, name) as parquet:
+            schema = without_index(_no_rows(parquet.schema_arrow)).schema.remove_metadata()
+        schemas.append(pa.schema([*schema, *((key, keys[key].type) for key in keys if key not in schema.names)]))
+    return reduce(common_schema, schemas) if schemas else pa.schema([]), keys
+
+
+def _key_and_value(level: str) -> tuple[str, str | None]:
+    key, _, value = level.partition("=")
+    return unquote(key), None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+
+
+def _key_values(texts: list[str | None]) -> pa.Array:
+    cells = pa.array(texts, pa.string())
+    evidence, values = spelling.survey(cells)
+    return values if evidence.fits and evidence.fits[0] in (spelling.INTEGER, spelling.BOOLEAN, "ISO date") else cells
+
+
+def _writable(kind: pa.DataType) -> pa.DataType:
+    """Parquet has no struct without fields, so dicts that are all empty become maps."""
+    if "struct<>" not in str(kind):
+        return kind
+    if pa.types.is_struct(kind):
+        fields = [field.with_type(_writable(field.type)) for field in kind]
+        return pa.struct(fields) if fields else pa.map_(pa.string(), pa.null())
+    return (
+        pa.map_(kind.key_type, _writable(kind.item_type))
+        if pa.types.is_map(kind)
+        else pa.list_(_writable(kind.value_type))
+    )
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    """Whether a dictionary of the values would pay. Building one in vain takes most of the time of writing."""
+    if pa.types.is_dictionary(column.type):
+        return True
+    with suppress(pa.ArrowNotImplementedError):
+        return bool(len(column[:8192].unique()) < 0.7 * len(column[:8192]))
+    return False
+
+
+def write(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Table]) -> None:
+    schema = pa.schema([field.with_type(_writable(field.type)) for field in schema], schema.metadata)
+    groups = peekable(regrouped(batches, _GROUP_ROWS, _GROUP_BYTES))
+    coded = [name for name in schema.names if groups and _repeats(groups.peek()[name])]
+    with (
+        as_data_error("Parquet cannot hold this table", pa.ArrowNotImplementedError, pa.ArrowInvalid),
+        pq.ParquetWriter(file, schema, use_dictionary=coded) as writer,
+    ):
+        for group in groups:
+            writer.write_table(conform(group, schema))
+
+
+def _renamed(spool: Spool, present: list[str]) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """Return the new rows under the names that the table has for their columns."""
+    empty = without_index(_no_rows(spool.schema))
+    given = empty.schema.names
+    if spool.unnamed and present and len(given) != len(present):
+        raise DataError(f"The rows have {len(given)} columns without names, and the table has {len(present)}.")
+    matches = dict(zip(given, present, strict=False)) if spool.unnamed else match_names(given, present)
+    names = [matches.get(name, name) for name in given]
+    return empty.rename_columns(names).schema, (without_index(b).rename_columns(names) for b in spool.batches())
+
+
+def extend(old: BinaryIO | None, new: BinaryIO, spool: Spool) -> None:
+    if old is None:
+        write(new, spool.schema, spool.batches())
+        return
+    with _parsed(old) as parquet:
+        stored = without_index(_no_rows(parquet.schema_arrow)).schema
+        added, batches = _renamed(spool, stored.names)
+        schemas = [
+            schema
+            for schema, count in ((stored, parquet.metadata.num_rows), (added, spool.count))
+            if count or schema.names
+        ]
+        schema = reduce(common_schema, schemas) if schemas else stored
+        if any(isinstance(index, str) for index in (stored.pandas_metadata or {}).get("index_columns", [])):
+            schema = schema.with_metadata(stored.metadata)
+        else:  # What pandas noted about its row numbers no longer holds.
+            schema = schema.with_metadata({k: v for k, v in (stored.metadata or {}).items() if k != b"pandas"})
+        write(new, schema, (conform(batch, schema) for batch in chain(_batches(parquet, stored.names), batches)))
+
+
+def add_part(folder: storage.Location, name: str, spool: Spool) -> None:
+    stored = _folder_schema(folder, parts_of(folder))[0]
+    schema, batches = _renamed(spool, stored.names)
+    common_schema(stored, schema)  # A part that clashes would make the whole folder unreadable.
+    if spool.count:
+        with storage.writing(storage.child(folder, name)) as file:
+            write(file, schema, batches)

@@ -1,0 +1,83 @@
+"""Holds a table of any size until all of it has been seen."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, BinaryIO
+
+import pyarrow as pa
+
+from flowline.io.tabular.widening import common_schema, conform
+
+if TYPE_CHECKING:
+    from flowline.io.tabular.incoming import Incoming
+
+_MEMORY_BYTES = 16 << 20
+
+
+class Spool:
+    """Batches, kept in a temporary file once they outgrow memory, and the schema that holds them all."""
+
+    def __init__(self, *, or_text: bool = False) -> None:
+        self.schema = pa.schema([])
+        self.count = 0
+        #: Whether the columns were only numbered, and whether some records lacked some keys.
+        self.unnamed = self.sparse = False
+        self._or_text = or_text
+        self._held: list[pa.Table | tuple[int, int]] = []
+        self._held_bytes = 0
+        self._file: BinaryIO | None = None
+
+    def fill(self, incoming: Incoming) -> None:
+        for batch in incoming.batches():
+            self.add(batch, in_memory=incoming.in_memory)
+        self.unnamed, self.sparse = incoming.unnamed, self.sparse or incoming.sparse
+
+    def add(self, batch: pa.Table, *, in_memory: bool = False) -> None:
+        if self._held:
+            self.sparse |= set(batch.schema.names) != set(self.schema.names)
+            self.schema = common_schema(self.schema, batch.schema, or_text=self._or_text)
+        else:
+            self.schema = batch.schema
+        self.count += len(batch)
+        self._held_bytes += 0 if in_memory else batch.get_total_buffer_size()
+        if self._held_bytes <= _MEMORY_BYTES:
+            self._held.append(batch)
+            return
+        file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+        start = file.tell()
+        with pa.ipc.new_stream(file, batch.schema) as writer:
+            writer.write_table(batch)
+        self._held.append((start, file.tell() - start))
+
+    def batches(self) -> Iterator[pa.Table]:
+        """Yield the batches in the common schema."""
+        for held in self._held:
+            if isinstance(held, tuple):
+                assert self._file is not None
+                self._file.seek(held[0])
+                held = pa.ipc.open_stream(self._file.read(held[1])).read_all()
+            yield conform(held, self.schema)
+
+    def close(self) -> None:
+        self._held.clear()
+        if self._file:
+            self._file.close()
+
+
+def regrouped(batches: Iterable[pa.Table], rows: int, size: int) -> Iterator[pa.Table]:
+    """Join and cut batches of one schema into groups of about `rows` rows or `size` bytes, whichever is less."""
+    group: list[pa.Table] = []
+    filled = 0.0
+    for batch in batches:
+        weight = max(1 / rows, batch.nbytes / max(len(batch), 1) / size)
+        step = max(int(1 / weight), 1)
+        for start in range(0, len(batch), step):
+            group.append(batch.slice(start, step))
+            filled += len(group[-1]) * weight
+            if filled > 0.9:
+                yield pa.concat_tables(group)
+                group, filled = [], 0.0
+    if group:
+        yield pa.concat_tables(group)

@@ -1,0 +1,84 @@
+"""Connects to a SQL node's database, for one transaction."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flowline.extras import require
+from flowline.io.errors import DataError, as_data_error
+from flowline.io.secrets import URL
+
+if TYPE_CHECKING:
+    from flowline.io.sql import SQL
+
+sa = require("sqlalchemy", extra="data")
+_WAIT_SECONDS = 600
+
+
+@contextmanager
+def transaction(node: SQL, *, write: bool) -> Iterator[Any]:
+    """Yield a connection. One that writes waits for other writers and commits; any other cannot change anything."""
+    with ExitStack() as stack:
+        if isinstance(node._database, URL):
+            stack.enter_context(node._database.discreet())
+        with as_data_error("Cannot use the URL", sa.exc.ArgumentError, ValueError):
+            engine = _engine(node._database, write)
+        stack.callback(engine.dispose)
+        try:
+            with engine.connect() as connection:
+                _begin(connection, node, write)
+                yield connection
+                if write:
+                    connection.commit()
+        except sa.exc.DBAPIError as error:
+            raise DataError(str(error.orig).strip()) from error.orig
+        except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as error:
+            raise DataError(str(error).strip()) from error
+
+
+def _engine(database: Path | URL, write: bool) -> Any:
+    if isinstance(database, Path):
+        if write:
+            database.parent.mkdir(parents=True, exist_ok=True)
+        elif not database.exists():  # SQLite would create it.
+            raise FileNotFoundError(errno.ENOENT, "No such database", str(database))
+        url = sa.URL.create("sqlite", database=str(database))
+    else:
+        url = sa.make_url(database.reveal())
+        url = url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
+        if url.drivername == "postgresql+psycopg":
+            require("psycopg", extra="postgres")
+    options = {"timeout": _WAIT_SECONDS, "check_same_thread": False} if url.get_backend_name() == "sqlite" else {}
+    return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
+
+
+def _begin(connection: Any, node: SQL, write: bool) -> None:
+    if is_sqlite(connection):
+        # Python's driver begins no transaction for a change of columns by itself.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "PRAGMA query_only = ON")
+    elif is_postgres(connection) and write:
+        # On the name, since the table may not exist yet.
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"flowline {node.table}"))))
+    elif is_postgres(connection):
+        connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+
+
+def is_sqlite(connection: Any) -> bool:
+    return bool(connection.dialect.name == "sqlite")
+
+
+def is_postgres(connection: Any) -> bool:
+    return bool(connection.dialect.name == "postgresql")
+
+
+def quoted(connection: Any, *names: str | None) -> str:
+    """Return a name, or a schema and a name, that a statement with parameters takes as nothing but a name."""
+    for name in names:
+        # PostgreSQL would cut a longer name short, silently.
+        if name is not None and (not name or "\0" in name or (is_postgres(connection) and len(name.encode()) > 63)):
+            raise DataError(f"The name {name!r} is empty, has a NUL, or is too long for this database.")
+    return ".".join(connection.dialect.identifier_preparer.quote_identifier(name) for name in names if name)

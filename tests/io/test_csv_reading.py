@@ -1,0 +1,286 @@
+import csv
+import gzip
+import io
+import math
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from flowline.io import CSV, DataError
+from tests.io.support import records, typed, write
+
+CLEAN = [{"id": 1, "p": 2.5, "city": "Zürich"}, {"id": 2, "p": 1234.75, "city": "Oslo"}]
+TEXT = "id,p,city\n1,2.5,Zürich\n2,1234.75,Oslo\n"
+
+
+def read(contents, name="t.csv", **options):
+    return records(CSV(write(name, contents), exposed_type="records", **options))
+
+
+def column(cells, delimiter=",", **options):
+    text = f"n{delimiter}x\n" + "".join(f"{n}{delimiter}{cell}\n" for n, cell in enumerate(cells))
+    return [row["x"] for row in read(text, **options)]
+
+
+SAVED_FORMS = {
+    "clean": TEXT,
+    "byte-order mark": TEXT.encode("utf-8-sig"),
+    "UTF-16 with tabs": TEXT.replace(",", "\t").encode("utf-16"),
+    "UTF-16 big-endian": ("\ufeff" + TEXT).encode("utf-16-be"),
+    "Windows line ends": TEXT.replace("\n", "\r\n"),
+    "old Mac line ends": TEXT.replace("\n", "\r"),
+    "many empty rows first": ",,\n" * 100 + TEXT,
+    "doubled line ends": TEXT.replace("\n", "\r\r\n"),
+    "no last line end": TEXT.rstrip(),
+    "semicolons": TEXT.replace(",", ";"),
+    "bars": TEXT.replace(",", "|"),
+    "decimal commas": "id;p;city\n1;2,5;Zürich\n2;1234,75;Oslo\n",
+    "thousands points": "id;p;city\n1;2,5;Zürich\n2;1.234,75;Oslo\n",
+    "thousands spaces": "id;p;city\n1;2,5;Zürich\n2;1\u00a0234,75;Oslo\n",
+    "thousands commas": 'id,p,city\n1,2.5,Zürich\n2,"1,234.75",Oslo\n',
+    "exponents": "id,p,city\n1,2.5E+00,Zürich\n2,1.23475e3,Oslo\n",
+    "separator hint": "sep=;\n" + TEXT.replace(",", ";"),
+    "title": "Sales report\n" + TEXT,
+    "title and gap": "Sales, 2024\n\n" + TEXT,
+    "title from a spreadsheet": "Sales report,,\n,,\n" + TEXT,
+    "title over semicolons": "Sales, 2024\n\n" + TEXT.replace(",", ";"),
+    "comments": "# Exported: Jan 1, 2024\n# Source: shop\n" + TEXT,
+    "export details": "Account,1234\nFrom,2024-01-01\n\n" + TEXT,
+    "empty rows": "\nid,p,city\n\n1,2.5,Zürich\n,,\n   \n2,1234.75,Oslo\n,,\n\n",
+    "everything quoted": '"id","p","city"\n"1","2.5","Zürich"\n"","",""\n"2","1234.75","Oslo"\n',
+    "values quoted": 'id,p,city\n"1","2.5","Zürich"\n"2","1234.75","Oslo"\n',
+    "spaces after separators": 'id, p, city\n1, 2.5, "Zürich"\n2, 1234.75, Oslo\n',
+    "spaces around names and numbers": "id , p,city \n 1,2.5 ,Zürich\n2,1234.75,Oslo\n",
+    "separator at each line's end": TEXT.replace("\n", ",\n"),
+    "separator at each row's end": "id,p,city\n1,2.5,Zürich,\n2,1234.75,Oslo,\n",
+    "separator at the header's end": "id,p,city,\n1,2.5,Zürich\n2,1234.75,Oslo\n",
+    "empty first column": ",id,p,city\n,1,2.5,Zürich\n,2,1234.75,Oslo\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(form, monkeypatch):
+    assert typed(read(SAVED_FORMS[form])) == typed(CLEAN)
+    monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", 8)
+    assert typed(read(SAVED_FORMS[form])) == typed(CLEAN)
+
+
+def test_two_lines_with_a_decimal_comma_are_enough():
+    assert read("id;p\n1;2,5") == [{"id": 1, "p": 2.5}]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["0042", "17"],
+        ["17", "-007"],
+        ["NA", "null", "None", "n/a"],
+        ["12", "NA"],
+        ["1.5", "#DIV/0!"],
+        ["+4712345678", "47"],
+        ["0x1F", "5"],
+        ["5", "0x1F"],
+        ["1_000", "5"],
+        ["2310009E13", "5"],
+        ["1.5", "00.5"],
+        ["1.5", "1e999"],
+        ["1.5", "1e-999"],
+        ["0.5", "9007199254740993"],
+        ["0.5", "0.12345678901234567890123"],
+        ["123456789012345678901234567890", "1"],
+        ["-1", "18446744073709551615"],
+        ["１２", "3"],
+        ["192.168.100.200", "172.217.164.110"],
+        ["555 123 456", "555 654 321"],
+        ["Nan", "Inf"],
+        ["yes", "no"],
+        ["true", "1"],
+        ["12:30", "1:0"],
+        ["2024-02-30", "2024-01-01"],
+        ["31/02/2024", "31/01/2024"],
+        ["0000-01-01", "2024-01-01"],
+        ["01/02/24", "13/02/24"],
+        ["2024-01-01 10:00:00", "2024-01-01 10:00:00Z"],
+        ["2024-01-01 10:00:00.1234567891", "2024-01-01 10:00:00"],
+        [" padded ", "x"],
+    ],
+    ids=" ".join,
+)
+def test_a_column_stays_text_if_any_other_type_would_lose_something(cells):
+    assert column(cells) == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["9007199254740993", "", "-5"], [9007199254740993, None, -5]),
+        (["18446744073709551615", "0"], [2**64 - 1, 0]),
+        (["1", "2.5", ".5", "+0.25", "−3"], [1.0, 2.5, 0.5, 0.25, -3.0]),
+        (["1.234", "5"], [1.234, 5.0]),
+        (["1.000000000000000056e-01", "NaN", "-inf"], [0.1, math.nan, -math.inf]),
+        (['"1,234,567"', "12"], [1234567, 12]),
+        (["TRUE", "false", " "], [True, False, None]),
+        (["2024-01-31", ""], [date(2024, 1, 31), None]),
+        (["01/02/2024", "31/01/2024"], [date(2024, 2, 1), date(2024, 1, 31)]),
+        (["1/2/2024", "1/31/2024"], [date(2024, 1, 2), date(2024, 1, 31)]),
+        (["01/01/2024"], [date(2024, 1, 1)]),
+        (["01.02.2024"], [date(2024, 2, 1)]),
+        (["2024/02/01"], [date(2024, 2, 1)]),
+        (["1 May 2024", "3 Jan 2024"], [date(2024, 5, 1), date(2024, 1, 3)]),
+        (['"January 3, 2024"'], [date(2024, 1, 3)]),
+        (["1/31/2024 1:05 PM"], [datetime(2024, 1, 31, 13, 5)]),
+        (["2024-01-31", "9999-12-31T10:00:00.5"], [datetime(2024, 1, 31), datetime(9999, 12, 31, 10, 0, 0, 500000)]),
+        (["2024-01-31T12:00:00+05:30", "2024-01-31 06:30Z"], [datetime(2024, 1, 31, 6, 30, tzinfo=UTC)] * 2),
+        (["10:30:00", "23:59:59.5"], [time(10, 30), time(23, 59, 59, 500000)]),
+        (["", ""], [None, None]),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("blocks", ["one block", "many blocks"])
+def test_a_column_gets_the_type_that_keeps_every_value(cells, values, blocks, monkeypatch):
+    if blocks == "many blocks":
+        monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", 1)
+    assert typed(column(cells)) == typed(values)
+
+
+@pytest.mark.parametrize("position", [0, 20, 40])
+@pytest.mark.parametrize(("odd", "kind"), [("0042", str), ("x", str), ("0.5", float), ("", int)])
+def test_it_does_not_matter_where_the_odd_value_sits(small_blocks, position, odd, kind):
+    cells = [str(n) for n in range(40)]
+    cells.insert(position, odd)
+    assert typed(column(cells)) == typed([kind(cell) if cell else None for cell in cells])
+
+
+def test_an_odd_value_at_the_end_of_a_large_file_counts_too():
+    node = CSV(write("t.csv", "a,b\n" + "123456789,1\n" * 400_000 + "007,1\n"))
+    assert node.load()["a"].iloc[[0, -1]].tolist() == ["123456789", "007"]
+    assert next(iter(node.rows())) == {"a": "123456789", "b": 1}
+
+
+def test_integers_stay_exact_beside_missing_cells_in_a_dataframe():
+    frame = CSV(write("t.csv", "a,b\n9007199254740993,x\n,y\n")).load()
+    assert str(frame["a"].dtype) == "Int64"
+    assert frame["a"][0] == 9007199254740993
+
+
+@pytest.mark.parametrize(
+    ("contents", "hint", "option", "expected"),
+    [
+        ("d,n\n01/02/2024,1\n", "%d/%m/%Y", {"types": {"d": "%d/%m/%Y"}}, [{"d": date(2024, 2, 1), "n": 1}]),
+        ("a;b\n1.234;x\n", "decimal=", {"decimal": ","}, [{"a": 1234, "b": "x"}]),
+        ("a;b\n1,234;x\n", "decimal=", {"decimal": ","}, [{"a": 1.234, "b": "x"}]),
+        ('a,b\n"1,234",x\n', "decimal=", {"decimal": "."}, [{"a": 1234, "b": "x"}]),
+        ('a,b\n"1,234",x\n', "decimal=", {"types": {"a": str}}, [{"a": "1,234", "b": "x"}]),
+        ('a,b\n"1,2",x\n', "decimal=", {"decimal": ","}, [{"a": 1.2, "b": "x"}]),
+        ("a\nZürich\n".encode("cp1252"), "encoding=", {"encoding": "cp1252"}, [{"a": "Zürich"}]),
+        ("price\n1,5\n2,5\n", "skip_rows=", {"delimiter": ";"}, [{"price": 1.5}, {"price": 2.5}]),
+        ("name\nDoe, J\nRoe, K\n", "skip_rows=", {"delimiter": ";"}, [{"name": "Doe, J"}, {"name": "Roe, K"}]),
+        ("Who,,Sums\na,b,c\nx,y,1\n", "skip_rows=1", {"skip_rows": 1}, [{"a": "x", "b": "y", "c": 1}]),
+        ("Guests\n\nname\nAnn\n", "skip_rows=2", {"skip_rows": 2}, [{"name": "Ann"}]),
+        ("Sales, by town\na,b\nx,1\n", "skip_rows=1", {"skip_rows": 1}, [{"a": "x", "b": 1}]),
+        ("all tags\na|b\nc|b\n", "delimiter=", {"delimiter": ","}, [{"all tags": "a|b"}, {"all tags": "c|b"}]),
+        ("From,2024\n\na,b\nx,1\n", "skip_rows=2", {"skip_rows": 2}, [{"a": "x", "b": 1}]),
+        ("a,b\n1,2\n3\n", "Line 3.*pad_rows=True", {"pad_rows": True}, [{"a": 1, "b": 2}, {"a": 3, "b": None}]),
+        ('a\tb\n"Hi" she said\t1\n', "Line 2.*quotes=False", {"quotes": False}, [{"a": '"Hi" she said', "b": 1}]),
+    ],
+    ids=str,
+)
+def test_an_ambiguous_file_is_refused_with_the_option_that_settles_it(contents, hint, option, expected):
+    node = CSV(write("t.csv", contents))
+    for attempt in (node.load, lambda: list(node.rows())):
+        with pytest.raises(DataError, match=f"t.csv: .*{hint}"):
+            attempt()
+    assert typed(read(contents, **option)) == typed(expected)
+
+
+def test_another_column_settles_the_decimal_mark():
+    node = CSV(write("t.csv", "a;b\n1.234;2,5\n"), exposed_type="records")
+    assert typed(records(node)) == typed([{"a": 1234, "b": 2.5}])
+    assert list(node.__flowline_rows__(("a",))) == [(1234,)]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("1,2,3", "Line 42 has 3 cells"), ('1,"open', "Line 42 has a quotation mark")]
+)
+def test_a_damaged_row_is_refused_by_its_line(small_blocks, row, message):
+    with pytest.raises(DataError, match=message):
+        read("a,b\n" + '1,"two\nlines"\n' * 20 + row + "\n5,6\n")
+
+
+def test_a_quote_inside_a_cell_is_a_character():
+    assert read('a,b\n5" disk,1\n3" disk,2\n') == [{"a": '5" disk', "b": 1}, {"a": '3" disk', "b": 2}]
+
+
+def test_line_breaks_in_quotes_give_the_same_rows_in_a_file_of_many_blocks():
+    text = 'one\n"two",\r\n' * 30
+    rows = read("n,text\n" + "".join(f'{n},"{text.replace(chr(34), chr(34) * 2)}"\n' for n in range(12_000)))
+    assert rows == [{"n": n, "text": text} for n in range(12_000)]
+
+
+def test_a_cell_may_be_larger_than_a_block():
+    long = "x\n" * 1_500_000
+    assert read(f'a,b\n1,"{long}"\n2,y\n') == [{"a": 1, "b": long}, {"a": 2, "b": "y"}]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    rows=st.lists(st.lists(st.text('ab,;" \r\n\0é', max_size=5), min_size=2, max_size=2), max_size=8),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    block=st.integers(1, 60),
+)
+def test_any_file_of_the_csv_module_reads_as_it_was_written(monkeypatch, rows, quoting, block):
+    monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", block)
+    csv.writer(text := io.StringIO(), quoting=quoting).writerows([["a", "b", "c"], *([a, "k", c] for a, c in rows)])
+    assert read(text.getvalue()) == [{"a": a or None, "b": "k", "c": c or None} for a, c in rows]
+
+
+def test_declared_types_and_missing_values_override():
+    contents = "a,b,c,d,e,f,g\n0042,1,0.10,yes,2024-01-31,NA,[1]\n-,2,,N,-,5,\n"
+    types = {"a": int, "b": str, "c": Decimal, "d": bool, "e": datetime, "g": list}
+    first, second = read(contents, types=types, na=["-", "NA"])
+    assert typed(list(first.values())) == typed([42, "1", Decimal("0.10"), True, datetime(2024, 1, 31), None, [1]])
+    assert list(second.values()) == [None, "2", None, False, None, 5, None]
+
+
+@pytest.mark.parametrize(("kind", "cell"), [(int, "1.5"), (int, "n/a"), ("int8", "300"), (float, "x"), (date, "soon")])
+def test_a_value_that_does_not_fit_its_declared_type_is_named(kind, cell):
+    with pytest.raises(DataError, match=f"'x' is declared as .*, but holds '{cell}'"):
+        column(["", cell, ""], types={"x": kind})
+
+
+def test_a_type_for_a_column_that_is_not_there_is_refused():
+    with pytest.raises(DataError, match=r"'zip'.*'id', 'p', 'city'"):
+        read(TEXT, types={"zip": str})
+
+
+def test_no_column_is_lost_for_a_repeated_or_missing_name():
+    assert read(",a,a\n0,1,2\n") == [{"column_1": 0, "a": 1, "a_2": 2}]
+    assert read(",a\n0,x\n1,y\n") == [{"column_1": 0, "a": "x"}, {"column_1": 1, "a": "y"}]
+
+
+def test_a_title_is_found_above_a_table_of_words():
+    assert read("Guest list\nname,city\nAnn,Oslo\n") == [{"name": "Ann", "city": "Oslo"}]
+
+
+def test_without_a_header_every_row_is_data():
+    assert read("a,1\nb,2\n", header=False) == [{"column_1": "a", "column_2": 1}, {"column_1": "b", "column_2": 2}]
+
+
+def test_punctuation_in_a_single_column_separates_nothing():
+    assert read("text\nhello\nthis; that\nbye\n") == [{"text": "hello"}, {"text": "this; that"}, {"text": "bye"}]
+
+
+def test_a_header_alone_is_a_table_without_rows_but_an_empty_file_is_refused():
+    assert list(CSV(write("t.csv", "a,b\n")).load().columns) == ["a", "b"]
+    with pytest.raises(DataError, match="empty"):
+        read("")
+
+
+def test_a_compressed_file_that_is_cut_short_is_refused():
+    whole = gzip.compress(TEXT.encode())
+    assert read(whole, "t.csv.gz") == CLEAN
+    with pytest.raises(DataError, match="Not a whole"):
+        read(whole[:-10], "t.csv.gz")

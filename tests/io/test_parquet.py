@@ -1,0 +1,130 @@
+import uuid
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from flowline.io import DataError, Parquet
+from tests.io.support import records, typed, write
+
+
+def node(path="t.parquet", **options):
+    return Parquet(path, exposed_type="records", **options)
+
+
+def test_rich_values_load_back_as_they_were():
+    row = {
+        "big": 2**64 - 1,
+        "nan": float("nan"),
+        "bytes": b"\0",
+        "price": Decimal("0.10"),
+        "at": datetime(2024, 1, 1, tzinfo=UTC),
+        "span": timedelta(1, 1, 1),
+        "id": uuid.UUID(int=5),
+        "ids": [2**53 + 1, None],
+        "box": {"size": [1.5], "label": "x"},
+        "counts": {1: "a"},
+        "extras": [{}],
+        "a.b": 1,
+        "a": {"b": 2},
+    }
+    node().save([row, dict.fromkeys(row)])
+    assert typed(records(node())) == typed([row, dict.fromkeys(row)])
+    assert Parquet("t.parquet").load()["ids"][0] == [2**53 + 1, None]
+    assert list(node().__flowline_rows__(("a.b", "big"))) == [(1, 2**64 - 1), (None, None)]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "tensor"),
+    [
+        ([(2, 3)] * 30, True),
+        ([(4,)] * 30, False),
+        ([(2, 3)] * 29 + [(1, 5)], False),
+        ([(2, 3, 1)] * 29 + [None], False),
+        ([None] * 9 + [(2, 3)], False),
+        ([(0,), (3,)], False),
+    ],
+)
+def test_arrays_load_back_with_their_shape_and_dtype(shapes, tensor):
+    random = np.random.default_rng(0)
+    arrays = [shape and random.random(shape, np.float32) for shape in shapes]
+    node().save({"image": array} for array in arrays)
+    assert isinstance(pq.read_schema("t.parquet").field("image").type, pa.FixedShapeTensorType) == tensor
+    for loaded in ([row["image"] for row in node().rows()], Parquet("t.parquet").load()["image"]):
+        for array, expected in zip(loaded, arrays, strict=True):
+            np.testing.assert_array_equal(array, expected, strict=True)
+            assert array is None or array.flags.writeable
+
+
+def test_nested_values_widen_too():
+    node().save([*[{"v": {"a": []}}] * 30, {"v": {"b": "x", "a": [1]}}, *[{"v": {"a": [0.5]}}] * 200])
+    assert [row["v"] for row in records(node())[29:32]] == [
+        {"a": [], "b": None},
+        {"a": [1], "b": "x"},
+        {"a": [0.5], "b": None},
+    ]
+
+
+def test_empty_dicts_can_be_followed_by_fuller_ones():
+    node().save([{"v": {}}])
+    node().append([{"v": {"a": 1}}])
+    assert records(node()) == [{"v": {"a": None}}, {"v": {"a": 1}}]
+
+
+def test_a_dataframe_keeps_its_index_and_dtypes():
+    frame = pd.DataFrame(
+        {
+            "kind": pd.Categorical(["b", "a"], ["b", "a"], ordered=True),
+            "small": np.array([1, 2], np.int8),
+            "n": pd.array([1, 2], "Int64"),
+            "at": pd.to_datetime(["2024-01-01", "2024-07-01"]).tz_localize("Europe/Oslo"),
+            "tags": [["x"], []],
+        },
+        index=[7, 3],
+    )
+    for saved in (frame, frame.set_index("small"), frame.reset_index(drop=True)):
+        Parquet("t.parquet").save(saved)
+        pd.testing.assert_frame_equal(Parquet("t.parquet").load(), saved)
+    Parquet("t.parquet").append(frame)
+    assert Parquet("t.parquet").load()["small"].to_dict() == {0: 1, 1: 2, 2: 1, 3: 2}
+
+
+def test_a_folder_is_one_table_with_the_columns_of_all_its_parts():
+    node("data/shop=0042/year=2023/a.parquet").save([{"n": 1}])
+    node("data/shop=17/year=2024/a.parquet").save([{"n": 2.5, "note": "new"}])
+    write("data/_SUCCESS", "")
+    assert typed(records(node("data"))) == typed(
+        [{"n": 1.0, "shop": "0042", "year": 2023, "note": None}, {"n": 2.5, "shop": "17", "year": 2024, "note": "new"}]
+    )
+    assert list(node("data").__flowline_rows__(("note", "year"))) == [(None, 2023), ("new", 2024)]
+
+
+def test_a_folder_takes_new_parts_but_none_that_would_spoil_it():
+    folder = node("data")
+    node("data/a.parquet").save([{"n": 1}])
+    before = folder.fingerprint()
+    folder.append([{"n": 2}])
+    assert folder.fingerprint() != before
+    with pytest.raises(DataError, match="column 'n'"):
+        folder.append([{"n": "x"}])
+    with pytest.raises(DataError, match="folder"):
+        folder.save([{"n": 3}])
+    assert records(folder) == [{"n": 1}, {"n": 2}]
+
+
+def test_a_file_that_is_cut_short_is_named():
+    node("data/a.parquet").save([{"n": 1}])
+    write("data/b.parquet", Path("data/a.parquet").read_bytes()[:-9])
+    with pytest.raises(DataError, match=r"b\.parquet is not a whole Parquet file"):
+        node("data").load()
+
+
+def test_a_table_larger_than_the_memory_for_saving_is_whole(monkeypatch):
+    monkeypatch.setattr("flowline.io.tabular.spool._MEMORY_BYTES", 100)
+    node().save({"n": n, "v": np.full((2, 2), n)} for n in range(3000))
+    assert [(row["n"], row["v"].sum()) for row in node().rows()] == [(n, 4 * n) for n in range(3000)]

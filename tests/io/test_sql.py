@@ -1,0 +1,239 @@
+import tracemalloc
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from flowline.io import SQL, DataError
+from tests.io.support import execute, records, typed
+
+ROWS = [{"id": 1, "name": "Ann"}, {"id": 2, "name": "Bob"}]
+
+
+def test_a_failed_replacement_leaves_the_old_rows_and_columns(db, table):
+    execute(db, "CREATE TABLE t (id INTEGER, name TEXT, CHECK (id < 9000))")
+    table.save(ROWS)
+    with pytest.raises(DataError, match=r"(?i)check"):
+        table.save({"id": n, "other": "x"} for n in range(10_000))
+    assert records(table) == ROWS
+
+
+def test_a_replaced_table_keeps_its_indexes_also_when_its_columns_change(db, table):
+    table.save(ROWS)
+    execute(db, "CREATE UNIQUE INDEX by_id ON t (id)")
+    for rows in (ROWS[:1], [{"id": 1, "name": 5, "extra": "0042"}], [{"id": 1}]):
+        table.save(rows)
+        assert typed(records(table)) == typed(rows)
+        with pytest.raises(DataError, match=r"(?i)unique"):
+            table.append(rows)
+    with pytest.raises(DataError, match="lacks 'id'"):
+        table.save([{"name": "Eve"}])
+
+
+def test_columns_that_the_database_fills_may_be_left_out(db, table):
+    key = "SERIAL" if "://" in db else "INTEGER"
+    execute(db, f"CREATE TABLE t (id {key} PRIMARY KEY, name TEXT, state TEXT DEFAULT 'new')")
+    table.save([{"name": "Ann"}])
+    assert records(table) == [{"id": 1, "name": "Ann", "state": "new"}]
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("INTEGER", "0042"),
+        ("INTEGER", 1.5),
+        ("TEXT", 5),
+        ("DATE", datetime(2024, 1, 1, 5)),
+        ("DOUBLE PRECISION", 2**53 + 1),
+        ("TIMESTAMP", datetime(2024, 1, 1, tzinfo=UTC)),
+    ],
+    ids=str,
+)
+def test_a_column_never_changes_an_appended_value(db, table, column, value):
+    execute(db, f"CREATE TABLE t (v {column})")
+    with pytest.raises(DataError, match="would change"):
+        table.append({"v": value})
+    table.save([{"v": value}])
+    assert typed(records(table)) == typed([{"v": value}])
+
+
+def test_rich_values_load_back_as_they_were(table):
+    row = {
+        "big": 2**64 - 1,
+        "bytes": b"\0\xff",
+        "price": Decimal("0.10"),
+        "at": datetime(2024, 1, 1, tzinfo=UTC),
+        "id": uuid.UUID(int=5),
+        "inf": float("inf"),
+        "doc": {"a": [1, "x"]},
+    }
+    rows = [row, dict.fromkeys(row), row | {"doc": [{"b": None}]}]
+    table.save(rows)
+    table.append(rows)
+    assert records(table) == rows * 2
+
+
+def test_upsert_updates_the_given_columns_and_adds_new_keys(table):
+    table.upsert(
+        [{"shop": 1, "id": 1, "name": "Ann", "n": 1}, {"shop": 2, "id": 1, "name": "Bob", "n": 2}], ["shop", "id"]
+    )
+    table.upsert(
+        [{"id": 1, "shop": 2, "n": 7}, {"id": 5, "shop": 2, "n": 8}, {"id": 5, "shop": 2, "n": 9}], ("shop", "id")
+    )
+    assert sorted(tuple(row.values()) for row in records(table)) == [
+        (1, 1, "Ann", 1),
+        (2, 1, "Bob", 7),
+        (2, 5, None, 9),
+    ]
+
+
+@pytest.mark.parametrize(
+    "rows", [[{"id": None, "name": "x"}], [{"name": "x"}], [{"id": 1}, {"id": 2, "name": "x"}]], ids=str
+)
+def test_an_upsert_that_could_lose_values_is_refused(table, rows):
+    table.save(ROWS)
+    with pytest.raises(DataError):
+        table.upsert(rows, key="id")
+    assert records(table) == ROWS
+
+
+@pytest.mark.parametrize(
+    "name", ['x"; DROP TABLE kept; --', "a%sb", "%(x)s", ":x ?", "select", "it's", "a.b", "Ünï code"]
+)
+def test_a_name_is_only_ever_a_name(db, name):
+    execute(db, "CREATE TABLE kept (n INTEGER)")
+    node = SQL(db, table=name, exposed_type="records")
+    node.save([{"old": 1}])
+    node.save([{name: 1, "v": name}])
+    node.upsert([{name: 1, "v": "new"}, {name: 2, "v": name}], key=name)
+    assert records(node) == [{name: 1, "v": "new"}, {name: 2, "v": name}]
+    assert execute(db, "SELECT count(*) FROM kept") == [(0,)]
+
+
+def test_parameters_are_only_ever_values(db, table):
+    table.save(ROWS)
+
+    def ids(where, params=None):
+        return SQL(db, query=f"SELECT id FROM t WHERE {where}", params=params, exposed_type="values").load()
+
+    assert ids("name = :name", {"name": "x' OR '1'='1"}) == []
+    assert ids("name IN :names", {"names": ["Bob", "Eve"]}) == [2]
+    assert ids("name = %s" if "://" in db else "name = ?", ["Ann"]) == [1]
+    assert ids("name LIKE 'A%' AND name <> ':x'") == [1]
+
+
+def test_a_query_only_reads(db, table):
+    table.save(ROWS)
+    query = SQL(db, query="DELETE FROM t RETURNING id")
+    with pytest.raises(DataError):
+        query.load()
+    with pytest.raises(TypeError, match="read-only"):
+        query.save(ROWS)
+    assert records(table) == ROWS
+
+
+def test_a_query_keeps_columns_of_one_name_and_has_a_fingerprint(db, table):
+    table.save(ROWS)
+    query = SQL(db, query="SELECT a.id, b.id FROM t a JOIN t b ON a.id < b.id", exposed_type="records")
+    before = query.fingerprint()
+    assert records(query) == [{"id": 1, "id_2": 2}]
+    execute(db, "UPDATE t SET id = 3 WHERE id = 2")
+    assert query.fingerprint() != before
+
+
+def test_a_missing_table_is_named_beside_those_present(db):
+    execute(db, "CREATE TABLE orders (n INTEGER)")
+    with pytest.raises(DataError, match=r"no table 'order'.*'orders'"):
+        SQL(db, table="order").load()
+
+
+def test_writers_at_once_lose_no_row(table):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: table.upsert([{"id": n % 6}], key="id"), range(12)))
+    assert sorted(row["id"] for row in records(table)) == list(range(6))
+
+
+def test_reading_makes_no_sqlite_file():
+    with pytest.raises(FileNotFoundError):
+        SQL("absent.db", table="t").load()
+    assert not Path("absent.db").exists()
+
+
+@pytest.mark.parametrize("position", [0, 3000])
+def test_a_sqlite_column_has_one_type_wherever_its_odd_value_sits(position):
+    rows = ["(1, 1, '2024-01-31', '2024-01-31', 1)"] * 3000
+    rows.insert(position, "('n/a', 0.5, 'soon', NULL, 2)")
+    execute(
+        "t.db", "CREATE TABLE t (a INTEGER, b, c DATE, d DATE, e BOOLEAN)", f"INSERT INTO t VALUES {', '.join(rows)}"
+    )
+    usual = records(SQL("t.db", table="t", exposed_type="records"))[1]
+    assert typed(usual) == typed({"a": "1", "b": 1.0, "c": "2024-01-31", "d": date(2024, 1, 31), "e": 1})
+
+
+def test_sqlite_makes_no_number_of_a_code_in_a_column_of_an_unknown_type():
+    execute("t.db", "CREATE TABLE t (code STRING)")
+    (node := SQL("t.db", table="t", exposed_type="values")).append(["A1"])
+    with pytest.raises(DataError, match="would change"):
+        node.append(["0042"])
+    assert node.load() == ["A1"]
+
+
+def test_an_index_does_not_change_the_order_of_sqlite_rows():
+    execute("t.db", "CREATE TABLE t (a, b)", "CREATE INDEX i ON t (a)", "INSERT INTO t VALUES (2, 0), (1, 0)")
+    assert list(SQL("t.db", table="t").__flowline_rows__(("a",))) == [(2,), (1,)]
+
+
+@pytest.mark.heavy
+def test_a_large_postgres_query_streams_in_the_memory_of_a_chunk(postgres):
+    query = SQL(postgres, query="SELECT n, repeat('x', 2000) AS text FROM generate_series(1, 200000) n")
+    count, arrow_peak = 0, 0
+    list(SQL(postgres, query="SELECT 1").rows())
+    tracemalloc.start()
+    for count, _ in enumerate(query.rows(), 1):
+        if count == 1:  # The rest of the rows are still on the server.
+            assert execute(postgres, "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'FETCH%'") == [(1,)]
+        arrow_peak = max(arrow_peak, pa.total_allocated_bytes())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 200_000
+    assert peak + arrow_peak < 50e6
+
+
+@pytest.mark.heavy
+def test_postgres_types_load_and_save_unchanged(postgres):
+    execute(
+        postgres,
+        "CREATE SCHEMA shop",
+        "CREATE TABLE shop.t (price NUMERIC(5, 2), tags TEXT[], doc JSONB, host INET, r REAL)",
+        """INSERT INTO shop.t VALUES (1.5, '{a,b}', '"text"', '127.0.0.1', 0.1), (NULL, '{}', '5', NULL, NULL)""",
+    )
+    node = SQL(postgres, table="t", schema="shop", types={"doc": "json"}, exposed_type="records")
+    before = records(node)
+    assert before[0] == {"price": Decimal("1.50"), "tags": ["a", "b"], "doc": "text", "host": "127.0.0.1", "r": 0.1}
+    definition = "SELECT column_name, data_type FROM information_schema.columns WHERE table_schema = 'shop' ORDER BY 1"
+    columns = execute(postgres, definition)
+    node.save(before)
+    assert (records(node), execute(postgres, definition)) == (before, columns)
+    assert SQL(postgres, query="SELECT doc FROM shop.t", exposed_type="values").load() == ["text", 5]
+    with pytest.raises(DataError, match="would change"):
+        node.append({"price": 1.005})
+    with pytest.raises(DataError, match="too long"):
+        node.save([{"x" * 64: 1}])
+
+
+@pytest.mark.heavy
+def test_replacing_a_postgres_table_deletes_no_rows_of_another(postgres):
+    execute(
+        postgres,
+        "CREATE TABLE t (id INTEGER PRIMARY KEY)",
+        "CREATE TABLE child (id INTEGER REFERENCES t ON DELETE CASCADE)",
+        "INSERT INTO t VALUES (1)",
+        "INSERT INTO child VALUES (1)",
+    )
+    with pytest.raises(DataError, match="'child'"):
+        SQL(postgres, table="t").save([{"id": 1}])
+    assert execute(postgres, "SELECT * FROM child") == [(1,)]
