@@ -1,0 +1,126 @@
+"""Turns time stamps into whole ticks and back, so that the edges of windows are exact."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from flowline.engine.preview import preview
+from flowline.engine.step import Step
+from flowline.errors import SchemaError
+
+UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def exact(number: Any) -> tuple[int, int]:
+    """A number as a ratio. A float counts as the decimal that it prints as: 0.3 is three tenths."""
+    if type(number) is int:
+        return number, 1
+    if type(number) is not float and isinstance(number, numbers.Rational):
+        return int(number.numerator), int(number.denominator)
+    return Decimal(str(number)).as_integer_ratio()
+
+
+class Clock:
+    """Reads stamps of the same kind as `first`. `size`, `step` and `lateness` are in its ticks."""
+
+    def __init__(self, step: Step, first: Any) -> None:
+        self._step, self._first = step, first
+        how, numpy = step.windowing, sys.modules.get("numpy")
+        unit = how.unit or "ms"
+        self._origin: Any = None  # Stamps that are not numbers count `_grain`s from here.
+        self._grain: Any = _MICROSECOND
+        if isinstance(first, datetime):
+            unit, self._origin = "us", datetime(1970, 1, 1, tzinfo=None if first.utcoffset() is None else UTC)
+        elif isinstance(first, timedelta):
+            unit, self._origin = "us", timedelta(0)
+        elif numpy and isinstance(first, numpy.datetime64 | numpy.timedelta64):
+            unit = "ns" if numpy.datetime_data(first.dtype)[0] in ("ns", "ps", "fs", "as") else "us"
+            self._origin, self._grain = type(first)(0, unit), numpy.timedelta64(1, unit)
+        spans = [Fraction(span or 0) * UNITS_PER_SECOND[unit] for span in (how.size, how.step, how.lateness)]
+        self.scale = math.lcm(*(span.denominator for span in spans))  # Ticks in one unit.
+        self.size, self.step, self.lateness = (int(span * self.scale) for span in spans)
+        self.is_numeric = self._origin is None
+        self._start: Callable[[int], Any] = self._number if self.is_numeric else self._moment
+        self.check_first(first)
+
+    def check_first(self, stamp: Any) -> None:
+        """Refuse the first stamp of a scope if it is a number whose unit would be a guess."""
+        if self.is_numeric and self._step.windowing.unit is None:
+            self.ticks(stamp)
+            if not (isinstance(stamp, numbers.Integral) and (stamp < 10**9 or 10**11 <= stamp <= 10**14)):
+                raise SchemaError(
+                    f"{self._step} cannot tell the unit of the stamp {stamp!r}. "
+                    'Pass unit="s", "ms", "us" or "ns", or use datetime stamps.'
+                )
+
+    def reads(self, stamp: Any) -> bool:
+        """Whether this clock serves another scope, whose first stamp is `stamp`."""
+        first = self._first
+        same = (getattr(stamp, name, None) == getattr(first, name, None) for name in ("tzinfo", "dtype"))
+        return type(stamp) is type(first) and (self.is_numeric or all(same))
+
+    def ticks(self, stamp: Any) -> int:
+        if type(stamp) is int and self.is_numeric:
+            return stamp * self.scale
+        try:
+            if stamp == stamp:
+                if not self.is_numeric and not _is_number(stamp):
+                    return int((stamp - self._origin) // self._grain) * self.scale
+                if self.is_numeric and _is_number(stamp):
+                    numerator, denominator = exact(stamp)
+                    return numerator * self.scale // denominator
+        except (TypeError, ValueError, ArithmeticError):
+            pass
+        raise self.refusal(stamp)
+
+    def refusal(self, stamp: Any) -> SchemaError:
+        like = "" if stamp is self._first else f", like the first one, {preview(self._first)}"
+        return SchemaError(
+            f"{self._step} got {preview(stamp)} as the stamp in column {self._step.windowing.stamp!r}. "
+            f"A stamp is a finite number, a datetime, an np.datetime64 or a timedelta{like}."
+        )
+
+    def bounds(self, stamp: Any, end: int) -> tuple[Any, Any]:
+        """Two values between which stamps compare, if they lie from `stamp` up to the tick `end`."""
+        if type(stamp) is int:
+            return stamp, -(-end // self.scale)
+        if self.is_numeric:
+            if isinstance(stamp, numbers.Integral):
+                return stamp, -(-end // self.scale)
+            return stamp, Fraction(end, self.scale) if isinstance(stamp, Decimal | Fraction) else end / self.scale
+        # From the origin, in UTC: within one time zone, datetimes compare by the wall clock, which can go back.
+        return self._origin + (stamp - self._origin), self._origin + end // self.scale * self._grain
+
+    def start(self, ticks: int) -> Any:
+        """A window's start, in the stamps' own type and unit."""
+        return self._start(ticks)
+
+    def _number(self, ticks: int) -> Any:
+        kind = type(self._first)
+        if isinstance(self._first, numbers.Integral):
+            if self.step % self.scale:
+                return ticks / self.scale
+            return kind(ticks // self.scale)  # type: ignore[call-arg]
+        return kind(ticks) / self.scale if kind in (Decimal, Fraction) else kind(ticks / self.scale)
+
+    def _moment(self, ticks: int) -> Any:
+        first, moment = self._first, self._origin + ticks // self.scale * self._grain
+        if isinstance(first, datetime | timedelta):
+            if isinstance(first, datetime) and first.tzinfo:
+                moment = moment.astimezone(first.tzinfo)
+            return type(first)(moment) if type(first).__module__.startswith("pandas") else moment
+        coarse = moment.astype(first.dtype)
+        return coarse if coarse == moment else moment
+
+
+def _is_number(stamp: object) -> bool:
+    # NumPy registers timedelta64 as an integer.
+    return isinstance(stamp, numbers.Real | Decimal) and type(stamp).__name__ not in ("bool", "timedelta64")

@@ -1,0 +1,122 @@
+"""Writes the code of the ops that keep rows: inline for each row, and a flush for the end of their scope."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from flowline.engine import ops
+from flowline.engine.line import Place
+from flowline.engine.source import Site
+from flowline.engine.windows import ByKey, CountWindows
+from flowline.engine.writer import listed, packed
+
+if TYPE_CHECKING:
+    from flowline.engine.codegen import StageCode
+
+
+def held_row(scope: Place) -> list[str]:
+    """Rows that are held until the end of the run remember which input row they came from."""
+    return ["row"] * (scope.flow.depth == 0)
+
+
+class _Lists:
+    """Keeps all rows of a scope."""
+
+    def __init__(self, op: ops.Gather | ops.Pack, code: StageCode) -> None:
+        self._op, self._code = op, code
+        self._lists = op.outs[1:] if isinstance(op, ops.Gather) else op.outs
+        self._buffers = [code.temporary("rows") for _ in self._lists]
+        code.prologue += [f"{buffer} = []" for buffer in self._buffers]
+
+    def write_row(self) -> None:
+        values = self._code.args(self._op)
+        if isinstance(self._op, ops.Pack):
+            values = [packed(held_row(self._op.end) + values)]
+        for buffer, value in zip(self._buffers, values, strict=True):
+            self._code.add(f"{buffer}.append({value})")
+
+    def write_end(self) -> None:
+        code = self._code
+        if isinstance(self._op, ops.Gather):
+            code.add(f"{code.variable(self._op.outs[0])} = len({self._buffers[0]}) > 0")
+        for buffer, slot in zip(self._buffers, self._lists, strict=True):
+            code.add(f"{code.variable(slot)} = {buffer}; {buffer} = []")
+
+
+class _Windows:
+    """Cuts count windows, time windows, or one window for each key."""
+
+    def __init__(self, op: ops.Cut, code: StageCode) -> None:
+        self._op, self._code, self._how = op, code, op.step.windowing
+        how, width = self._how, len(op.step.inputs)
+        self._state = code.temporary("windows")
+        self._states = code.temporary("by_key") if how.key else self._state
+        self._buffers = [code.temporary("rows") for _ in range(width)]
+        if how.stamp:
+            from flowline.engine.time_windows import TimeWindows, Timing
+
+            timing, self._low, self._high = code.temporary("timing"), code.temporary("low"), code.temporary("high")
+            code.prologue.append(f"{timing} = {code.name(Timing, 'Timing')}({code.name(op.step, 'step')}, run)")
+            make = f"{code.name(partial, 'partial')}({code.name(TimeWindows, 'TimeWindows')}, {timing})"
+            self._load = f"{listed([self._low, self._high, *self._buffers])} = {self._state}.lane"
+        else:
+            make = code.name(partial(CountWindows, width, how.step and int(how.step), how.partial), "CountWindows")
+            self._load = f"{listed(self._buffers)} = {self._state}.columns"
+        by_key = f"{self._states} = {code.name(ByKey, 'ByKey')}({make})"
+        self._start = by_key if how.key else f"{self._state} = {make}(); {self._load}"
+        code.prologue.append(self._start)
+
+    def write_row(self) -> None:
+        code, how, state, buffers = self._code, self._how, self._state, self._buffers
+        values = code.args(self._op)
+        site, key = Site(self._op.step, values), values[-1]
+        appends = "; ".join(f"{buffer}.append({value})" for buffer, value in zip(buffers, values, strict=False))
+        if how.key:
+            code.add(f"{state} = {self._states}[{key}]; {self._load}", site)
+        if how.stamp:
+            stamp = values[len(buffers)]
+            unlike = site._replace(clearer=f"{state}.refusal({stamp})")
+            with code.block(f"if not {self._low} <= {stamp} < {self._high}:", unlike):
+                self._send_all(f"{state}.advance({stamp}, row)", key, site)
+                code.add(self._load)
+        if how.stamp or how.size is None or how.step is None:
+            code.add(appends)
+        elif how.step > how.size:
+            code.add(f"if {state}.skip: {state}.skip -= 1")
+            with code.block("else:"):
+                self._count(appends, key, f"; {state}.skip = {how.step - how.size}")
+        else:
+            self._count(appends, key, "")
+
+    def _count(self, appends: str, key: str, then: str) -> None:
+        code, how, buffers = self._code, self._how, self._buffers
+        code.add(appends)
+        with code.block(f"if len({buffers[0]}) == {how.size}:"):
+            self._send(key, [f"{buffer}.copy()" for buffer in buffers])
+            rows = "0" if how.step == 1 else f":{how.step}"
+            code.add(f"del {', '.join(f'{buffer}[{rows}]' for buffer in buffers)}{then}")
+
+    def write_end(self) -> None:
+        if self._how.key:
+            with self._code.block(f"for key, {self._state} in {self._states}.items():"):
+                self._send_all(f"{self._state}.finish()", "key")
+        else:
+            self._send_all(f"{self._state}.finish()", "None")
+        self._code.add(self._start)
+
+    def _send_all(self, windows: str, key: str, site: Site | None = None) -> None:
+        with self._code.block(f"for position, start, window in {windows}:", site):
+            self._send(key, [f"window[{index}]" for index in range(len(self._buffers))])
+            self._code.add("window = None")
+
+    def _send(self, key: str, lists: list[str]) -> None:
+        texts = dict(zip(self._op.outs, ["True", "position", "start", key, *lists], strict=True))
+        self._code.add(self._code.event(self._op.flow.place(), texts.__getitem__))
+
+
+Collector = _Lists | _Windows
+
+
+def collector(op: ops.Cut | ops.Gather | ops.Pack, code: StageCode) -> Collector:
+    return _Windows(op, code) if isinstance(op, ops.Cut) else _Lists(op, code)

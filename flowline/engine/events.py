@@ -1,0 +1,28 @@
+"""What travels between stages.
+
+An event is `(tag, row, *values)`: the tag stands for a place, and `row` for the input row that it came
+from. A job for workers is the list `[PENDING, row, args, *values]`. The worker replaces `args` with
+the outcome, and then `PENDING` with the tag. Where only one kind of event crosses, the values travel bare.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from types import GeneratorType
+from typing import Any, TypeAlias
+
+Event: TypeAlias = Any
+Events: TypeAlias = Generator[Event, None, None]
+
+PENDING = object()
+#: Lets a later queue hand on its finished rows while this stage has nothing to send.
+TICK = (-1,)
+#: Says that nothing will come until the run's bell rings. The last queue of the line does the waiting.
+IDLE = (-2,)
+
+
+def stop(*iterators: object) -> None:
+    """Close those that are generators. Files and cursors belong to whoever opened them."""
+    for iterator in iterators:
+        if isinstance(iterator, GeneratorType):
+            iterator.close()

@@ -1,0 +1,56 @@
+"""How an exception from a step reaches the user: with a note, or in the list of skipped rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from flowline.engine.preview import preview_row
+from flowline.engine.step import Step
+from flowline.errors import UnpairedRowError
+from flowline.markers import EMPTY
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A row that a step with `on_error=` dropped."""
+
+    step: str  #: The step's name.
+    row: int  #: The number of the input row, from 0.
+    values: dict[str, Any]  #: That input row's values, by column.
+    exception: BaseException
+
+
+class Failed(NamedTuple):
+    """The outcome of a call that raised. It travels in the result's stead, so that errors keep their order."""
+
+    error: BaseException
+    view: str  # Of the arguments.
+    call: int = 0  # Which of a task's steps it was.
+    is_fatal: bool = False  # It is not this row's fault: the step cannot run at all.
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it may be tried again or skipped."""
+        return isinstance(self.error, Exception) and not self.is_fatal
+
+
+def with_note(error: BaseException, step: Step, row: int, view: str) -> BaseException:
+    """The exception to raise for `error`."""
+    if isinstance(error, StopIteration | StopAsyncIteration):
+        cause, error = error, RuntimeError(f"{step} raised {type(error).__name__}")
+        error.__cause__ = cause
+    note = f"In {step}, at input row {row}{f', with {view}' if view else ''}"
+    # Not add_note(), which sets an attribute, and so fails on an exception that is a frozen dataclass.
+    vars(error).setdefault("__notes__", []).append(note)
+    return error
+
+
+def unpaired(step: Step, names: Sequence[str], values: Sequence[object]) -> UnpairedRowError:
+    missing = ", ".join(repr(name) for name, value in zip(names, values, strict=True) if value is EMPTY)
+    other = "" if step.on_empty == "pass" else ', or on_empty="pass" to hand EMPTY to the function'
+    return UnpairedRowError(
+        f"{step} met a row with no value for {missing}: {preview_row(names, values)}. "
+        f'Pass on_empty="skip" to leave such rows out{other}.'
+    )

@@ -1,0 +1,172 @@
+"""What a pipeline keeps between runs: operators that are set up, worker processes and an event loop."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from flowline.engine.step import Step
+
+if TYPE_CHECKING:
+    from flowline.engine.run import Run
+    from flowline.engine.workers.event_loop import EventLoop
+
+T = TypeVar("T")
+
+
+class _Users:
+    """How many pipelines have an operator set up."""
+
+    def __init__(self) -> None:
+        self.count, self.lock = 0, threading.RLock()
+
+
+# By id, since operators need not be hashable. Whoever holds an entry also holds its operator.
+_users: weakref.WeakValueDictionary[int, _Users] = weakref.WeakValueDictionary()
+_users_lock = threading.RLock()
+_all: weakref.WeakSet[Resources] = weakref.WeakSet()
+
+
+class Resources:
+    """They are acquired for the first holder and released after the last: the pipeline, a run, or an outer step."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._operators = [step for step in steps if step.operator and step.options.executor == "thread"]
+        self.needed = any(step.operator or step.supervised or step.options.executor != "thread" for step in steps)
+        self._lock = threading.RLock()
+        self._holders: set[object] = set()
+        self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
+        self._kept: dict[object, Any] = {}
+        self._exit = ExitStack()
+        self._is_abandoned = False
+        _all.add(self)
+
+    def hold(self, holder: object) -> None:
+        with self._lock:
+            if not self._holders:
+                try:
+                    for step in self._operators:
+                        self.set_up(step)
+                except BaseException:
+                    self._release_all()
+                    raise
+            self._holders.add(holder)
+
+    def release(self, holder: object) -> None:
+        with self._lock:
+            if holder in self._holders:
+                self._holders.remove(holder)
+                if not self._holders:
+                    self._release_all()
+
+    def open_run(self, run: Run) -> None:
+        with self._lock:
+            self.hold(id(run))
+            if not (run.is_nested or self._is_abandoned):
+                self._holders.add("pipeline")
+            if run.has_workers:
+                self._runs.add(run)
+
+    def close_run(self, run: Run) -> None:
+        with self._lock:
+            self._runs.discard(run)
+        self.release(id(run))
+
+    def close(self) -> None:
+        """Stop the runs that use workers. One that does not goes on, and keeps its operators until it ends."""
+        with self._lock:
+            runs = list(self._runs)
+        for run in runs:
+            run.close(RuntimeError("The pipeline was closed while this stream was open."))
+        self.release("pipeline")
+
+    def abandon(self) -> None:
+        """The pipeline is gone. Its streams run on, and the last of them releases what they need."""
+        self._is_abandoned = True
+        self.release("pipeline")
+
+    def keep(self, key: object, make: Callable[[], T], close: Callable[[T], object] | None = None) -> T:
+        """What is kept under `key`, made on first use."""
+        with self._lock:
+            if key not in self._kept:
+                self._kept[key] = made = make()
+                if close:
+                    self._exit.callback(_only_in, os.getpid(), close, made)
+            return self._kept[key]  # type: ignore[no-any-return]
+
+    def kept(self, key: object) -> Any:
+        return self._kept.get(key)
+
+    def loop(self) -> EventLoop:
+        from flowline.engine.workers.event_loop import EventLoop
+
+        return self.keep("loop", EventLoop.on_new_thread, EventLoop.close)
+
+    def set_up(self, step: Step) -> None:
+        """Set up the step's operator, unless this or another pipeline has."""
+        with self._lock:
+            operator = step.operator
+            if ("operator", id(operator)) in self._kept:
+                return
+            if inspect.iscoroutinefunction(operator.teardown):
+                self.loop()  # Now, so that it outlives the teardown.
+            with _users_lock:
+                users = _users.setdefault(id(operator), _Users())
+            with users.lock:
+                if not users.count:
+                    try:
+                        self._complete(operator.setup())
+                    except Exception as error:
+                        error.add_note(f"In the setup of {step}")
+                        raise
+                users.count += 1
+            self._kept["operator", id(operator)] = users
+            self._exit.callback(_only_in, os.getpid(), self._tear_down, operator, users)
+
+    def _tear_down(self, operator: Any, users: _Users) -> None:
+        with users.lock:
+            users.count -= 1
+            if not users.count:
+                self._complete(operator.teardown())
+
+    def _complete(self, result: Any) -> None:
+        if inspect.iscoroutine(result):
+            self.loop().complete(result)
+
+    def _release_all(self) -> None:
+        try:
+            self._exit.close()
+        finally:
+            self._kept.clear()
+
+    def _after_fork(self) -> None:
+        """A forked child inherits the operators as they are, but not the parent's threads or processes."""
+        self._lock = threading.RLock()
+        self._runs.clear()
+        for key, kept in list(self._kept.items()):
+            if isinstance(kept, _Users):
+                kept.lock = threading.RLock()
+            else:
+                del self._kept[key]
+                getattr(kept, "disown", lambda: None)()
+
+
+def _only_in(pid: int, close: Callable[..., object], *args: Any) -> None:
+    if os.getpid() == pid:
+        close(*args)
+
+
+def _after_fork() -> None:
+    global _users_lock
+    _users_lock = threading.RLock()
+    for resources in list(_all):
+        resources._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,192 @@
+"""The state of one run, and the one way in which it stops."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import compress, repeat
+from operator import length_hint
+from typing import TYPE_CHECKING, Any
+
+from flowline.engine.bell import Bell, Stopped
+from flowline.engine.events import stop
+from flowline.engine.failures import Failed, Failure, with_note
+from flowline.engine.step import Step
+from flowline.engine.weight import weigh
+
+if TYPE_CHECKING:
+    from flowline.engine.resources import Resources
+
+#: `.failures` keeps the first so many, within so many bytes of their values. All are logged and counted.
+MAX_FAILURES = 1000
+MAX_FAILURE_BYTES = 64 << 20
+#: How long closing waits for calls in progress. A call that takes longer ends its thread when it returns.
+_GRACE_SECONDS = 2.0
+
+_with_threads: set[Run] = set()
+
+
+class Run:
+    """What the stages of one run share. Generated code calls `open` first and `finish` last."""
+
+    # Most runs never change these, and a one-row call should not pay for them.
+    source: object = None
+    #: Whether the source gives its next item at once, so that reading ahead cannot hold up a finished row.
+    source_is_ready = False
+    #: Whether all rows come from a single call, whose only job needs no thread.
+    is_call = False
+    is_nested = False  # Whether it is a call from a step of another pipeline.
+    has_workers = False
+    was_interrupted = False
+    #: The loop of `acall` or `astream`.
+    callers_loop: Any = None
+    blamed: BaseException | None = None
+    alarm: float | None = None
+    _unread: Iterator[bool] | None = None
+    _failure_bytes = 0
+    _is_open = False
+
+    def __init__(self, resources: Resources, columns: tuple[str, ...]) -> None:
+        self.resources, self.columns = resources, columns
+        self.bell = Bell()
+        self.failures: list[Failure] = []
+        self.skipped: dict[tuple[Step, str, int], int] = {}
+        self.per_row = False  # Whether `skipped` is kept apart for each input row.
+        self.serial_functions: dict[object, Callable[..., Any]] = {}
+        self._errors: Counter[Step] | None = None
+        self._closers: list[Callable[[], object]] = []
+        self._threads: list[threading.Thread] = []
+
+    def open(self) -> None:
+        if self.resources.needed:
+            self.resources.open_run(self)
+            self._is_open = True
+
+    def finish(self) -> None:
+        """Close the run from its own thread, which alone may close the source."""
+        try:
+            stop(self.source)
+        except BaseException:
+            self.close()
+            raise
+        self.source = self.blamed = None
+        self.serial_functions.clear()
+        if self._closers or self._is_open or self._threads:
+            self.close(wait=not self.was_interrupted)
+
+    def note_error(self, error: BaseException) -> None:
+        """Called before an error unwinds the stages, so that Ctrl-C need not wait for calls in progress."""
+        if isinstance(error, KeyboardInterrupt):
+            self.was_interrupted = True
+
+    def close(self, reason: BaseException | None = None, wait: bool = True) -> None:
+        """Stop every thread. If the run is read again, or is being read, it raises `reason`."""
+        self.bell.close(reason or Stopped())
+        closers, self._closers = self._closers, []
+        for closer in reversed(closers):
+            closer()
+        deadline = time.monotonic() + (_GRACE_SECONDS if wait else _GRACE_SECONDS / 10)
+        for thread in self._threads[:]:
+            if thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
+        self._threads.clear()
+        _with_threads.discard(self)
+        if self._is_open:
+            self._is_open = False
+            self.resources.close_run(self)
+
+    @property
+    def has_threads(self) -> bool:
+        return self in _with_threads
+
+    def on_close(self, closer: Callable[[], object]) -> None:
+        _with_threads.add(self)
+        self._closers.append(closer)
+        if self.bell.closed:  # By another thread, just now.
+            self.close()
+
+    def forget(self, closer: Callable[[], object]) -> None:
+        """Drop a closer that has run, since a branch of a fork starts anew for each row of its scope."""
+        with suppress(ValueError):
+            self._closers.remove(closer)
+
+    def start_thread(self, target: Callable[[], object], name: str, joined: bool = True) -> threading.Thread:
+        """Start a daemon thread, so that one stuck in a user's code never holds up exit."""
+        import contextvars
+
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(target,), name=name, daemon=True)
+        thread.start()
+        if joined:
+            if len(self._threads) % 256 == 255:
+                self._threads = [other for other in self._threads if other.is_alive()]
+            self._threads.append(thread)
+        return thread
+
+    def wait(self) -> None:
+        """Block until the bell rings, or until the time of the alarm."""
+        alarm, self.alarm = self.alarm, None
+        self.bell.wait(None if alarm is None else alarm - time.perf_counter())
+
+    def counted(self, rows: Iterator[Any]) -> Iterator[Any]:
+        """`rows`, counted at a third of the cost of `enumerate`, since the count is read only after an error."""
+        self._unread = repeat(True, sys.maxsize)
+        return compress(rows, self._unread)
+
+    def number(self, row: Any) -> int:
+        """The input row's number, from the `row` of generated code: None, the number, or the number and the item."""
+        if row is None:
+            return 0 if self._unread is None else max(sys.maxsize - length_hint(self._unread) - 1, 0)
+        return row[0] if type(row) is tuple else row  # type: ignore[no-any-return]
+
+    def count_skipped(self, step: Step, kind: str, row: Any) -> None:
+        key = (step, kind, self.number(row) if self.per_row else 0)
+        self.skipped[key] = self.skipped.get(key, 0) + 1
+
+    def fail(self, failed: Failed, steps: tuple[Step, ...], row: Any) -> None:
+        """Raise the error of a failed call, or skip its row if the step says so."""
+        step = steps[failed.call]
+        error = self.blamed = with_note(failed.error, step, self.number(row), failed.view)
+        options = step.options
+        if not (step.skips and failed.is_ordinary):
+            raise error
+        self._errors = self._errors or Counter()
+        self._errors[step] += 1
+        if options.max_errors is not None and self._errors[step] > options.max_errors:
+            vars(error)["__notes__"].append(f"{step} has failed more than max_errors={options.max_errors} times.")
+            raise error
+        self.blamed = None
+        self.count_skipped(step, "failed", row)
+        number, values = row or (0, ())
+        failure = Failure(step.name, number, dict(zip(self.columns, values, strict=False)), error)
+        self._report(failure, step)
+
+    def _report(self, failure: Failure, step: Step) -> None:
+        import logging
+        import traceback
+
+        logging.getLogger("flowline").warning("%s skipped input row %d: %r", step, failure.row, failure.exception)
+        if callable(step.options.on_error):
+            step.options.on_error(failure)
+        self._failure_bytes += weigh(failure.values)
+        if self.per_row or not self.failures or (
+            len(self.failures) < MAX_FAILURES and self._failure_bytes < MAX_FAILURE_BYTES
+        ):
+            # The traceback still prints, but no longer keeps the failed call's data alive.
+            error: BaseException | None = failure.exception
+            for _ in range(8):
+                if error is not None:
+                    traceback.clear_frames(error.__traceback__)
+                    error = error.__cause__ or error.__context__
+            self.failures.append(failure)
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    """A daemon thread that is inside native code while the interpreter ends can crash it."""
+    for run in list(_with_threads):
+        run.close(wait=False)

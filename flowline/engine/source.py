@@ -1,0 +1,98 @@
+"""Builds the text of one generated function, and finds the step that a failing line belongs to."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from flowline.engine.failures import with_note
+from flowline.engine.preview import preview_row
+from flowline.engine.run import Run
+from flowline.engine.step import Step
+
+_numbers = itertools.count(1)
+
+
+class Site(NamedTuple):
+    """What an exception on one generated line is about."""
+
+    step: Step
+    args: Sequence[str] = ()  # The expressions that give the step's inputs.
+    #: An expression that raises, or gives, a clearer error in place of a TypeError from the line itself.
+    clearer: str | None = None
+
+
+class Source:
+    """Lines of Python and the objects that they name. No text of the user's ever enters them."""
+
+    def __init__(self) -> None:
+        self.indent = 0
+        self._lines: list[tuple[int, str | Callable[[], str], Site | None]] = []
+        self._globals: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def add(self, line: str | Callable[[], str], site: Site | None = None) -> None:
+        """Add a line. One that depends on what is written later is a function, and may turn out empty."""
+        self._lines.append((self.indent, line, site))
+
+    @contextmanager
+    def block(self, header: str, site: Site | None = None) -> Iterator[None]:
+        self.add(header, site)
+        self.indent += 1
+        yield
+        self.indent -= 1
+
+    def name(self, value: object, hint: str) -> str:
+        """The name under which the code can use `value`."""
+        if id(value) not in self._names:
+            name = self._names[id(value)] = f"{hint}_{len(self._names)}"
+            self._globals[name] = value
+        return self._names[id(value)]
+
+    def compile(self, function: str) -> Callable[..., Any]:
+        lines = [(indent, line if isinstance(line, str) else line(), site) for indent, line, site in self._lines]
+        lines = [line for line in lines if line[1]]
+        text, sites = [], {}
+        for (indent, line, site), following in zip(lines, [*lines[1:], (0, "", None)], strict=True):
+            is_empty_block = line.endswith(":") and following[0] <= indent
+            text.append(f"{'    ' * indent}{line}{' pass' if is_empty_block else ''}\n")
+            if site:
+                sites[len(text)] = site
+        filename = f"<flowline stage {next(_numbers)}>"
+        namespace = {**self._globals, "SITES": sites, "blame": _blame}
+        exec(compile("".join(text), filename, "exec"), namespace)
+        compiled: Callable[..., Any] = namespace.pop(function)
+        # Tracebacks and debuggers show the lines for as long as the function lives.
+        linecache.cache[filename] = (0, None, text, filename)
+        weakref.finalize(compiled, linecache.cache.pop, filename, None).atexit = False
+        return compiled
+
+
+def _blame(error: BaseException, run: Run, names: dict[str, Any], variables: dict[str, Any]) -> None:
+    """Add the note to an error in a generated function, or raise the error that replaces it."""
+    run.note_error(error)
+    variables.pop("error", None)  # This dict stays with the frame, and would tie the error into a cycle.
+    traceback = error.__traceback__
+    site = names["SITES"].get(traceback.tb_lineno) if traceback else None
+    if not (traceback and site and isinstance(error, Exception)) or error is run.blamed:
+        return
+    reported: BaseException = error
+    if site.clearer and isinstance(error, TypeError) and traceback.tb_next is None:
+        try:
+            clearer = eval(site.clearer, names, variables)
+        except Exception as raised:
+            clearer = raised
+        if isinstance(clearer, Exception):
+            reported = clearer
+            reported.__suppress_context__ = True
+    view = preview_row(site.step.inputs, (eval(arg, names, variables) for arg in site.args))
+    reported = with_note(reported, site.step, run.number(variables["row"]), view)
+    if reported is not error:
+        raise reported

@@ -1,0 +1,162 @@
+"""The state of open time windows.
+
+Rows that arrive one after another and belong to the same windows form a run. Generated code appends
+to the current run for as long as stamps stay within `lane`, and calls `advance` for any other stamp.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from flowline.engine.clock import Clock
+from flowline.engine.run import Run
+from flowline.engine.step import Step
+from flowline.engine.windows import Window
+from flowline.errors import LateRowError
+
+_BEFORE_ALL: Any = float("-inf")
+
+
+class _Never:
+    def __le__(self, stamp: object) -> bool:
+        return False
+
+
+_NEVER = _Never()
+
+
+class Timing:
+    """What the scopes and keys of one step share in a run."""
+
+    def __init__(self, step: Step, run: Run) -> None:
+        self.step, self.run = step, run
+        self.clock: Clock | None = None
+        self.scope_is_new = True
+
+    def clock_for(self, stamp: Any) -> Clock:
+        if self.clock is None or (self.scope_is_new and not self.clock.reads(stamp)):
+            self.clock = Clock(self.step, stamp)
+        elif self.scope_is_new:
+            self.clock.check_first(stamp)
+        self.scope_is_new = False
+        return self.clock
+
+
+class TimeWindows:
+    """The open windows of one scope, or of one key in it."""
+
+    __slots__ = (
+        "_arrivals", "_clock", "_closed", "_columns", "_disordered", "_negative", "_runs", "_spans", "_timing",
+        "_wants_start", "lane",
+    )  # fmt: skip
+
+    def __init__(self, timing: Timing) -> None:
+        self._timing = timing
+        self._clock: Clock | None = None
+        self._wants_start = timing.step.windowing.start is not None
+        # For each run, in order of time: its first and last window, its turn to arrive, and its rows by column.
+        self._spans: list[tuple[int, int]] = []
+        self._arrivals: list[int] = []
+        self._columns: list[list[list[Any]]] = [[] for _ in timing.step.inputs]
+        self._runs = 0
+        self._closed: int = _BEFORE_ALL  # Windows up to this one are closed.
+        self._negative: int = _BEFORE_ALL  # Of those that start before 0, windows up to this one were opened.
+        self._disordered: int = _BEFORE_ALL  # Windows up to this one may hold runs that overtook each other.
+        #: The least stamp that the current run takes, the first that it does not, and its list for each column.
+        self.lane: tuple[Any, ...] = (_NEVER, None, *self._columns)
+
+    def advance(self, stamp: Any, row: Any) -> Iterable[Window]:
+        """The windows that `stamp` closes. Once they are taken, `lane` is where its row goes."""
+        clock = self._clock
+        if clock is None:
+            clock = self._clock = self._timing.clock_for(stamp)
+        ticks, size, step = clock.ticks(stamp), clock.size, clock.step
+        first, last = (ticks - size) // step + 1, ticks // step
+        if size == step and len(self._spans) == 1 and not clock.lateness and first > self._spans[0][0] >= 0:
+            # The usual case: one tumbling window follows another.
+            position, window, lists = self._spans[0][0], [], []
+            for runs in self._columns:
+                window.append(runs[0])
+                runs[0] = fresh = []  # type: ignore[var-annotated]
+                lists.append(fresh)
+            self._spans[0], self._closed = (first, first), first - 1
+            self.lane = (*clock.bounds(stamp, (first + 1) * step), *lists)
+            return ((position, clock.start(position * step) if self._wants_start else None, window),)
+        return self._advance(clock, stamp, ticks, first, last, row)
+
+    def _advance(self, clock: Clock, stamp: Any, ticks: int, first: int, last: int, row: Any) -> Iterator[Window]:
+        size, step = clock.size, clock.step
+        negative = max(self._negative, last) if ticks < 0 else self._negative
+        oldest = first if first >= 0 or first <= negative else 0
+        is_late = oldest <= min(last, self._closed)
+        if is_late:
+            self._refuse(stamp, row)
+        else:
+            self._negative = negative
+            if (closed := (ticks - size - clock.lateness) // step) > self._closed:
+                yield from self._close(closed)
+        if is_late or first > last:  # The second lies in a gap between windows.
+            self.lane = (_NEVER, None, *([] for _ in self._columns))
+            return
+        span, spans = (first, last), self._spans
+        at = bisect_right(spans, span)
+        if at and spans[at - 1] == span and self._arrivals[at - 1] == self._runs:
+            at -= 1
+        else:
+            if at < len(spans):
+                self._disordered = max(self._disordered, last)
+            self._runs += 1
+            spans.insert(at, span)
+            self._arrivals.insert(at, self._runs)
+            for runs in self._columns:
+                runs.insert(at, [])
+        next_closing = (self._closed + 1) * step + size + clock.lateness
+        end = min((last + 1) * step, first * step + size, next_closing)
+        self.lane = (*clock.bounds(stamp, end), *[runs[at] for runs in self._columns])
+
+    def finish(self) -> Iterator[Window]:
+        """The windows that are open when their scope ends."""
+        self._timing.scope_is_new = True
+        return self._close(self._spans[-1][1]) if self._spans else iter(())
+
+    def _close(self, through: int) -> Iterator[Window]:
+        spans, position = self._spans, self._closed + 1
+        self._closed = through
+        while spans:
+            position = max(position, spans[0][0])
+            if self._negative < position < 0:
+                position = 0
+            if position > through:
+                return
+            count = bisect_right(spans, (position + 1, _BEFORE_ALL))
+            if position <= self._disordered:
+                order = sorted(range(count), key=self._arrivals.__getitem__)
+                window = [list(chain.from_iterable(map(runs.__getitem__, order))) for runs in self._columns]
+            else:
+                window = [list(chain.from_iterable(runs[:count])) for runs in self._columns]
+            done = 0
+            while done < count and spans[done][1] <= position:
+                done += 1
+            for by_run in (spans, self._arrivals, *self._columns):
+                del by_run[:done]
+            assert self._clock
+            yield position, self._clock.start(position * self._clock.step) if self._wants_start else None, window
+            position += 1
+
+    def refusal(self, stamp: Any) -> Exception:
+        """The error for a stamp that cannot be compared with those before it."""
+        assert self._clock
+        return self._clock.refusal(stamp)
+
+    def _refuse(self, stamp: Any, row: Any) -> None:
+        step = self._timing.step
+        if not step.windowing.skip_late:
+            raise LateRowError(
+                f"{step} got the stamp {stamp!r} after a window that it belongs to had closed. "
+                "Use lateness= to wait for rows that arrive out of order, per= or key= if the stamps of "
+                'several clocks are mixed, or on_late="skip" to leave late rows out.'
+            )
+        self._timing.run.count_skipped(step, "late", row)

@@ -1,0 +1,235 @@
+"""The workers of one queue in one run, who take jobs as they become free."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from queue import SimpleQueue
+from typing import Any
+
+from flowline.engine.bell import Stopped
+from flowline.engine.channel import Channel
+from flowline.engine.events import Event
+from flowline.engine.failures import Failed
+from flowline.engine.run import Run
+from flowline.engine.tasks import Task
+from flowline.engine.weight import LIGHT, weigh
+from flowline.engine.workers.callers import NOT_RUN, Caller, complete, make_caller
+from flowline.engine.workers.policy import Policy
+
+#: Workers pause while so many bytes of their results wait to be read.
+BUDGET = 64 << 20
+
+
+class Crew:
+    """Serves `todo`, which holds jobs, lists of jobs for a batch, or `(channel, job)` for a lazy flat_map."""
+
+    def __init__(self, task: Task, run: Run, size: int, tag: int, finished: deque[Event] | None) -> None:
+        self.todo: deque[Any] = deque()
+        self.idle = size  # Nonzero whenever a worker may be resting or not yet started.
+        self.starved = False  # Whether a worker has found less to do than it could have done.
+        self.held: dict[int, int] = {}  # The bytes of the heavy results that wait, by their job's id.
+        self.closed = threading.Event()
+        self._task, self._run, self._size, self._tag = task, run, size, tag
+        self._finished = finished  # Where jobs go as they finish, if they need not keep their order.
+        self._policy = Policy(task, run)
+        self._lock = threading.RLock()  # Reentrant, since garbage collection may close the run from any line.
+        self._held_bytes = 0
+        self._due = 1  # Results until the next one is weighed.
+        self._urgent = 0  # Jobs that were handed back. Waiting results may be behind them, so they never pause.
+        self._channels: set[Channel] = set()
+
+    def wake(self) -> None:
+        """Put an idle worker to work."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        self.closed.set()
+        self.todo.clear()
+        for channel in list(self._channels):
+            channel.close()
+
+    def may_work(self) -> bool:
+        return bool(self.todo) and (self._held_bytes < BUDGET or self._urgent > 0) and not self.closed.is_set()
+
+    def release(self, result: object) -> None:
+        """A result has been read."""
+        with self._lock:
+            self._held_bytes -= self.held.pop(id(result), 0)
+
+    def wake_all(self) -> None:
+        for _ in range(min(self.idle, len(self.todo)) if self.may_work() else 0):
+            self.wake()
+
+    def _hold(self, result: object, value: object) -> None:
+        weight = weigh(value)
+        self._due = 1 if weight > LIGHT else 13  # Light results are sampled, at a stride that follows no pattern.
+        if weight > LIGHT:
+            with self._lock:
+                if not (isinstance(result, Channel) and result.room.closed):
+                    self.held[id(result)] = weight
+                    self._held_bytes += weight
+
+    async def serve(self, caller: Caller) -> None:
+        """Do one piece of work, if there is one left."""
+        task = self._task
+        taken = self._take(1 if task.is_batch or task.is_lazy else caller.chunk)
+        jobs = taken[0] if taken and task.is_batch else taken
+        try:
+            if not taken:
+                return
+            if task.is_lazy:
+                await self._expand(caller, *taken[0])
+            elif task.is_batch:
+                columns = [list(column) for column in zip(*[job[2] for job in jobs], strict=True)]
+                self._finish(jobs, await self._policy.batch(caller, columns))
+            else:
+                self._finish(jobs, await self._policy.rows(caller, [job[2] for job in jobs]))
+        except Exception as error:
+            self._run.bell.close(error)  # A fault of the machinery, such as no more threads. Nobody may wait on.
+
+    def _take(self, count: int) -> list[Any]:
+        # A fair share, so that the last rows are spread over all workers.
+        share = min(count, -(-len(self.todo) // self._size))
+        self.starved |= share < count
+        taken = []
+        try:
+            for _ in range(share):
+                taken.append(self.todo.popleft())
+        except IndexError:
+            pass
+        if self._urgent:
+            with self._lock:
+                self._urgent = max(self._urgent - len(taken), 0)
+        return taken
+
+    def _finish(self, jobs: Sequence[Event], outcomes: Sequence[Any]) -> None:
+        handed_back = []
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if outcome is NOT_RUN:
+                handed_back.append(job)
+                continue
+            job[2] = outcome
+            self._due -= 1
+            if self._due <= 0:
+                self._hold(job, outcome)
+            self._deliver(job)
+        if handed_back:
+            with self._lock:
+                self._urgent += len(handed_back)
+                self.todo.extendleft(reversed(handed_back))
+            self.wake_all()
+        self._run.bell.ring()
+
+    def _deliver(self, job: Event) -> None:
+        job[0] = self._tag
+        if self._finished is not None:
+            self._finished.append(job)
+
+    async def _expand(self, caller: Caller, channel: Channel, args: Any, job: Event) -> None:
+        self._channels.add(channel)
+        try:
+            if self._finished is not None:
+                channel.on_first = lambda: self._deliver(job)
+            if self.closed.is_set():
+                return
+            (outcome,) = await self._policy.rows(caller, [args])
+            if type(outcome) is Failed:
+                channel.end(outcome)
+            else:
+                await caller.pour(outcome, channel)
+                if channel.items:
+                    self._hold(channel, list(channel.items.copy()))
+        finally:
+            self._channels.discard(channel)
+
+
+class Threads(Crew):
+    """Each worker is a thread, which calls the function or waits for a process or an executor to."""
+
+    def __init__(self, task: Task, run: Run, size: int, tag: int, finished: deque[Event] | None) -> None:
+        super().__init__(task, run, size, tag, finished)
+        self._resting = 0
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        step = task.step
+        self.can_work_here = step.options.executor == "thread" and not (step.is_async or step.options.timeout)
+
+    def wake(self) -> None:
+        with self._lock:
+            if not self.idle or self.closed.is_set():
+                return
+            self.idle -= 1
+            if self._resting:
+                self._resting -= 1
+                self._wakeups.put(None)
+                return
+        self._run.start_thread(self._work, f"flowline {self._task.step.name}")
+
+    def close(self) -> None:
+        super().close()
+        for _ in range(self._size - self.idle + self._resting):
+            self._wakeups.put(None)
+
+    def work_here(self) -> None:
+        """Do what is queued on the calling thread."""
+        caller = Caller(self._task, self._run, self.closed)
+        while self.todo:
+            complete(self.serve(caller))
+
+    def _work(self) -> None:
+        task, caller = self._task, None
+        try:
+            caller = make_caller(task, self._run, self.closed)
+            is_plain = type(caller) is Caller and not (task.is_batch or task.is_lazy or self._finished is not None)
+            is_plain &= not (task.step.options.rate or task.step.options.retries)
+            while self._wait_for_work():
+                if is_plain:
+                    self._call_in_a_loop()
+                else:
+                    complete(self.serve(caller))
+        except Stopped:
+            pass
+        except BaseException as error:
+            self._run.bell.close(error)
+        finally:
+            if caller:
+                caller.close()
+
+    def _wait_for_work(self) -> bool:
+        while not self.may_work():
+            with self._lock:
+                self.starved |= not self.todo
+                self._resting += 1
+                self.idle += 1
+            if self.closed.is_set():
+                return False
+            if self.may_work():  # A job came just before this worker counted as idle.
+                self.wake()
+            if not self.closed.is_set():
+                self._wakeups.get()
+        return True
+
+    def _call_in_a_loop(self) -> None:
+        """`serve` for the usual case, at a fifth of its cost for each row."""
+        take, tag, bell, task = self.todo.popleft, self._tag, self._run.bell, self._task
+        function, due = task.bare_function or task.attempt, 1
+        while True:
+            try:
+                job = take()
+            except IndexError:
+                return
+            try:
+                job[2] = function(*job[2])
+            except BaseException as error:
+                job[2] = task.failed(error, job[2])
+            due -= 1
+            if not due:
+                self._hold(job, job[2])
+                due = self._due
+            job[0] = tag
+            bell.rung = True
+            if bell.waiting:
+                bell.ring()
+            if due == 1 and self._held_bytes >= BUDGET:
+                return

@@ -1,0 +1,100 @@
+"""What every back end does around an attempt: keep to the rate, try again, and split a batch that failed."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from flowline.engine.failures import Failed
+from flowline.engine.run import Run
+from flowline.engine.tasks import Args, Task
+from flowline.engine.workers.callers import NOT_RUN, Caller, complete, make_caller
+
+_LONGEST_BACKOFF_SECONDS = 60.0
+
+
+class _Rate:
+    """Hands out evenly spaced turns, to all runs of a pipeline."""
+
+    def __init__(self, per_second: float) -> None:
+        self._gap, self._next, self._lock = 1 / per_second, 0.0, threading.Lock()
+
+    def seconds_to_turn(self) -> float:
+        with self._lock:
+            now = time.monotonic()
+            turn = max(self._next, now)
+            self._next = turn + self._gap
+        return turn - now
+
+
+class Policy:
+    def __init__(self, task: Task, run: Run) -> None:
+        self._step, self._options = task.step, task.step.options
+        rate = self._options.rate
+        self._rate = run.resources.keep(("rate", task.step), lambda: _Rate(rate)) if rate else None
+
+    async def rows(self, caller: Caller, rows: Sequence[Args]) -> list[Any]:
+        """Each row's outcome, or `NOT_RUN`."""
+        if self._rate:
+            await caller.sleep(self._rate.seconds_to_turn())
+        outcomes = await caller.attempt(rows)
+        for index, outcome in enumerate(outcomes) if self._options.retries else ():
+            if type(outcome) is Failed:
+                outcomes[index] = await self.retry(caller, rows[index], outcome)
+        return outcomes
+
+    async def retry(self, caller: Caller, args: Args, outcome: Any) -> Any:
+        import random
+
+        pause = self._options.backoff
+        for _ in range(self._options.retries):
+            if not (type(outcome) is Failed and outcome.is_ordinary):
+                break
+            # Workers that failed together should not all come back at once. The user's `random` is left alone.
+            await caller.sleep(pause * random.SystemRandom().uniform(1, 1.25))
+            pause = min(2 * pause, _LONGEST_BACKOFF_SECONDS)
+            if self._rate:
+                await caller.sleep(self._rate.seconds_to_turn())
+            (outcome,) = await caller.attempt([args])
+        return outcome
+
+    async def batch(self, caller: Caller, columns: Sequence[list[Any]]) -> Sequence[Any]:
+        """The outcome of each row of a batch."""
+        (outcome,) = await self.rows(caller, [columns])
+        assert outcome is not NOT_RUN
+        if type(outcome) is not Failed:
+            return outcome  # type: ignore[no-any-return]
+        count = len(columns[0])
+        if not (self._step.skips and outcome.is_ordinary and count > 1):
+            return [outcome] * count
+        singles = ([[column[index]] for column in columns] for index in range(count))
+        return [(await self.batch(caller, single))[0] for single in singles]
+
+
+def serial_function(task: Task, run: Run) -> Callable[..., Any]:
+    """What generated code calls, row by row, for a step that has no workers but needs a policy or a back end."""
+    if task not in run.serial_functions:  # A branch of a fork asks again for each row of its scope.
+        run.serial_functions[task] = _serial_function(task, run)
+    return run.serial_functions[task]
+
+
+def _serial_function(task: Task, run: Run) -> Callable[..., Any]:
+    closed = threading.Event()
+    caller, policy, options = make_caller(task, run, closed), Policy(task, run), task.step.options
+    if type(caller) is not Caller or options.rate or options.retries:
+        run.on_close(caller.close)
+        run.on_close(closed.set)
+    if type(caller) is not Caller or options.rate:
+        return lambda *args: complete(policy.rows(caller, [args]))[0]
+    function = task.bare_function or task.attempt
+
+    def call(*args: Any) -> Any:
+        try:
+            outcome = function(*args)
+        except Exception as error:
+            outcome = task.failed(error, args)
+        return complete(policy.retry(caller, args, outcome)) if type(outcome) is Failed else outcome
+
+    return call

@@ -1,0 +1,144 @@
+"""Names slots and opens `if` blocks for guards, while the code of one stage is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from flowline.engine.line import Place
+from flowline.engine.ops import ALWAYS, Guard, Op, Slot, Value
+from flowline.engine.source import Site, Source
+from flowline.engine.step import Declared, Step
+from flowline.markers import EMPTY
+
+#: CPython allows 100 indents. Past this many in one loop, blocks are closed and reopened from their flags.
+_MAX_OPEN_BLOCKS = 6
+
+
+class Writer(Source):
+    def __init__(self) -> None:
+        super().__init__()
+        self.unset: dict[str, None] = {}  # Variables that may be read before a row has set them.
+        self._variables: dict[Slot, str] = {}
+        self._count = 0
+        self._flags_read: set[Slot] = set()
+        self._known = 0  # The bits of the flags that hold on every row of the current place.
+        self._blocks: list[int] = []  # For each open `if`, the bits that hold inside it.
+        self._resets: list[Slot] = []
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        """Write the code for one row of `place`."""
+        outer = self._known, self._blocks, self._resets
+        resets: list[Slot] = []
+        self._known, self._blocks, self._resets = place.flow.known, [], resets
+        self.add(lambda: assign([self.variable(flag) for flag in resets if flag in self._flags_read], "False"))
+        yield
+        self.enter(ALWAYS)
+        self._known, self._blocks, self._resets = outer
+
+    def enter(self, guard: Guard) -> None:
+        """Make the next lines run exactly where `guard` holds."""
+        wanted = guard.bits | self._known
+        while self._blocks and (self._blocks[-1] & ~wanted or len(self._blocks) > _MAX_OPEN_BLOCKS):
+            self._close(len(self._blocks) if len(self._blocks) > _MAX_OPEN_BLOCKS else 1)
+        if (condition := self.test(guard)) != "True":
+            self._open(condition, guard.bits)
+
+    def define(self, flag: Slot, condition: str, site: Site | None = None) -> None:
+        """Open the block in which `flag` holds. The flag gets a variable only if something outside it asks."""
+        self._open(condition, flag.implies, site)
+        self._resets.append(flag)
+        self.add(lambda: f"{self.variable(flag)} = True" if flag in self._flags_read else "")
+
+    def reset(self, flags: Sequence[Slot]) -> None:
+        """Make these flags false at the start of each row."""
+        self._resets += flags
+        self._flags_read.update(flags)
+
+    def _open(self, condition: str, bits: int, site: Site | None = None) -> None:
+        self.add(f"if {condition}:", site)
+        self._blocks.append(bits | self._holds())
+        self.indent += 1
+
+    def _close(self, count: int) -> None:
+        del self._blocks[-count:]
+        self.indent -= count
+
+    def _holds(self) -> int:
+        return self._blocks[-1] if self._blocks else self._known
+
+    def temporary(self, hint: str) -> str:
+        self._count += 1
+        return f"{hint}{self._count}"
+
+    def variable(self, slot: Slot) -> str:
+        if slot not in self._variables:
+            self._variables[slot] = self.temporary("has" if slot.bit else "v")
+        return self._variables[slot]
+
+    def target(self, slot: Slot, surely: bool = True) -> str:
+        """The variable to assign `slot` to."""
+        if self._blocks or not surely:
+            self.unset[self.variable(slot)] = None
+        return self.variable(slot)
+
+    def reuse(self, slot: Slot, dead: Slot) -> bool:
+        """Keep `slot`, unless it has a variable, in that of one that is not read again, which releases it for free."""
+        return self._variables.setdefault(slot, self.variable(dead)) == self.variable(dead)
+
+    def read(self, slot: Slot) -> str:
+        if slot.constant is not None:
+            return self.name(slot.constant, "history")
+        if slot.bit & self._holds():
+            return "True"
+        self._flags_read.add(slot)
+        return self.variable(slot)
+
+    def test(self, guard: Guard) -> str:
+        return " and ".join(self.read(flag) for flag in guard.given(self._holds()).flags) or "True"
+
+    def value(self, value: Value) -> str:
+        present = self.test(value.guard)
+        text = self.read(value.slot)
+        return text if present == "True" else f"({text} if {present} else {self.name(EMPTY, 'EMPTY')})"
+
+    def args(self, op: Op) -> list[str]:
+        return [self.value(value) for value in op.args]
+
+    def check(self, declared: Declared, value: str, site: Site) -> None:
+        call = f"{self.name(declared, 'declared')}.check({value})"
+        usual = declared.options[0]
+        self.add(f"if type({value}) is not {self.name(usual, 'type')}: {call}" if type(usual) is type else call, site)
+
+    def unpack(self, result: str, targets: Sequence[str], otherwise: str, site: Site | None) -> None:
+        """Spread a sequence over `targets`. What is no plain sequence of that length goes through `otherwise`."""
+        with self.block(f"match {result}:", site):
+            self.add(f"case {listed(targets)}:", site)
+            self.add(f"case _: {listed(targets)} = {otherwise}({result})", site)
+
+    def accept(self, step: Step, result: str, targets: Sequence[str], site: Site) -> None:
+        """Check one row from `func`. With one output column, `result` is its variable."""
+        if len(targets) > 1:
+            self.unpack(result, targets, f"{self.name(step, 'step')}.row", site)
+            self.add(f"{result} = None")
+        for index, declared in step.output_checks.items():
+            self.check(declared, targets[index], site)
+        for target in targets if step.may_return_empty else ():
+            self.add(f"{self.name(step, 'step')}.refuse_empty({target})", site)
+
+
+def listed(items: Iterable[str]) -> str:
+    """A tuple of `items`."""
+    items = list(items)
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
+def packed(items: Sequence[str]) -> str:
+    """One item as it is, and any other number of them as a tuple."""
+    return items[0] if len(items) == 1 else listed(items)
+
+
+def assign(variables: Iterable[str], value: str) -> str:
+    chain = "".join(f"{variable} = " for variable in variables)
+    return chain and chain + value

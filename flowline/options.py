@@ -1,0 +1,112 @@
+"""The keywords that every step with a function takes, and their checks."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Collection
+from datetime import timedelta
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from flowline.engine.failures import Failure
+from flowline.engine.step import Options
+from flowline.errors import SchemaError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+class StepOptions(TypedDict, total=False):
+    #: What errors, `explain` and statistics call the step. By default, the function's name.
+    name: str
+    #: What to do with a row that has only some of the step's inputs.
+    on_empty: Literal["raise", "skip", "pass"]
+    #: How many calls run at once. "auto" is one for each usable core.
+    workers: int | Literal["auto"]
+    #: Where they run.
+    executor: Literal["thread", "process"] | Executor
+    #: With False, rows leave the step as they finish.
+    ordered: bool
+    #: The most calls a second.
+    rate: float
+    #: How often a call that raised is tried again, and the seconds before the first of these; they double.
+    retries: int
+    backoff: float
+    #: The seconds after which a call raises TimeoutError.
+    timeout: float
+    #: "skip", or a function that is given each `Failure`, drops a row whose call raised.
+    on_error: Literal["raise", "skip"] | Callable[[Failure], object]
+    #: How many rows a run may drop so. The next failure is raised.
+    max_errors: int
+
+
+class RowOptions(StepOptions, total=False):
+    #: Call the function with a list of up to so many values for each column.
+    batch_size: int
+    #: The seconds after which a batch is sent though it is short.
+    max_wait: float
+
+
+MAX_WORKERS = 10_000
+
+
+def parse_options(given: dict[str, Any], verb: str, who: str, parallel_by_default: bool) -> Options:
+    """`given` without `name` and `on_empty`, checked, with the defaults filled in."""
+    known = (RowOptions if verb in ("map", "filter") else StepOptions).__annotations__
+    for keyword in given.keys() - known.keys():
+        import difflib
+
+        guess = "".join(f" Did you mean {match}=?" for match in difflib.get_close_matches(keyword, known, 1))
+        raise SchemaError(f"{who} does not take {keyword}=.{guess}")
+    given = {keyword: value for keyword, value in given.items() if value is not None}
+    for keyword, least in (("batch_size", 1), ("retries", 0), ("max_errors", 0)):
+        if keyword in given:
+            given[keyword] = whole_number(given[keyword], keyword, who, least)
+    for keyword in given.keys() & {"rate", "timeout", "backoff", "max_wait"}:
+        given[keyword] = float(amount(given[keyword], keyword, who, keyword in ("backoff", "max_wait")))
+    one_of(given.get("ordered", True), "ordered", (True, False), who)
+    if not callable(on_error := given.get("on_error", "raise")):
+        one_of(on_error, "on_error", ("raise", "skip"), who, "a function")
+    if "max_errors" in given and on_error == "raise":
+        raise SchemaError(f'{who} has max_errors=, which needs on_error="skip" or a function.')
+    if "max_wait" in given and "batch_size" not in given:
+        raise SchemaError(f"{who} has max_wait=, which needs batch_size=.")
+
+    executor = given.get("executor", "thread")
+    if isinstance(executor, str) or not callable(getattr(executor, "submit", None)):
+        one_of(executor, "executor", ("thread", "process"), who, "a concurrent.futures.Executor")
+    if "workers" not in given:
+        is_parallel = parallel_by_default or "executor" in given
+        given["workers"] = getattr(executor, "_max_workers", None) or ("auto" if is_parallel else 1)
+    if given["workers"] != "auto":
+        given["workers"] = whole_number(given["workers"], 'workers (unless "auto")', who)
+        if given["workers"] > MAX_WORKERS:
+            raise SchemaError(f"{who} has workers={given['workers']}, and the limit is {MAX_WORKERS}.")
+    return Options(**given)
+
+
+def whole_number(value: Any, what: str, who: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        kind = "a positive whole number" if least else "a whole number, 0 or more"
+        raise SchemaError(f"{who} needs {what} to be {kind}, not {value!r}.")
+    return int(value)
+
+
+def amount(value: Any, what: str, who: str, may_be_zero: bool = False) -> Fraction:
+    """A positive number, exactly as it was written. A timedelta counts as its seconds."""
+    number = None
+    if isinstance(value, timedelta):
+        number = Fraction(value // timedelta(microseconds=1), 10**6)
+    elif isinstance(value, numbers.Real) and type(value).__name__ not in ("bool", "timedelta64"):
+        number = Fraction(str(value)) if math.isfinite(value) else None
+    if number is None or number < 0 or not (number or may_be_zero):
+        raise SchemaError(f"{who} needs {what} to be {'0 or ' * may_be_zero}a positive number, not {value!r}.")
+    return number
+
+
+def one_of(value: Any, what: str, choices: Collection[Any], who: str, other: str | None = None) -> Any:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        *most, last = [*map(repr, choices), *([other] if other else [])]
+        raise SchemaError(f"{who} needs {what} to be {', '.join(most)} or {last}, not {value!r}.")
+    return value

@@ -1,0 +1,285 @@
+"""Turns each verb into primitives, and refuses the steps that have no meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from flowline.column_types import clashes, type_name
+from flowline.engine.ops import (
+    ALWAYS,
+    Call,
+    Check,
+    Cut,
+    Expand,
+    Gather,
+    Guard,
+    Input,
+    Lift,
+    Output,
+    Pull,
+    Require,
+    Settle,
+    Slot,
+    Unless,
+    Value,
+)
+from flowline.engine.step import Declared, Step
+from flowline.errors import SchemaError
+from flowline.markers import STREAM
+from flowline.plan.columns import INPUT_ROW, Column, Family, Mask, Node, level_of_starts, merge
+from flowline.plan.levels import Expansion, Level, bits_of, common_level, covers
+
+MAX_DEPTH = 200
+
+
+class Joined(NamedTuple):
+    """The rows that a step reads."""
+
+    level: Level
+    columns: dict[str, Column]
+    guard: Guard  # Holds where one of the deepest columns is present.
+    gathered: int
+
+    def values(self, names: Sequence[str], guard: Guard) -> list[Value]:
+        return [self.columns[name].value(guard) for name in names]
+
+
+def lower(step: Step, parents: Sequence[Node]) -> Node:
+    """The node of `step`, which follows `parents`."""
+    node = Node(step, tuple(parents), parents[0].family if parents else Family())
+    _VERBS.get(step.verb, _window)(node, step)
+    return node
+
+
+def _input(node: Node, step: Step) -> None:
+    rows = Expansion(step, node.family.flag(), Slot())
+    slots = [Slot() for _ in step.outputs]
+    node.ops.append(Input(step=step, expansion=rows, outs=[rows.exists, rows.position, *slots]))
+    level, guard = (frozenset([rows]),), Guard.of(rows.exists)
+    _write(node, level, slots, guard, 0)
+    node.write(INPUT_ROW, Column(level, rows.exists, guard, node.writer()))
+
+
+def _concat(node: Node, step: Step) -> None:
+    if any(parent.family is not node.family for parent in node.parents):
+        raise SchemaError(f"{step} joins chains from different pipe.input calls. Grow every branch from one of them.")
+    in_all = set(node.failed).intersection(*(parent.failed for parent in node.parents))
+    node.masks += [mask for mask in node.failed if mask not in in_all]
+
+
+def _output(node: Node, step: Step) -> None:
+    if step.inputs:
+        rows = _join(node, step.inputs)
+        _check_rows(node, rows)
+        step.output_types = tuple(
+            rows.columns[name].type if kind is Any else kind
+            for name, kind in zip(step.inputs, step.input_types, strict=True)
+        )
+        node.ops.append(Output(guard=rows.guard, args=rows.values(step.inputs, rows.guard)))
+
+
+def _map(node: Node, step: Step) -> None:
+    rows = _join(node, step.inputs or (INPUT_ROW,))
+    guard = _usable(node, rows, step.inputs)
+    slots, guard = _call(node, rows.level, guard, rows.values(step.inputs, guard), [Slot() for _ in step.outputs])
+    _write(node, rows.level, slots, guard, rows.gathered)
+
+
+def _flat_map(node: Node, step: Step) -> None:
+    rows = _join(node, step.inputs or (INPUT_ROW,))
+    guard = _usable(node, rows, step.inputs)
+    args = rows.values(step.inputs, guard)
+    (iterable,), guard = _call(node, rows.level, guard, args, [Slot()])
+    children = Expansion(step, node.family.flag(guard.bits), Slot(), rows.gathered)
+    slots = [Slot() for _ in step.outputs]
+    made_from = [] if step.queued else args
+    outs = [children.exists, children.position, *slots]
+    node.ops.append(Expand(step=step, expansion=children, guard=guard, args=[Value(iterable), *made_from], outs=outs))
+    _write(node, _below(rows.level, children), slots, Guard.of(children.exists), rows.gathered)
+
+
+def _filter(node: Node, step: Step) -> None:
+    rows = _join(node, (*step.inputs, *step.kept))
+    guard = _usable(node, rows, step.inputs)
+    keep = node.family.flag(guard.bits)
+    _call(node, rows.level, guard, rows.values(step.inputs, guard), [keep])
+    node.masks.append(Mask(rows.level, keep))
+    only_ancestors = all(len(rows.columns[name].level) < len(rows.level) for name in step.kept)
+    for old, new in zip(step.kept, step.kept_as, strict=True):
+        source = rows.columns[old]
+        kind, survives = source.type, Guard.all_of([source.guard, Guard.of(keep)])
+        for name, declared in ((old, step.kept[old]), (new, step.kept_as[new])):
+            if declared is not Any:
+                _refuse_clash(step, old, kind, declared)
+                check, kind = Declared(str(step), name, declared), declared
+                node.ops.append(Check(step=step, guard=survives, args=[Value(source.slot)], declared=check))
+        if old != new or only_ancestors:
+            node.write(new, Column(rows.level, source.slot, survives, node.writer(), kind, source.gathered))
+
+
+def _window(node: Node, step: Step) -> None:
+    """All four verbs that gather rows."""
+    how, family = step.windowing, node.family
+    needed = tuple(name for name in (how.stamp, how.key) if name is not None)
+    rows = _join(node, (*step.inputs, *needed))
+    scope = _scope(node, rows)
+    level = scope.level if scope else ()
+    _need_order(node, rows.level[len(level) :], "gathers")
+    guard = _usable(node, rows, (*step.inputs, *needed), always=needed)
+    _check_rows(node, rows)
+    args = rows.values((*step.inputs, *needed), guard)
+    gathered = rows.gathered | bits_of(rows.level[len(level) :])
+    lists, found, slots = [Slot() for _ in step.inputs], family.flag(), [Slot() for _ in step.outputs]
+
+    if how.size is not None or how.key is not None:
+        pairs = how.stamp is not None and how.key is None
+        windows = Expansion(step, found, Slot(), gathered, how.step if pairs else object())
+        start, key = Slot(), Slot()
+        outs = [found, windows.position, start, key, *lists]
+        node.ops.append(Cut(step=step, expansion=windows, depth=len(level), guard=guard, args=args, outs=outs))
+        level = _below(level, windows)
+        slots, guard = _call(node, level, Guard.of(found), [*map(Value, lists)], slots)
+        if how.key is not None:
+            node.write(how.key, Column(level, key, guard, node.writer(), rows.columns[how.key].type, gathered))
+        if how.start is not None:
+            _write_start(node, how.start, Column(level, start, guard, node.writer(), Any, gathered, is_start=True))
+        _write(node, level, slots, guard, gathered)
+        return
+
+    scope_exists = scope.guard if scope else ALWAYS
+    called = family.any_of([Guard.of(found), scope_exists]) if step.verb == "reduce" else Guard.of(found)
+    if is_pulled(step):
+        outs = [found, *lists]
+        pull = Pull(step=step, depth=len(level), guard=guard, args=args, tests=[scope_exists], outs=outs)
+        pull.after = node.last_calls
+        node.ops.append(pull)
+        results, _ = _call(node, level, called, [*map(Value, lists)], [Slot() for _ in slots])
+        lifted = family.flag()
+        node.ops.append(Lift(depth=len(level), args=[*map(Value, results)], tests=[called], outs=[lifted, *slots]))
+        guard = Guard.of(lifted)
+    else:
+        node.ops.append(Gather(step=step, depth=len(level), guard=guard, args=args, outs=[found, *lists]))
+        slots, guard = _call(node, level, called, [*map(Value, lists)], slots)
+    _write(node, level, slots, guard, gathered)
+
+
+_VERBS = {"input": _input, "concat": _concat, "output": _output, "map": _map, "flat_map": _flat_map, "filter": _filter}
+
+
+def is_pulled(step: Step) -> bool:
+    """Whether `func` reads its rows while they are made. Otherwise they wait in lists, to be sent or tried again."""
+    return step.verb == "reduce" and step.windowing.key is None and not (step.queued or step.supervised)
+
+
+def _join(node: Node, names: Sequence[str]) -> Joined:
+    step = node.step
+    columns = {name: node.parents[0].column(name, step) for name in names}
+    for name, wanted in zip(step.inputs, step.input_types, strict=True):
+        _refuse_clash(step, name, columns[name].type, wanted)
+    level = common_level({name: column.level for name, column in columns.items()}, step)
+    if level and len(level[-1]) > 1:
+        node.axes.append(level)
+        _need_order(node, level[-1:], "pairs")
+    gathered = 0
+    for column in columns.values():
+        gathered |= column.gathered
+    guard = node.family.any_of(column.guard for column in columns.values() if len(column.level) == len(level))
+    return Joined(level, columns, guard, gathered)
+
+
+def _refuse_clash(step: Step, name: str, given: Any, wanted: Any) -> None:
+    if wanted is not Any and clashes(given, wanted):
+        raise SchemaError(f"{step} needs {type_name(wanted)}, but column {name!r} holds {type_name(given)}.")
+
+
+def _need_order(node: Node, axes: Level, action: str) -> None:
+    for step, level in node.unordered:
+        if level and bits_of(axes) & bits_of(level[-1:]):
+            raise SchemaError(
+                f"{node.step} {action} rows by their order, which {step} gives up with ordered=False. "
+                "Remove ordered=False there."
+            )
+
+
+def _usable(node: Node, rows: Joined, names: Sequence[str], always: Sequence[str] = ()) -> Guard:
+    """Where the step runs. It needs the columns `names` as `on_empty=` says, and the columns `always` in any case."""
+    step = node.step
+    required = tuple(always if step.on_empty == "pass" else names)
+    whole = Guard.all_of([rows.guard, *(rows.columns[name].guard for name in required)])
+    if step.on_empty != "skip" and not rows.guard.implies(whole):
+        shown = tuple(name for name in rows.columns if name != INPUT_ROW)
+        args = rows.values(shown, rows.guard)
+        node.ops.append(Require(step=step, names=shown, guard=rows.guard, args=args, tests=[whole]))
+    return whole
+
+
+def _check_rows(node: Node, rows: Joined) -> None:
+    """Check declared input types row by row, for a step whose `func` does not see single rows."""
+    for declared in node.step.input_checks.values():
+        column = rows.columns[declared.column]
+        node.ops.append(Check(step=node.step, guard=column.guard, args=[Value(column.slot)], declared=declared))
+
+
+def _scope(node: Node, rows: Joined) -> Column | None:
+    """The column whose rows are the step's scopes, or None for the whole run."""
+    step, parent = node.step, node.parents[0]
+    per, stamp = step.windowing.per, step.windowing.stamp
+    if per is STREAM:
+        return None
+    if isinstance(per, str):
+        scope = parent.column(per, step)
+        if len(scope.level) >= len(rows.level) or not covers(rows.level, scope.level):
+            raise SchemaError(
+                f"{step} has per={per!r}, which is not an ancestor of the rows that it gathers. "
+                f"Name a column that they were expanded from, or group rows by their value with key={per!r}."
+            )
+        return scope
+    scope = parent.find(INPUT_ROW)
+    if len(rows.level) < 2 or not covers(rows.level, scope.level):
+        return None
+    if stamp is not None and len(rows.columns[stamp].level) <= 1:
+        raise SchemaError(
+            f"{step} gathers expanded rows, but its stamp {stamp!r} belongs to the input row. "
+            f"Say per=STREAM for windows across input rows, or per={stamp!r} to keep each input row apart."
+        )
+    return scope
+
+
+def _call(node: Node, level: Level, guard: Guard, args: list[Value], outs: list[Slot]) -> tuple[list[Slot], Guard]:
+    """Call the step's function. Gives its results, and the guard under which they exist."""
+    step, family = node.step, node.family
+    call = Call(step=step, guard=guard, args=args, outs=[Slot()] if step.skips else outs, after=node.last_calls)
+    node.ops.append(call)
+    node.last_calls = (call,)
+    if not step.options.ordered:
+        node.unordered += ((step, level),)
+    if not step.skips:
+        return outs, guard
+    failed, spared = family.flag(guard.bits), family.flag(absent=True)
+    succeeded = family.flag(guard.bits | spared.bit)
+    node.ops.append(Settle(step=step, guard=guard, args=[Value(call.outs[0])], outs=[failed, succeeded, *outs]))
+    Unless(tests=[Guard.of(failed)], outs=[spared])
+    node.masks.append(Mask(level, spared))
+    node.failed += (Mask(level, spared),)
+    return outs, Guard.of(succeeded)
+
+
+def _below(level: Level, expansion: Expansion) -> Level:
+    if len(level) > MAX_DEPTH:
+        raise SchemaError(f"{expansion.step} nests rows more than {MAX_DEPTH} levels deep, which is the limit.")
+    return (*level, frozenset([expansion]))
+
+
+def _write(node: Node, level: Level, slots: list[Slot], guard: Guard, gathered: int) -> None:
+    writer = node.writer()
+    for name, slot, kind in zip(node.step.outputs, slots, node.step.output_types, strict=True):
+        node.write(name, Column(level, slot, guard, writer, kind, gathered))
+
+
+def _write_start(node: Node, name: str, start: Column) -> None:
+    """Time windows that pair share a `start=` of one name, rather than overwrite it."""
+    parent = node.parents[0]
+    if parent.has(name) and level_of_starts([parent.find(name), start]):
+        start = merge([parent.find(name), start], node.family)
+    node.write(name, start)
