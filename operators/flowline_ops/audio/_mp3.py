@@ -19,6 +19,7 @@ _KILOBITS_MPEG1 = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 
 _KILOBITS_MPEG2 = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
 _SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 _LENGTH_MARKS = (b"Xing", b"Info")
+_LONGEST_FRAME = 1441
 _MOST_TRIMMED = 2 * 4095 + 529  # the longest lead-in and tail that a header can ask for, and the decoder's delay
 
 
@@ -60,16 +61,18 @@ def after_id3(file: IO[bytes], position: int) -> int:
 def mp3_parts(file: IO[bytes], size: int) -> list[Part]:
     """Split a file into its streams. Gives none for a file that is not Layer III with standard bit rates."""
     parts: list[Part] = []
-    start = _next_stream(file, 0, size)
+    first = after_id3(file, 0)
+    padded = read_at(file, first, 8) == bytes(8)
+    start = _next_stream(file, 0, size if padded else min(size, first + _LONGEST_FRAME), size)
     while start is not None:
         parts.append(_stream_at(file, start, size))
         end = parts[-1].end
-        start = _next_stream(file, end, size)
+        start = _next_stream(file, end, size, size)
         if start not in (None, end) and not _is_tag(read_at(file, end, 8)):
             raise Damage(f"it is corrupt from byte {end:,}")
     if len(parts) == 1:
         start, end, header, frames = parts[0]
-        if not header and start == after_id3(file, 0) and after_id3(file, end) == size:
+        if not header and start == first and after_id3(file, end) == size:
             return [Part(0, size, frames=frames)]  # libsndfile can have the whole file, and read it by its path.
     return parts
 
@@ -78,18 +81,18 @@ def _is_tag(head: bytes) -> bool:
     return head.startswith((b"ID3", b"TAG", b"APETAGEX", b"LYRICS"))
 
 
-def _next_stream(file: IO[bytes], position: int, size: int) -> int | None:
-    """Find the next place where frames follow one another, which is too long a pattern to arise by chance."""
+def _next_stream(file: IO[bytes], position: int, limit: int, size: int) -> int | None:
+    """Find the next place before `limit` where four frames follow one another, which chance does not give."""
     first = after_id3(file, position)
-    for offset in range(first, size, 4096):
-        for match in _SYNC.finditer(read_at(file, offset, 4097)):
+    for offset in range(first, limit, 4096):
+        for match in _SYNC.finditer(read_at(file, offset, min(4096, limit - offset) + 1)):
             start = end = offset + match.start()
             for _ in range(4):
                 if not (layout := _layout(read_at(file, end, 4))):
                     break
                 end += layout.size
                 if start == first and after_id3(file, end) == size:
-                    return start
+                    return start  # The file ends after fewer frames.
             else:
                 return start
     return None

@@ -85,10 +85,9 @@ class _Reader:
             return wav_parts(self._file, size)
         if mark == b"OggS":
             return ogg_parts(self._file, size)
-        mark = read_at(self._file, after_id3(self._file, 0), 4)
-        if mark == b"fLaC":
+        if read_at(self._file, after_id3(self._file, 0), 4) in (b"fLaC", b".snd", b"caff", b"NIST", b"riff"):
             return [self._whole]
-        return mp3_parts(self._file, size) if mark.startswith((b"\xff", b"\0\0\0\0")) else []
+        return mp3_parts(self._file, size)  # It has no mark, and one recorded from a stream begins anywhere.
 
     def open(self, part: Part) -> ForwardFile:
         # soundfile would take the name *.raw for a file without a header.
