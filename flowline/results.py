@@ -139,7 +139,7 @@ class Stream(_Rows):
         """Stop the run's threads and close its generators. With workers, `live` or `prefetch`, any thread may."""
         run, rows = self._run, self._rows
         if getattr(rows, "gi_running", False) and run.has_threads:
-            run.close()
+            run.close(release=False)
             return
         started = getattr(rows, "gi_suspended", False)
         rows.close()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from flowline.engine.bell import Bell, Stopped
 from flowline.engine.events import IDLE, Events, stop
 from flowline.engine.run import Run
 from flowline.engine.weight import Gauge
+
+RoomBell = TypeVar("RoomBell", bound=Bell)
 
 
 class Channel:
@@ -35,6 +38,13 @@ class Channel:
             self._due = self._gauge.measure(item)
             self._capacity = max(min(self._rows, self._gauge.rows_in(self._budget)), 1)
         return len(self.items) < self._capacity and not self.room.closed
+
+    def use_room(self, room: RoomBell) -> RoomBell:
+        """Wake the writer through `room` from now on."""
+        before, self.room = self.room, room
+        if before.closed:
+            room.close(before.closed)
+        return room
 
     def has_room(self) -> bool:
         if self.room.closed:
@@ -104,48 +114,58 @@ class Channel:
 
 
 #: What `live=True` reads ahead of the steps.
-_LIVE_ROWS, _LIVE_BYTES = 256, 16 << 20
+LIVE_ROWS, LIVE_BYTES = 256, 16 << 20
 #: A thread that is not inside the user's source ends sooner than this once it is told to.
 _SOURCE_GRACE_SECONDS = 0.1
 
 
 def read_live(source: Iterator[Any], run: Run, may_idle: bool) -> Events:
     """The items of `source`, which a thread of its own reads."""
-    channel = Channel(run.bell, _LIVE_ROWS, _LIVE_BYTES)
+    channel = Channel(run.bell, LIVE_ROWS, LIVE_BYTES)
     thread = run.start_thread(lambda: channel.pour(source), "flowline source", joined=False)
     run.on_close(lambda: thread.is_alive() and _join(thread, _SOURCE_GRACE_SECONDS))
     run.on_close(channel.close)
     yield from channel.drain(None if may_idle else run.wait)
 
 
-def read_ahead(rows: Events, run: Run, count: int) -> Events:
-    """The rows of a whole run, which a thread of its own keeps up to `count` ahead of the reader."""
-    bell = Bell()
-    channel = Channel(bell, count)
-    thread = run.start_thread(lambda: channel.pour(rows), "flowline prefetch", joined=False)
+class Ahead:
+    """A whole run on a thread of its own, which keeps up to `count` rows ready. `bell` wakes their reader."""
 
-    def interrupt() -> None:
+    def __init__(self, rows: Events, run: Run, bell: Bell, count: int, budget: int | None = None) -> None:
+        self.channel, self._run, self._bell = Channel(bell, count, budget), run, bell
+        self._thread = run.start_thread(lambda: self.channel.pour(rows), "flowline prefetch", joined=False)
+        run.on_close(self._interrupt)
+
+    def _interrupt(self) -> None:
         # The run also closes itself, on that thread, when it ends. Its last rows are then still to be read.
-        if not _is_current(thread):
-            bell.close(run.bell.closed or Stopped())
-            channel.room.close(Stopped())
+        if not _is_current(self._thread):
+            self.channel.room.close(Stopped())
+            self._bell.close(self._run.bell.closed or Stopped())
 
-    run.on_close(interrupt)
+    def close(self) -> None:
+        self.channel.close()
+        self._run.close(wait=not self._run.was_interrupted, release=False)
+        _join(self._thread, _SOURCE_GRACE_SECONDS * (1 if self._run.was_interrupted else 10))
+
+
+def read_ahead(rows: Events, run: Run, count: int) -> Events:
+    bell = Bell()
+    ahead = Ahead(rows, run, bell, count)
     try:
-        yield from channel.drain(bell.wait)
+        yield from ahead.channel.drain(bell.wait)
     except Stopped:
         pass
+    except BaseException as error:
+        run.note_error(error)
+        raise
     finally:
-        run.close()
-        _join(thread, 5 * _SOURCE_GRACE_SECONDS)
+        ahead.close()
 
 
-def _is_current(thread: Any) -> bool:
-    import threading
-
+def _is_current(thread: threading.Thread) -> bool:
     return thread is threading.current_thread()
 
 
-def _join(thread: Any, seconds: float) -> None:
+def _join(thread: threading.Thread, seconds: float) -> None:
     if not _is_current(thread):
         thread.join(seconds)

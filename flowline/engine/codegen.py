@@ -145,12 +145,12 @@ class StageCode(Writer):
                 code.write_end()
             here = self._ops[place]
             for op in here:
-                if not isinstance(op, ops.Loop | ops.Fork):
+                if not _makes_children(op):
                     self._write(op)
             if place in self.stage.leaving:
                 self._send(place)
             for op in here:
-                if isinstance(op, ops.Loop | ops.Fork):
+                if _makes_children(op):
                     self._write(op)
         for following in place.flow.places[place.phase + 1 : place.phase + 2]:
             if following not in self.stage.arriving and place.flow is not self.line.root.flow:
@@ -403,6 +403,11 @@ class StageCode(Writer):
             self.accept(step, item, targets, site)
 
 
+def _makes_children(op: Op) -> bool:
+    """Whether it gives rows under its own place, which must follow that place's event."""
+    return isinstance(op, ops.Fork) or (isinstance(op, ops.Makes) and op.flow.parent is op.place)
+
+
 def _feeds_queue(line: Line, index: int) -> bool:
     return any(isinstance(stage.boundary, ops.Queue) for stage in line.stages[index:])
 
@@ -423,6 +428,6 @@ def _last_readers(stage: Stage) -> dict[Slot, Op | None]:
     for op in stage.ops:
         for slot in op.reads():
             last[slot] = op
-            if slot.bit or op.place is not slot.place or isinstance(op, ops.Loop | ops.Fork | ops.Queue):
+            if slot.bit or op.place is not slot.place or _makes_children(op) or isinstance(op, ops.Queue):
                 kept.add(slot)
     return {slot: op for slot, op in last.items() if slot not in kept}

@@ -149,8 +149,11 @@ class Once(Rows):
     """One row, of which it writes the flag."""
 
 
+@dataclass(eq=False, kw_only=True, repr=False)
 class Replay(Rows):
     """The rows of a `Pack`."""
+
+    pack: Pack
 
 
 @dataclass(eq=False, kw_only=True, repr=False)

@@ -31,6 +31,10 @@ def worker_count(step: Step) -> int:
     return usable_cores() if workers == "auto" else workers
 
 
+def most_in_flight(step: Step) -> int:
+    return max(MAX_ROWS, 4 * (worker_count(step) + 1) * (step.options.batch_size or 1))
+
+
 def task_of(queue: Queue) -> Task:
     if len(queue.calls) == 1:
         return Task([queue.calls[0].step])
@@ -105,7 +109,7 @@ class _ReadAhead:
         step, workers = task.step, worker_count(task.step)
         self._batch_size, self._max_wait = step.options.batch_size or 1, step.options.max_wait
         self._fewest = (workers + 1) * self._batch_size
-        self._most = max(MAX_ROWS, 4 * self._fewest)
+        self._most = most_in_flight(step)
         self.limit = (2 if task.is_lazy or task.is_batch else 4) * workers * self._batch_size
         self._inputs, self._due = Gauge(), 1
         self._waited = False
@@ -256,7 +260,8 @@ class _ReadAhead:
         run, task = self._run, self._task
 
         def wait() -> None:
-            if not (self.fill() or self.before_waiting()):
+            # Reading ahead may have taken this channel's ring, so look at it again.
+            if not (self.fill() or self.before_waiting() or channel.items or channel.ended):
                 run.wait()
 
         def fail(error: Any) -> None:
@@ -268,6 +273,7 @@ class _ReadAhead:
             if self._inline is channel:
                 yield from _inline_children(task, args, fail)
             else:
+                self._holds_first = False
                 yield from channel.drain(wait, fail)
         finally:
             self.crew.release(channel)

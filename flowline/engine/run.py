@@ -84,8 +84,11 @@ class Run:
         if isinstance(error, KeyboardInterrupt):
             self.was_interrupted = True
 
-    def close(self, reason: BaseException | None = None, wait: bool = True) -> None:
-        """Stop every thread. If the run is read again, or is being read, it raises `reason`."""
+    def close(self, reason: BaseException | None = None, wait: bool = True, release: bool = True) -> None:
+        """Stop every thread. If the run is read again, or is being read, it raises `reason`.
+
+        Without `release`, its operators stay set up until its own thread, which may be inside one, finishes it.
+        """
         self.bell.close(reason or Stopped())
         closers, self._closers = self._closers, []
         for closer in reversed(closers):
@@ -96,7 +99,7 @@ class Run:
                 thread.join(max(deadline - time.monotonic(), 0))
         self._threads.clear()
         _with_threads.discard(self)
-        if self._is_open:
+        if self._is_open and release:
             self._is_open = False
             self.resources.close_run(self)
 

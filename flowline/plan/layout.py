@@ -95,6 +95,7 @@ class Layout:
         if isinstance(op, Collects):
             scope = place.lineage()[::-1][op.depth + self._run.flow.depth]
             home = op.end = scope.following()
+            self._note_busy(scope)
             if isinstance(op, Cut | Pull):
                 home = self._flow(op, scope).place()
         for slot in logical.outs:
@@ -131,8 +132,11 @@ class Layout:
     def _flow(self, maker: Makes, parent: Place) -> Flow:
         maker.flow = Flow(parent)
         maker.flow.maker = maker
-        self._busy[parent.flow] = max(self._busy.get(parent.flow, 0), parent.phase + 1)
+        self._note_busy(parent)
         return maker.flow
+
+    def _note_busy(self, place: Place) -> None:
+        self._busy[place.flow] = max(self._busy.get(place.flow, 0), place.phase + 1)
 
     def _loop(self, group: object, parent: Place) -> Loop:
         """The one loop under `parent` for all sources of `group`."""
@@ -175,7 +179,7 @@ class Layout:
             pack.end = flow.parent.following()
             self.ops.append(pack)
             self._senders.append((pack, flow))
-            replay = Replay(args=[Value(self._carry(_write(Slot(), pack.end, pack, pack.outs), parent))])
+            replay = Replay(pack=pack, args=[Value(self._carry(_write(Slot(), pack.end, pack, pack.outs), parent))])
             replay.place = parent
             loop.sources.append(replay)
             self._carriers.setdefault(loop.flow, []).append(Carrier(flow, pack, replay.outs, loop))

@@ -1,0 +1,107 @@
+"""Runs a pipeline from a coroutine. The run itself has a thread, so that no step can block the caller's loop."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, AsyncIterable
+from typing import Any, Self
+
+from flowline.engine.bell import Stopped
+from flowline.engine.channel import LIVE_BYTES, LIVE_ROWS, Ahead, Channel
+from flowline.engine.events import IDLE, Events
+from flowline.engine.failures import Failure
+from flowline.engine.run import Run
+from flowline.engine.workers.crew import BUDGET
+from flowline.engine.workers.event_loop import AsyncBell, EventLoop, pour
+from flowline.results import Outcome, Skipped
+
+_GRACE_SECONDS = 1.0
+
+
+def read_async(source: AsyncIterable[Any], run: Run, may_idle: bool) -> Events:
+    """The items of `source`, which a task on the caller's loop reads."""
+    channel, loop, ended = Channel(run.bell, LIVE_ROWS, LIVE_BYTES), EventLoop(run.callers_loop), threading.Event()
+
+    async def read() -> None:
+        try:
+            await pour(_started(source), channel)
+        finally:
+            ended.set()
+
+    reading = loop.submit(read())
+    try:
+        yield from channel.drain(None if may_idle else run.wait)
+    finally:
+        if not channel.ended and loop.loop.is_running():
+            reading.cancel()
+            ended.wait(_GRACE_SECONDS)
+
+
+def _started(source: AsyncIterable[Any]) -> Any:
+    async def items() -> AsyncGenerator[Any, None]:
+        async for item in source:
+            yield item
+
+    return source if hasattr(source, "__anext__") else items()
+
+
+class AsyncStream(Outcome):
+    """The rows of a lazy run, for `async for`. It is also an async context manager, with `aclose()`."""
+
+    def __init__(self, rows: Events, columns: tuple[str, ...], run: Run, prefetch: int) -> None:
+        self.columns, self._run = columns, run
+        self._rows = _rows(rows, run, prefetch)
+
+    def __aiter__(self) -> AsyncGenerator[Any, None]:
+        return self._rows
+
+    async def __anext__(self) -> Any:
+        return await anext(self._rows)
+
+    async def aclose(self) -> None:
+        """Stop the run's threads and tasks, and close its generators."""
+        await self._rows.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()
+
+    def _report(self) -> tuple[list[Failure], Skipped]:
+        return self._run.failures, self._run.skipped
+
+
+async def _rows(rows: Events, run: Run, prefetch: int) -> AsyncGenerator[Any, None]:
+    run.callers_loop, bell = asyncio.get_running_loop(), AsyncBell()
+    ahead = Ahead(rows, run, bell, prefetch, BUDGET)
+    try:
+        for count, row in enumerate(ahead.channel.drain(None)):
+            if row is IDLE:
+                await bell.rings()
+                continue
+            yield row
+            if count % 256 == 255:
+                await asyncio.sleep(0)  # Rows that are always ready must not keep the loop to themselves.
+    except Stopped:
+        pass
+    finally:
+        if ahead.channel.ended:
+            ahead.close()
+        else:
+            await _on_a_thread(ahead)  # Closing waits for threads, and for tasks on this very loop.
+
+
+async def _on_a_thread(ahead: Ahead) -> None:
+    # Not asyncio.to_thread: the loop's executor may be full, or shut down while async generators are finalised.
+    closed = AsyncBell()
+
+    def close() -> None:
+        try:
+            ahead.close()
+        finally:
+            closed.ring()
+
+    threading.Thread(target=close, name="flowline close", daemon=True).start()
+    await closed.rings()

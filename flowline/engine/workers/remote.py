@@ -1,0 +1,106 @@
+"""Serves a task inside another process: one of flowline's own, or one of an executor."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from flowline.engine.events import stop
+from flowline.engine.failures import Failed
+from flowline.engine.tasks import Args, Task
+from flowline.engine.weight import LIGHT, weigh
+from flowline.engine.workers.transfer import Travelling
+
+#: A chunk is meant to take this long: enough to hide a round trip, and too little to unbalance the workers.
+CHUNK_SECONDS = 0.01
+#: Past this, or twice that time, a worker hands back the rest of a chunk.
+CHUNK_BYTES = 4 << 20
+_MAX_CHUNK_ROWS = 1024
+_END = object()
+
+
+def next_chunk_size(size: int, done: int, seconds: float, was_cut: bool) -> int:
+    """How many rows to send next, now that `done` took `seconds`."""
+    fitting = done if was_cut and seconds < CHUNK_SECONDS else int(done * CHUNK_SECONDS / max(seconds, 1e-6))
+    return max(1, min(fitting, 4 * size, _MAX_CHUNK_ROWS))
+
+
+class Server:
+    """A task, its operators set up, and the loop on which its coroutines run."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._runner: Any = None
+        self._operators: dict[int, Any] = {}
+        for step in task.steps:
+            if step.operator and id(step.operator) not in self._operators:
+                self._complete(step.operator.setup())
+                self._operators[id(step.operator)] = step.operator
+
+    def close(self) -> None:
+        while self._operators:
+            self._complete(self._operators.popitem()[1].teardown())
+        if self._runner:
+            self._runner.close()
+
+    def _complete(self, result: Any) -> Any:
+        if not inspect.iscoroutine(result):
+            return result
+        import asyncio
+
+        self._runner = self._runner or asyncio.Runner()
+        return self._runner.run(result)
+
+    def attempt(self, *args: Any) -> Any:
+        if not self.task.step.is_async:
+            return self.task.attempt(*args)
+        outcome = self._complete(self.task.attempt_async(*args))
+        return self._each(outcome) if self.task.is_lazy and hasattr(outcome, "__anext__") else outcome
+
+    def _each(self, rows: Any) -> Iterator[Any]:
+        async def step() -> Any:
+            return await anext(rows, _END)
+
+        while (row := self._complete(step())) is not _END:
+            yield row
+
+    def outcomes(self, rows: Sequence[Args], progress: Any) -> Iterator[Any]:
+        attempt = self.attempt if self.task.step.is_async else self.task.attempt
+        for progress[0], args in enumerate(rows):
+            yield attempt(*args)
+
+    def children(self, args: Args) -> Iterator[Any]:
+        """A lazy flat_map's rows, the last of which may be a `Failed`."""
+        rows = self.attempt(*args)
+        try:
+            yield from (rows,) if type(rows) is Failed else rows
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            yield self.task.failed(error, args)
+        finally:
+            stop(rows)
+
+
+def take_chunk(items: Iterator[Any], count: int) -> tuple[list[Any], float, bool]:
+    """Up to `count` items, fewer if they are slow or heavy; the seconds that they took; and whether `items` ended."""
+    taken: list[Any] = []
+    start, weight, due = time.perf_counter(), 0, 1
+    for item in items:
+        taken.append(item)
+        due -= 1
+        if not due:
+            weight += (bytes_ := weigh(item))
+            due = 1 if bytes_ > LIGHT else 13
+        seconds = time.perf_counter() - start
+        if len(taken) == count or seconds > 2 * CHUNK_SECONDS or weight > CHUNK_BYTES:
+            return taken, seconds, False
+    return taken, time.perf_counter() - start, True
+
+
+def for_travel(outcome: Any, is_batch: bool) -> Any:
+    if type(outcome) is Failed:
+        return Travelling(outcome)
+    return [for_travel(row, False) for row in outcome] if is_batch else outcome

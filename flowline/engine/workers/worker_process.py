@@ -1,0 +1,123 @@
+"""The program of a worker process. It never imports the user's script, which therefore needs no `__main__` guard.
+
+Each request is a pickled `(verb, argument)`, and gets one reply `(status, value)`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+from flowline.engine import cores
+from flowline.engine.events import stop
+from flowline.engine.failures import Failed
+from flowline.engine.workers.remote import Server, for_travel, take_chunk
+from flowline.engine.workers.transfer import Codec, SharedMemory, Travelling, cannot_travel
+
+
+def main(socket: int, memory_descriptor: int, index: int, share: int) -> None:
+    _die_with_parent()
+    cores.worker_number, cores.share = index, share
+    if sys.platform != "win32":
+        os.set_inheritable(socket, False)
+    memory = SharedMemory(memory_descriptor) if memory_descriptor >= 0 else None
+    if memory:
+        os.close(memory_descriptor)
+    worker, connection = _Worker(memory), Connection(socket)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while request := connection.recv_bytes():
+            reply = worker.answer(request)
+            _flush()
+            connection.send_bytes(reply)
+    worker.close()
+
+
+def _flush() -> None:
+    """What a step printed shows before its result does, and is not lost if this process is killed."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+
+
+def _die_with_parent() -> None:
+    """Standard input is a pipe from the parent, which closes however the parent ends."""
+    lifeline = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel does it, so it works while native code holds the interpreter's lock, and takes our children too.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class _Worker:
+    def __init__(self, memory: SharedMemory | None) -> None:
+        self._codec = Codec(memory.replies, memory.requests) if memory else Codec()
+        self._progress = memory.progress if memory else [0]
+        self._server: Server | None = None
+        self._children: Iterator[Any] = iter(())
+        self._last: list[Any] = []  # The items of the last reply, in case they must be sent one by one.
+        self._folder = ""
+
+    def close(self) -> None:
+        stop(self._children)
+        if self._server:
+            self._server.close()
+
+    def answer(self, request: bytes) -> bytes:
+        try:
+            verb, argument, folder = self._codec.loads(request)
+        except Exception as error:
+            self._codec.forget()
+            return self._codec.dumps(("unreadable", Travelling(Failed(error, ""))))
+        if folder != self._folder:  # Relative paths mean what they mean in the parent.
+            with contextlib.suppress(OSError):
+                os.chdir(folder)
+            self._folder = folder
+        if verb == "set up":
+            try:
+                self._server = Server(argument)
+            except BaseException as error:
+                return self._codec.dumps(("failed", Travelling(Failed(error, ""))))
+            return self._codec.dumps(("done", None))
+        assert self._server
+        if verb == "again":
+            return self._again(argument)
+        self._last = []
+        if verb == "call":
+            items, count = self._server.outcomes(argument, self._progress), len(argument)
+        else:
+            args, count = argument
+            if args is not None or not count:
+                stop(self._children)
+                self._children = self._server.children(args) if count else iter(())
+            items = self._children
+        taken, seconds, ended = take_chunk(items, count)
+        self._last = [for_travel(item, self._server.task.is_batch) for item in taken]
+        facts = (len(taken), seconds, ended)
+        try:
+            return self._codec.dumps(("done", (self._last, *facts)))
+        except Exception:
+            return self._codec.dumps(("done", (None, *facts)))
+
+    def _again(self, index: int | None) -> bytes:
+        """One item of the last reply."""
+        try:
+            return self._codec.dumps(("done", len(self._last) if index is None else self._last[index]))
+        except Exception as error:
+            return self._codec.dumps(("done", Travelling(Failed(cannot_travel("A result", "from", error), ""))))

@@ -1,0 +1,118 @@
+"""Describes a pipeline's plan in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from flowline.column_types import type_name
+from flowline.engine import ops
+from flowline.engine.line import Flow, Line, Stage
+from flowline.engine.queues import MAX_CHILDREN, most_in_flight, task_of, worker_count
+from flowline.engine.step import Step
+from flowline.engine.workers.crew import BUDGET
+from flowline.plan.columns import INPUT_ROW, Node
+from flowline.plan.levels import describe
+
+
+def explain(last: Node, line: Line) -> str:
+    growth = list(dict.fromkeys(_growth(line))) or ["nothing"]
+    sections = {"Stages": _stages(line), "Columns": _columns(last), "Can grow with the input": growth}
+    return "\n".join(f"{title}\n" + "\n".join(f"  {text}" for text in lines) for title, lines in sections.items())
+
+
+def _label(step: Step) -> str:
+    return f"{step.verb} {step.name}".strip()
+
+
+def _stages(line: Line) -> Iterator[str]:
+    for number, stage in enumerate(line.stages, 1):
+        yield f"{number}. {', '.join(filter(None, map(_work, stage.ops))) or 'hands rows on'}"
+        for fork in stage.ops:
+            for branch in fork.lines if isinstance(fork, ops.Fork) else ():
+                yield "   branch, pulled when it is behind:"
+                yield from (f"     {text}" for text in _stages(branch))
+        if isinstance(stage.boundary, ops.Queue):
+            yield f"   {_queue(stage.boundary)}"
+
+
+def _work(op: ops.Op) -> str | None:
+    if isinstance(op, ops.Loop):
+        return "input" if isinstance(op.sources[0], ops.Input) else f"rows of {_rows(op.flow)}"
+    if isinstance(op, ops.Cut | ops.Gather | ops.Pull):
+        return f"gather for {_label(op.step)}"
+    if isinstance(op, ops.Call):
+        return _label(op.step)
+    if isinstance(op, ops.Pair | ops.Fork):
+        return f"pair {_rows((op.pair if isinstance(op, ops.Fork) else op).flow)}"
+    return "output" if isinstance(op, ops.Output) else None
+
+
+def _queue(queue: ops.Queue) -> str:
+    step = queue.calls[0].step
+    options, count = step.options, worker_count(step)
+    if options.executor == "thread":
+        kind = "coroutines" if step.is_async else "threads"
+        where = "this thread" if options.workers == 1 and not step.is_async else f"{count} {kind}"
+    else:
+        where = f"{count} {'processes' if options.executor == 'process' else 'calls to an executor'}"
+    facts = [where, "in order" if queue.ordered else "as rows finish"]
+    facts += [f"batches of {options.batch_size}"] * bool(options.batch_size)
+    facts += [f"at most {most_in_flight(step):,} rows or about {BUDGET >> 20} MB"]
+    facts += [f"{MAX_CHILDREN} children for each"] * task_of(queue).is_lazy
+    return f"queue: {', '.join(_label(call.step) for call in queue.calls)} ({', '.join(facts)})"
+
+
+def _rows(flow: Flow) -> str:
+    """The steps that made a flow's rows."""
+    maker = flow.maker
+    if isinstance(maker, ops.Pair):
+        return " + ".join(_rows(feed.place.flow) for feed in maker.feeds)
+    sources = maker.sources if isinstance(maker, ops.Loop) else [maker]
+    return " + ".join(_label(s.step) if isinstance(s, ops.StepOp) else _held(s) for s in sources)
+
+
+def _held(replay: ops.Op) -> str:
+    assert isinstance(replay, ops.Replay)
+    return _rows(replay.pack.place.flow)
+
+
+def _columns(last: Node) -> Iterator[str]:
+    written = [item for node in last.ancestry() for item in node.written.items() if item[0] != INPUT_ROW]
+    rows = list(dict.fromkeys((name, type_name(column.type), describe(column.level)) for name, column in written))
+    widths = [max(len(row[index]) for row in rows) for index in (0, 1)]
+    return (f"{name:<{widths[0]}}  {kind:<{widths[1]}}  on {level}" for name, kind, level in rows)
+
+
+def _growth(line: Line) -> Iterator[str]:
+    for stage in line.stages:
+        for op in stage.ops:
+            if (reason := _why_it_grows(op, stage)) is not None:
+                yield reason
+            for branch in op.lines if isinstance(op, ops.Fork) else ():
+                yield from _growth(branch)
+
+
+def _why_it_grows(op: ops.Op, stage: Stage) -> str | None:
+    if isinstance(op, ops.Pair):
+        return f"pairing {_rows(op.flow)} holds the windows by which one is ahead of the other"
+    if isinstance(op, ops.Call | ops.Queue):
+        step = op.step if isinstance(op, ops.Call) else op.calls[0].step
+        is_eager = step.skips or step.options.retries or not isinstance(step.options.executor, str)
+        return f"{_label(step)} may hold all children of one parent" if step.verb == "flat_map" and is_eager else None
+    if not isinstance(op, ops.Collects):
+        return None
+    scope = f"one row of {_rows(op.end.flow)}" if op.end.flow.parent else "the whole run"
+    if isinstance(op, ops.Pack):
+        return f"the rows of {_rows(op.place.flow)} wait for a value that is known only at the end of {scope}"
+    if isinstance(op, ops.Gather) or (isinstance(op, ops.Cut) and op.step.windowing.size is None):
+        return f"{_label(op.step)} holds all rows of {scope}"
+    if isinstance(op, ops.Cut) and op.step.windowing.key:
+        return f"{_label(op.step)} holds open windows for each key of {scope}"
+    if isinstance(op, ops.Cut) and op.step.windowing.stamp:
+        return f"{_label(op.step)} holds as many rows as its open windows get"
+    if isinstance(op, ops.Pull):
+        if any(place.flow is not op.flow and op.flow.parent in place.lineage()[1:] for place in stage.leaving):
+            return f"rows that later steps need wait while {_label(op.step)} reads {scope}"
+        if len(op.args) > 1:
+            return f"{_label(op.step)} holds rows if it does not read its columns in step"
+    return None
