@@ -59,7 +59,7 @@ def items_of(data: Any, *, bare: bool = False) -> Iterator[Any]:
     if is_output(data):
         return _output_rows(data, bare)
     if is_a(data, "flowline.io", "IO"):
-        return iter(data.rows())
+        return data._rows()  # type: ignore[no-any-return]
     if is_a(data, "pandas", "DataFrame"):
         return _frame_rows(with_labels_as_columns(data))
     if is_frame(data):

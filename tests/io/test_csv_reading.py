@@ -182,6 +182,7 @@ def test_integers_stay_exact_beside_missing_cells_in_a_dataframe():
         ("Guests\n\nname\nAnn\n", "skip_rows=2", {"skip_rows": 2}, [{"name": "Ann"}]),
         ("Sales, by town\na,b\nx,1\n", "skip_rows=1", {"skip_rows": 1}, [{"a": "x", "b": 1}]),
         ("all tags\na|b\nc|b\n", "delimiter=", {"delimiter": ","}, [{"all tags": "a|b"}, {"all tags": "c|b"}]),
+        ("a\tb\n8,20\tx\n", "decimal=", {"types": {"a": str}}, [{"a": "8,20", "b": "x"}]),
         ("From,2024\n\na,b\nx,1\n", "skip_rows=2", {"skip_rows": 2}, [{"a": "x", "b": 1}]),
         ("a,b\n1,2\n3\n", "Line 3.*pad_rows=True", {"pad_rows": True}, [{"a": 1, "b": 2}, {"a": 3, "b": None}]),
         ('a\tb\n"Hi" she said\t1\n', "Line 2.*quotes=False", {"quotes": False}, [{"a": '"Hi" she said', "b": 1}]),

@@ -89,7 +89,6 @@ def test_a_column_of_mixed_cells_is_text_until_the_odd_ones_are_declared_missing
     [
         (["31.01.2024", None, "01.02.2024"], [date(2024, 1, 31), None, date(2024, 2, 1)]),
         ([date(2024, 1, 5), "1/31/2024"], [date(2024, 1, 5), date(2024, 1, 31)]),
-        (["2,5", "1.234,75"], [2.5, 1234.75]),
         ([8.5, "1,234.5", "3"], [8.5, 1234.5, 3.0]),
         (["10001", "1.10"], ["10001", "1.10"]),
         ([10001, "0042"], ["10001", "0042"]),
@@ -100,6 +99,14 @@ def test_a_column_of_mixed_cells_is_text_until_the_odd_ones_are_declared_missing
 def test_text_cells_are_read_as_what_they_spell_only_where_the_spreadsheet_missed_it(cells, values):
     workbook(Data=[["n", "v"], *enumerate(cells)])
     assert typed([row["v"] for row in records(node())]) == typed(values)
+
+
+def test_commas_in_text_cells_may_be_decimal_marks_or_not():
+    workbook(Data=[["v"], ["2,5"], [3]])
+    with pytest.raises(DataError, match="decimal="):
+        node().load()
+    assert records(node(decimal=",")) == [{"v": 2.5}, {"v": 3}]
+    assert records(node(types=str)) == [{"v": "2,5"}, {"v": "3"}]
 
 
 def test_an_ambiguous_date_in_a_text_cell_needs_its_format():

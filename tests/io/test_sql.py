@@ -222,7 +222,7 @@ def test_postgres_types_load_and_save_unchanged(postgres):
     with pytest.raises(DataError, match="would change"):
         node.append({"price": 1.005})
     with pytest.raises(DataError, match="too long"):
-        node.save([{"x" * 64: 1}])
+        SQL(postgres, table="t").save([{"x" * 64: 1}])
 
 
 @pytest.mark.heavy

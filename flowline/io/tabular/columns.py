@@ -1,7 +1,7 @@
-"""Turns Python values into Arrow columns and back.
+"""Turns Python values into Arrow columns.
 
 Arrow alone would make `[0.5, True]` floats, `["a", b"b"]` bytes and `[date, datetime]` dates. Here such a
-mixture is an error, or with `as_text` a column of text.
+mixture is an error.
 """
 
 from __future__ import annotations
@@ -17,15 +17,15 @@ from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import flowline
 from flowline.io import json
 from flowline.io.errors import DataError, brief
 from flowline.io.records import as_record
+from flowline.io.tabular.kinds import array_type, is_tensor
+from flowline.io.tabular.values import values_of
 
 MAX_STRUCT_FIELDS = 1000
-_NDARRAY = {b"flowline": b"ndarray"}
 _PLAIN = {str: pa.string(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary(), date: pa.date32()}
 # In the order of testing: a bool is an int too, a NumPy duration an integer, and a datetime a date.
 _FAMILIES: dict[str, tuple[type, ...]] = {
@@ -219,35 +219,6 @@ def _array_column(values: list[Any], arrays: list[Any]) -> pa.Array:
     )
 
 
-def array_type(items: pa.DataType) -> pa.DataType:
-    """The type of lists that load as NumPy arrays."""
-    return pa.large_list(pa.field("item", items, metadata=_NDARRAY))
-
-
-def holds_arrays(kind: pa.DataType) -> bool:
-    return is_tensor(kind) or (pa.types.is_large_list(kind) and kind.value_field.metadata == _NDARRAY)
-
-
-def is_tensor(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.FixedShapeTensorType)
-
-
-def is_json(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.JsonType)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
-
-
-def is_nested(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_nested(kind) or is_tensor(kind))
-
-
 def untensored(column: pa.Array) -> pa.Array:
     """Return a tensor column as nested lists, which can differ in shape and be missing."""
     if not is_tensor(column.type):
@@ -279,43 +250,3 @@ def column_or_text(values: list[Any]) -> pa.Array:
         return column_of(values, flat=True)
     except NoCommonTypeError:
         return text_column(values)
-
-
-def values_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """Return a column's Python values, with None for the missing ones."""
-    kind = column.type
-    if isinstance(column, pa.ChunkedArray):
-        chunks = column.chunks
-        return values_of(chunks[0]) if len(chunks) == 1 else list(chain.from_iterable(map(values_of, chunks)))
-    if pa.types.is_date32(kind) or (pa.types.is_timestamp(kind) and not kind.tz and kind.unit != "ns"):
-        values = column.to_numpy(zero_copy_only=False).tolist()  # Many times as fast as Arrow's own conversion.
-        if int not in map(type, values):  # NumPy's answer to a year that Python does not have.
-            return list(values)
-    if is_json(kind):
-        return _each(json.loads, column.storage.to_pylist())
-    if holds_arrays(kind):
-        return _arrays_of(column)
-    return list(column.to_pylist(maps_as_pydicts="strict") if _has_maps(kind) else column.to_pylist())
-
-
-def _has_maps(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_map(kind)) or any(_has_maps(kind.field(i).type) for i in range(kind.num_fields))
-
-
-def _arrays_of(column: pa.Array) -> list[Any]:
-    present = column.drop_null()
-    if not len(present):
-        return [None] * len(column)
-    if is_tensor(column.type):
-        arrays = iter(present.to_numpy_ndarray().copy())
-    else:
-        # Each row's shape follows from the length of its first list on every level.
-        level, lengths, starts = present, [], np.arange(len(present) + 1)
-        while is_list(level.type):
-            sizes = np.append(pc.list_value_length(level).to_numpy(), 0)
-            lengths.append(np.where(np.diff(starts) > 0, sizes[starts[:-1]], 0))
-            starts, level = np.concatenate([[0], np.cumsum(sizes)])[starts], level.flatten()
-        items = level.to_numpy(zero_copy_only=False, writable=True)
-        bounds = zip(starts[:-1].tolist(), starts[1:].tolist(), np.transpose(lengths).tolist(), strict=True)
-        arrays = (items[start:end].reshape(shape) for start, end, shape in bounds)
-    return [next(arrays) if valid else None for valid in column.is_valid().to_pylist()]

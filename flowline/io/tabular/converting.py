@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 from flowline.io import json
 from flowline.io.declared import declared_types
 from flowline.io.errors import DataError, brief
-from flowline.io.tabular import spelling
-from flowline.io.tabular.columns import column_of, is_json, is_text, json_column, text_column, values_of
+from flowline.io.tabular import inference, spelling
+from flowline.io.tabular.columns import column_of, json_column, text_column
+from flowline.io.tabular.kinds import is_json, is_text
+from flowline.io.tabular.values import values_of
 from flowline.io.tabular.widening import in_column
 
 _TYPES = {"int": pa.int64(), "float": pa.float64(), "date": pa.date32(), "time": pa.time64("us")}
@@ -47,9 +49,9 @@ def convert(column: Any, declared: str, name: str, spelled: str | None = None, d
         if declared == "str":
             return column if is_text(column.type) else text_column(values_of(column))
         if is_text(column.type) and declared in ("date", "datetime") and not spelled:
-            evidence = spelling.survey(column.cast(pa.string()))[0]
+            evidence = inference.survey(column.cast(pa.string()))[0]
             spelled = (
-                None if evidence.marks else spelling.choose(name, evidence, decimal=None, delimiter=None, others=list)
+                None if evidence.marks else inference.choose(name, evidence, decimal=None, delimiter=None, others=list)
             )
         if (converted := attempt(column)) is not None:
             return converted

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from flowline.extras import require
 from flowline.io import storage
 from flowline.io.errors import DataError
+from flowline.io.tabular.inference import MAY_BE_TYPED
 from flowline.io.tabular.layout import HEAD_ROWS, find_header, is_blank
-from flowline.io.tabular.spelling import MAY_BE_TYPED
 
 if TYPE_CHECKING:
     from flowline.io.csv import CSV

@@ -16,11 +16,11 @@ from more_itertools import spy
 from flowline.io.declared import declared_types
 from flowline.io.errors import DataError
 from flowline.io.table import Pick
-from flowline.io.tabular import spelling
+from flowline.io.tabular import inference, spelling
 from flowline.io.tabular.converting import convert
 from flowline.io.tabular.csv_cells import Block, CSVCells
+from flowline.io.tabular.inference import Evidence
 from flowline.io.tabular.layout import column_names
-from flowline.io.tabular.spelling import Evidence
 from flowline.io.tabular.widening import concatenate
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class TypedCSV:
         def survey(block: Block) -> list[tuple[pa.Array, Evidence, Any]]:
             columns = zip(wanted, self._cells.columns(block, wanted), strict=True)
             return [
-                (cells, *((_TEXT, None) if self.evidence[i].fits == () else spelling.survey(cells)))
+                (cells, *((_TEXT, None) if self.evidence[i].fits == () else inference.survey(cells)))
                 for i, cells in columns
             ]
 
@@ -168,7 +168,7 @@ class TypedCSV:
 
     def spellings(self, wanted: Iterable[int]) -> dict[int, str | None]:
         choose = partial(
-            spelling.choose,
+            inference.choose,
             decimal=self._node.decimal,
             delimiter=self.head.dialect.delimiter,
             others=lambda: self.look_at(range(len(self.names))),

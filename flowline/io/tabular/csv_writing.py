@@ -16,11 +16,13 @@ from flowline.io.declared import declared_types
 from flowline.io.decoding import continue_text, write_text
 from flowline.io.errors import DataError, brief
 from flowline.io.names import columns_to_fill
-from flowline.io.tabular import spelling
-from flowline.io.tabular.columns import is_json, is_text, text_column, values_of
+from flowline.io.tabular import inference, spelling
+from flowline.io.tabular.columns import text_column
 from flowline.io.tabular.csv_dialect import NEEDS_QUOTES, default_delimiter
 from flowline.io.tabular.csv_reading import TypedCSV, ahead
+from flowline.io.tabular.kinds import is_json, is_text
 from flowline.io.tabular.spool import Spool, regrouped
+from flowline.io.tabular.values import values_of
 
 if TYPE_CHECKING:
     from flowline.io.csv import CSV
@@ -92,12 +94,12 @@ def _refuse_mistakable_text(node: CSV, spool: Spool, style: _Style, names: list[
     for name in names:
         if not is_text(spool.schema.field(name).type):
             continue
-        evidence, first = spelling.Evidence(), None
+        evidence, first = inference.Evidence(), None
         for cells in (chunk for batch in spool.batches() for chunk in batch[name].chunks):
-            first = first or spelling.first_value(cells)
+            first = first or inference.first_value(cells)
             if first and style.quotes and style.delimiter not in first:
                 break
-            if (evidence := evidence & spelling.survey(cells)[0]).fits == ():
+            if (evidence := evidence & inference.survey(cells)[0]).fits == ():
                 break
         if evidence.fits:
             raise DataError(
@@ -183,7 +185,7 @@ def _quoted(texts: pa.Array, style: _Style, *, mark_text: bool) -> pa.Array:
     mark = re.escape(style.delimiter) if not style.delimiter.isspace() else style.delimiter
     if not style.quotes:
         return _enclosed(texts, pc.match_substring_regex(texts, rf"[\r\n]|{mark}|^\s*$"), style)
-    pattern = f"{NEEDS_QUOTES}|{mark}" + f"|{spelling.MAY_BE_TYPED}" * mark_text
+    pattern = f"{NEEDS_QUOTES}|{mark}" + f"|{inference.MAY_BE_TYPED}" * mark_text
     return _enclosed(texts, pc.match_substring_regex(texts, pattern), style)
 
 

@@ -14,7 +14,9 @@ from flowline.extras import require
 from flowline.io.errors import DataError
 from flowline.io.names import listed, numbered
 from flowline.io.numbers import FLOAT_INTEGERS
-from flowline.io.tabular.columns import NoCommonTypeError, column_of, holds_arrays, is_nested, values_of
+from flowline.io.tabular.columns import NoCommonTypeError, column_of
+from flowline.io.tabular.kinds import holds_arrays, is_nested
+from flowline.io.tabular.values import values_of
 from flowline.io.tabular.widening import in_column
 
 # Python values of this many rows stay in the processor's cache while a pipeline reads them.

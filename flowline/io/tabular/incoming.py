@@ -16,9 +16,11 @@ from flowline.io.errors import DataError, brief
 from flowline.io.names import check_names, numbered
 from flowline.io.records import as_record, is_a, is_numbered, is_output, items_of, objects_of, with_labels_as_columns
 from flowline.io.table import Table
-from flowline.io.tabular.columns import column_of, is_nested, json_column, text_column, values_of
+from flowline.io.tabular.columns import column_of, json_column, text_column
 from flowline.io.tabular.converting import convert
 from flowline.io.tabular.exposing import without_index
+from flowline.io.tabular.kinds import is_nested
+from flowline.io.tabular.values import values_of
 from flowline.io.tabular.widening import in_column
 
 _BATCH_ROWS = 8192

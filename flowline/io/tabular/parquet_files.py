@@ -18,7 +18,7 @@ from flowline.io import storage
 from flowline.io.errors import DataError, as_data_error
 from flowline.io.names import match_names
 from flowline.io.table import Pick
-from flowline.io.tabular import spelling
+from flowline.io.tabular import inference, spelling
 from flowline.io.tabular.converting import with_declared_types
 from flowline.io.tabular.exposing import without_index
 from flowline.io.tabular.spool import Spool, regrouped
@@ -126,7 +126,7 @@ def _key_and_value(level: str) -> tuple[str, str | None]:
 
 def _key_values(texts: list[str | None]) -> pa.Array:
     cells = pa.array(texts, pa.string())
-    evidence, values = spelling.survey(cells)
+    evidence, values = inference.survey(cells)
     return values if evidence.fits and evidence.fits[0] in (spelling.INTEGER, spelling.BOOLEAN, "ISO date") else cells
 
 

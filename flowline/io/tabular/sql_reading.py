@@ -15,17 +15,10 @@ from flowline.io.base import digest_of
 from flowline.io.errors import DataError
 from flowline.io.names import listed
 from flowline.io.table import Pick
-from flowline.io.tabular.columns import (
-    NoCommonTypeError,
-    column_of,
-    column_or_text,
-    is_json,
-    is_text,
-    json_column,
-    text_column,
-)
+from flowline.io.tabular.columns import NoCommonTypeError, column_of, column_or_text, json_column, text_column
 from flowline.io.tabular.converting import convert, lossless_cast, with_declared_types
 from flowline.io.tabular.incoming import next_size
+from flowline.io.tabular.kinds import is_json, is_text
 from flowline.io.tabular.layout import column_names
 from flowline.io.tabular.spool import Spool
 from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, sa, transaction

@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowline.io.errors import DataError
-from flowline.io.tabular.columns import is_json, is_text, json_column, values_of
+from flowline.io.tabular.columns import json_column
 from flowline.io.tabular.converting import lossless_cast
+from flowline.io.tabular.kinds import is_json, is_text
 from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, sa
+from flowline.io.tabular.values import values_of
 
 if TYPE_CHECKING:
     from flowline.io.sql import SQL

@@ -10,12 +10,14 @@ import pyarrow as pa
 
 from flowline.io.errors import DataError
 from flowline.io.names import columns_to_fill, listed, match_names
-from flowline.io.tabular.columns import is_json, text_column, values_of
+from flowline.io.tabular.columns import text_column
 from flowline.io.tabular.csv_writing import iso_text
 from flowline.io.tabular.exposing import in_slices
+from flowline.io.tabular.kinds import is_json
 from flowline.io.tabular.spool import Spool
 from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, sa, transaction
 from flowline.io.tabular.sql_types import Column, as_held, columns_of, new_column
+from flowline.io.tabular.values import values_of
 
 if TYPE_CHECKING:
     from flowline.io.sql import SQL

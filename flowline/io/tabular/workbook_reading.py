@@ -19,10 +19,11 @@ from flowline.io.errors import DataError, as_data_error
 from flowline.io.names import listed, match_names
 from flowline.io.numbers import FLOAT_INTEGERS
 from flowline.io.table import Pick
-from flowline.io.tabular import spelling
-from flowline.io.tabular.columns import column_of, column_or_text, text_column, values_of
+from flowline.io.tabular import inference, spelling
+from flowline.io.tabular.columns import column_of, column_or_text, text_column
 from flowline.io.tabular.converting import convert
 from flowline.io.tabular.layout import HEAD_ROWS, column_names, find_header, is_blank
+from flowline.io.tabular.values import values_of
 from flowline.io.tabular.workbook_package import Package
 
 if TYPE_CHECKING:
@@ -157,7 +158,7 @@ class Worksheet:
             return values
         texts = pa.array([value if type(value) is str else None for value in values], pa.string())
         beside = {type(value) for value in values} - {str, type(None)} if texts.null_count else set()
-        evidence = spelling.survey(texts)[0]
+        evidence = inference.survey(texts)[0]
         if evidence.fits is None:
             return [None if type(value) is str else value for value in values] if beside else values
         if declared and "%" in declared:
@@ -166,7 +167,7 @@ class Worksheet:
         elif not evidence.fits or (not beside and not declared and self._meant_as_text(texts, evidence)):
             return values
         else:
-            spelled = spelling.choose(name, evidence, decimal=self._node.decimal, delimiter=";", others=list)
+            spelled = inference.choose(name, evidence, decimal=self._node.decimal, delimiter=None, others=list)
         if spelled is None or declared == "decimal":
             return values
         read = values_of(spelling.read(texts, spelled))
@@ -175,7 +176,7 @@ class Worksheet:
             return values
         return [new if type(old) is str else old for old, new in zip(values, read, strict=True)]
 
-    def _meant_as_text(self, texts: pa.Array, evidence: spelling.Evidence) -> bool:
+    def _meant_as_text(self, texts: pa.Array, evidence: inference.Evidence) -> bool:
         if evidence.marks:
             foreign = self._node.decimal == "," or pc.any(pc.match_substring(texts, ",")).as_py()
         else:

@@ -17,11 +17,12 @@ from flowline.io.declared import declared_types
 from flowline.io.errors import DataError, brief
 from flowline.io.names import columns_to_fill
 from flowline.io.numbers import FLOAT_INTEGERS
-from flowline.io.tabular.columns import is_json, values_of
 from flowline.io.tabular.csv_writing import refuse_unkept_types
 from flowline.io.tabular.exposing import in_slices
+from flowline.io.tabular.kinds import is_json
 from flowline.io.tabular.layout import is_blank
 from flowline.io.tabular.spool import Spool
+from flowline.io.tabular.values import values_of
 from flowline.io.tabular.workbook_package import MAIN, Package
 from flowline.io.tabular.workbook_reading import TEXT_IS_TEXT, NoSuchSheetError, Workbook, Worksheet
 
