@@ -6,6 +6,7 @@ import errno
 import io
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -46,6 +47,24 @@ def source_name(source: Source) -> str:
     if isinstance(source, bytes | bytearray | memoryview):
         return f"<{memoryview(source).nbytes:,} bytes>"
     return f"<{type(source).__name__}>"
+
+
+def contents_if_small(source: Source, most_bytes: int) -> bytes | None:
+    """Return the contents of bytes or of a small regular file, and otherwise `None`: then use `open_source`.
+
+    This takes four system calls where a file object takes a dozen, each of which hands the GIL to another thread.
+    """
+    if not isinstance(source, str | os.PathLike):
+        return source if isinstance(source, bytes) else None
+    status = os.stat(source)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > most_bytes:
+        return None
+    descriptor = os.open(source, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        data = os.read(descriptor, status.st_size + 1)
+    finally:
+        os.close(descriptor)
+    return data if len(data) == status.st_size else None
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from tests.image.helpers import noise
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
-@pytest.mark.parametrize("shape", [(5, 7, 3), (700, 500, 3), (9, 150, 170, 3), (2, 400, 300, 3), (0, 4, 4, 3)])
+@pytest.mark.parametrize("shape", [(5, 7, 3), (900, 500, 3), (19, 150, 170, 3), (0, 4, 4, 3)])
 def test_an_image_or_a_batch_becomes_channel_first_float32(shape):
     pixels = noise(*shape)
     x = image.normalize()(pixels)

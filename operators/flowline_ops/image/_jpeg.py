@@ -49,15 +49,23 @@ def has_exif_or_xmp(data: bytes) -> bool:
     return False
 
 
-def decode_jpeg(data: bytes, shape: Shape, layout: str, out: Pixels | None = None) -> Pixels | None:
-    """Return the pixels at `shape`, which is 1/1, 1/2, 1/4 or 1/8 of the stored one.
+def decode_jpeg(
+    data: bytes, shape: Shape, layout: str, out: Pixels | None = None, rough: bool = False
+) -> Pixels | None:
+    """Return the pixels at `shape`, which is 1/1, 1/2, 1/4 or 1/8 of the stored one. `rough` trades a little for speed.
 
     Returns `None` for a file that is sound but has a quirk, which Pillow can read.
     """
     colourspace = "GRAY" if layout == "L" else layout
     try:
         pixels: Pixels = simplejpeg.decode_jpeg(
-            data, colourspace, min_height=shape.height, min_width=shape.width, buffer=out
+            data,
+            colourspace,
+            fastdct=rough,
+            fastupsample=rough,
+            min_height=shape.height,
+            min_width=shape.width,
+            buffer=out,
         )
     except ValueError as error:
         if not _QUIRKS.search(str(error)) or _lost_its_place(str(error), data):

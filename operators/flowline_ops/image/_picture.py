@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import io
 import math
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, TypeAlias
 
 from PIL import Image, ImageFile
 
-from flowline_ops._files import Source, open_source
+from flowline_ops._files import Source, contents_if_small, open_source
 from flowline_ops.image._colour import Colour, Mode, shown
 from flowline_ops.image._geometry import Shape
 from flowline_ops.image._jpeg import SIGNATURE, Header, decode_jpeg, has_exif_or_xmp, read_header
@@ -65,13 +64,13 @@ class JpegPicture:
                 image.info = info
             return shown(image, mode, background)
 
-    def padded(self, shrink: int) -> Pixels | None:
+    def padded(self, shrink: int, rough: bool = False) -> Pixels | None:
         """Return the stored pixels at 1/`shrink` of their size, as RGBX in scratch memory, if there is a way to."""
         if self.header.mode == "CMYK":
             return None
         shape = Shape(-(-self.stored_shape.height // shrink), -(-self.stored_shape.width // shrink))
         with blaming(self.source):
-            return decode_jpeg(self.data, shape, "RGBX", scratch("decoded", *shape, 4))
+            return decode_jpeg(self.data, shape, "RGBX", scratch("decoded", *shape, 4), rough)
 
 
 Picture: TypeAlias = DecodedPicture | JpegPicture
@@ -86,15 +85,12 @@ def first_picture(source: Source | Image.Image, max_pixels: int) -> Picture:
     if isinstance(source, Image.Image):
         with blaming(source):
             return _decoded(source, source, max_pixels)
-    with open_source(source) as file, blaming(source):
-        size = file.seek(0, os.SEEK_END) or file.tell()
-        if size <= _SMALL_FILE:
-            file.seek(0)
-            data = file.read()
-            if data.startswith(SIGNATURE) and not has_exif_or_xmp(data) and (header := read_header(data)):
-                check_size(header.shape.width, header.shape.height, max_pixels)
-                return JpegPicture(source, header.shape, Orientation(), data, header)
-            file = io.BytesIO(data)
+    data = contents_if_small(source, _SMALL_FILE)
+    if data and data.startswith(SIGNATURE) and not has_exif_or_xmp(data):
+        header = read_header(data)
+        if header and math.prod(header.shape) <= max_pixels:
+            return JpegPicture(source, header.shape, Orientation(), data, header)
+    with open_source(data or source) as file, blaming(source):
         return _current(source, file, _verified(file, max_pixels), max_pixels)
 
 

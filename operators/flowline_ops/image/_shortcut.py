@@ -31,7 +31,7 @@ def decode_for_resizing(
     most = min(room, (box[2] - box[0]) / 16, (box[3] - box[1]) / 16)
     shrink = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
     if draft or shrink == 1:
-        return picture.padded(shrink), shrink
+        return picture.padded(shrink, rough=draft), shrink
     if (pixels := picture.padded(shrink)) is not None:
         left, top, right, bottom = (int(edge / shrink) for edge in box)
         roughness, clipped_roughness = _roughness(pixels[top:bottom, left:right])

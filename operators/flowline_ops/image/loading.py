@@ -36,7 +36,7 @@ class load(ImageOperator):
     or a `random_crop` or `random_resized_crop`, which is then done on the same fast path.
 
     The result is within 45 dB of `decode` followed by Pillow's resize and crop; `exact=True` makes it
-    identical to that, and slower. `draft=True` goes the other way: a large JPEG is decoded only just large
+    identical to that, and slower. `draft=True` goes the other way: a JPEG is decoded roughly and only just large
     enough, which is faster and about 40 dB from it. `background` and `max_pixels` are as for `decode`.
     """
 

@@ -13,7 +13,8 @@ from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
 from flowline_ops.image._memory import Pixels
 
 # Three passes are made over each block of this many samples, while it is still in the cache.
-_BLOCK_SAMPLES = 300_000
+# Smaller blocks are slower among other threads, since each pass must win back the GIL.
+_BLOCK_SAMPLES = 1_250_000
 
 
 @dataclass(eq=False)
