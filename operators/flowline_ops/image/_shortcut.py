@@ -19,8 +19,9 @@ _OVERSAMPLING = {"bilinear": 2.1, "bicubic": 3.0, "lanczos": 3.4}
 # How much roughness that oversampling can bear. Most photos have 20 to 50; print and noise have over 80.
 _MOST_ROUGHNESS = 56
 _MOST_CLIPPED_ROUGHNESS = 16
-# Where roughness is sampled, as fractions of the height. Uneven steps cannot fall in step with lines of print.
-_SAMPLED_ROWS = np.sort(np.arange(1, 14) * 0.618034 % 1)[:, None]
+# The rows that are sampled, as fractions of the height: a few, and many if those look too rough.
+# Uneven steps cannot fall in step with lines of print.
+_SAMPLES = [np.sort(np.arange(1, count + 1) * 0.618034 % 1)[:, None] for count in (13, 47)]
 
 
 def decode_for_resizing(
@@ -34,16 +35,17 @@ def decode_for_resizing(
         return picture.padded(shrink, rough=draft), shrink
     if (pixels := picture.padded(shrink)) is not None:
         left, top, right, bottom = (int(edge / shrink) for edge in box)
-        roughness, clipped_roughness = _roughness(pixels[top:bottom, left:right])
-        # This rarely fails for a photo, so decoding those twice is cheaper than decoding all of them larger.
-        if roughness <= _MOST_ROUGHNESS * room / shrink and clipped_roughness <= _MOST_CLIPPED_ROUGHNESS:
-            return pixels, shrink
+        # Few photos are too rough, so decoding those twice is cheaper than decoding all of them larger.
+        for sample in _SAMPLES:
+            roughness, clipped_roughness = _roughness(pixels[top:bottom, left:right], sample)
+            if roughness <= _MOST_ROUGHNESS * room / shrink and clipped_roughness <= _MOST_CLIPPED_ROUGHNESS:
+                return pixels, shrink
     return picture.padded(1), 1
 
 
-def _roughness(pixels: Pixels) -> tuple[float, float]:
+def _roughness(pixels: Pixels, sample: Pixels) -> tuple[float, float]:
     """Estimate the root mean square of the Laplacian: of all samples, and counting only those near 0 or 255."""
-    rows = pixels[(_SAMPLED_ROWS * (len(pixels) - 2)).astype(np.intp) + np.arange(3)]
+    rows = pixels[(sample * (len(pixels) - 2)).astype(np.intp) + np.arange(3)]
     centre = rows[:, 1, 1:-1]
     laplacian = centre * np.int16(4)
     for neighbour in rows[:, 0, 1:-1], rows[:, 2, 1:-1], rows[:, 1, :-2], rows[:, 1, 2:]:
