@@ -9,8 +9,7 @@ from random import Random
 
 import pytest
 
-from flowline_ops import archive
-from flowline_ops._files import DamagedFileError, FileTooLargeError
+from flowline_ops import DamagedFileError, FileTooLargeError, archive
 
 FILES = [("b/2.jpg", Random(0).randbytes(1500)), ("empty", b""), ("a/" + "é" * 120 + ".TXT", b"tabby")]
 KINDS = ["tar", "gz", "bz2", "xz", "zip"]

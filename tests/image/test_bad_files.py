@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from flowline_ops import image
-from flowline_ops._files import DamagedFileError, FileTooLargeError
+from flowline_ops import DamagedFileError, FileTooLargeError, image
 from tests.image.helpers import encoded, noise, photo
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")

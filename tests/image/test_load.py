@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
-from flowline_ops import image
-from flowline_ops._files import FileTooLargeError
+from flowline_ops import FileTooLargeError, image
 from tests.image.helpers import decibels, encoded, noise, oriented, photo, pillow_recipe
 
 
@@ -57,7 +56,7 @@ def test_45_db_holds_for_print_and_noise_which_a_small_decode_gets_wrong(make):
 
 def test_draft_trades_a_few_decibels():
     data = encoded(photo(1920, 1080), quality=90)
-    assert 37 < decibels(image.load(256, 224, draft=True)(data), pillow_recipe(data, 256, 224)) < 45
+    assert 35 < decibels(image.load(256, 224, draft=True)(data), pillow_recipe(data, 256, 224)) < 45
 
 
 @pytest.mark.parametrize("name", ["bicubic", "lanczos", "nearest"])

@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from flowline_ops import image
-from flowline_ops._files import FileTooLargeError
+from flowline_ops import FileTooLargeError, image
 from tests.image.helpers import decibels, noise, photo
 
 sides = st.integers(1, 40)
