@@ -122,6 +122,18 @@ def test_closing_a_stream_midway_leaves_no_reading_thread(small_blocks):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("flowline-io")]
 
 
+def test_a_csv_file_streams_in_the_memory_of_a_few_blocks(monkeypatch):
+    monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", 100_000)
+    node = CSV(write("t.csv", "n,text\n" + f"1,{'x' * 998}\n" * 10_000))
+    next(iter(node.rows()))
+    tracemalloc.start()
+    try:
+        assert sum(passing("n").stream(node)) == 10_000
+        assert tracemalloc.get_traced_memory()[1] < 20 * 100_000
+    finally:
+        tracemalloc.stop()
+
+
 def test_large_rows_are_saved_and_read_in_bounded_memory():
     def peak_while(rows):
         return max(tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() for _ in rows)

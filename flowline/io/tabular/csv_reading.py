@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import pyarrow as pa
-from more_itertools import spy
+from more_itertools import peekable
 
 from flowline.io.declared import declared_types
 from flowline.io.errors import DataError
@@ -33,11 +33,10 @@ _TEXT = Evidence(())
 
 def ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
     """Like `map`, with up to `threads` calls running ahead of the reader."""
-    first, items = spy(items, 2)
-    if len(first) < 2:
+    items = peekable(items)  # Not `spy`, whose `tee` would keep dozens of blocks alive.
+    if len(items[:2]) < 2:
         yield from map(function, items)
         return
-    del first
     with ThreadPoolExecutor(threads, "flowline-io") as pool:
         pending: deque[Future[R]] = deque()
         for item in items:
