@@ -33,10 +33,12 @@ def default_name(func: Any) -> str:
 
 
 def is_async(func: Any) -> bool:
-    return any(test(f) for f in (func, body(func)) for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction))
+    return any(
+        test(f) for f in (func, body(func)) for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    )
 
 
-def annotations(func: Callable[..., Any], count: int, who: str) -> tuple[list[Any], Any]:
+def signature_types(func: Callable[..., Any], count: int, who: str) -> tuple[list[Any], Any]:
     """The annotations of the `count` parameters that `func` will be given, and of its result."""
     try:
         signature = inspect.signature(func)
@@ -58,7 +60,7 @@ def annotations(func: Callable[..., Any], count: int, who: str) -> tuple[list[An
         kind = _resolve(signature.parameters[name].annotation, names)
         parameters += [kind] * (len(given) if isinstance(given, tuple) else 1)
     # A class's signature is that of its __init__, and a wrapper may return anything.
-    returns_other = isinstance(body(func), type) or inspect.isfunction(func) and hasattr(func, "__wrapped__")
+    returns_other = isinstance(body(func), type) or (inspect.isfunction(func) and hasattr(func, "__wrapped__"))
     return parameters, Any if returns_other else _resolve(signature.return_annotation, names)
 
 

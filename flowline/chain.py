@@ -40,7 +40,9 @@ class Chain:
         >>> pipe.input("a", "b").map(("a", "b"), "sum", lambda a, b: a + b).output("a", "sum")(1, 2).get()
         [1, 3]
         """
-        return self._then(complete(new_step("map", options.get("name"), func), input_schema, output_schema, func, options))
+        return self._then(
+            complete(new_step("map", options.get("name"), func), input_schema, output_schema, func, options)
+        )
 
     def flat_map(
         self, input_schema: Schema, output_schema: Schema, func: Function, **options: Unpack[StepOptions]

@@ -215,5 +215,7 @@ class InnerPipeline(Operator):
             return rows
         found = [*rows]
         if len(found) != 1 and not (self._is_discarded and not pipeline._columns):
-            raise SchemaError(f"The pipeline in {self._who} gave {len(found)} rows, not one. For any number, use flat_map.")
+            raise SchemaError(
+                f"The pipeline in {self._who} gave {len(found)} rows, not one. For any number, use flat_map."
+            )
         return found[0] if found else None

@@ -64,7 +64,9 @@ def _table_columns(table: Any, names: tuple[str, ...]) -> list[Iterable[Any]] | 
         _require(names, list(table), " A dict as rows holds a list for each column; for one row, use p(**row).")
         columns = [table[name] for name in names]
         if any(isinstance(c, str | bytes) or not hasattr(c, "__len__") or len(c) != len(columns[0]) for c in columns):
-            raise SchemaError("A dict as rows holds lists of one length, one for each column. For one row, use p(**row).")
+            raise SchemaError(
+                "A dict as rows holds lists of one length, one for each column. For one row, use p(**row)."
+            )
     else:
         return None
     return [table[name] for name in names]

@@ -68,7 +68,9 @@ def complete(
         func = InnerPipeline(func, step, len(inputs), len(outputs))
     step.operator = operator = _operator(func)
     given = {keyword: value for keyword, value in options.items() if keyword not in ("name", "on_empty")}
-    step.options = parse_options(given, step.verb, who, bool(operator and operator.thread_safe and step.verb != "reduce"))
+    step.options = parse_options(
+        given, step.verb, who, bool(operator and operator.thread_safe and step.verb != "reduce")
+    )
     step.on_empty = one_of(options.get("on_empty", "raise"), "on_empty", ("raise", "skip", "pass"), who)
     step.may_return_empty = step.on_empty == "pass" or isinstance(func, InnerPipeline)
     step.is_async = callables.is_async(func)
@@ -124,7 +126,7 @@ def _with_declared(schema: dict[str, Any], types: Sequence[Any] | None, side: st
 
 def _read_annotations(step: Step, func: Callable[..., Any]) -> None:
     """Take the type of each column that declares none from the annotations of `func`."""
-    parameters, result = callables.annotations(func, len(step.inputs), str(step))
+    parameters, result = callables.signature_types(func, len(step.inputs), str(step))
     is_batch, body = step.options.batch_size is not None, callables.body(func)
     if isinstance(func, InnerPipeline):
         parameters = func.takes
@@ -150,6 +152,8 @@ def _read_windowing(step: Step, how: Windowing, outputs: Mapping[str, Any]) -> N
     per = None if how.per is STREAM else how.per
     for keyword, name in (("per", per), ("key", how.key), ("timestamp_col", how.stamp), ("start", how.start)):
         if name is not None and not (isinstance(name, str) and name.isidentifier()):
-            raise SchemaError(f"{who} needs {keyword} to be a column name{' or STREAM' * (keyword == 'per')}, not {name!r}.")
+            raise SchemaError(
+                f"{who} needs {keyword} to be a column name{' or STREAM' * (keyword == 'per')}, not {name!r}."
+            )
     refuse_repeats([*outputs, *filter(None, (how.key, how.start))], who)
     step.windowing = how

@@ -123,7 +123,7 @@ def read_live(source: Iterator[Any], run: Run, may_idle: bool) -> Events:
     """The items of `source`, which a thread of its own reads."""
     channel = Channel(run.bell, LIVE_ROWS, LIVE_BYTES)
     thread = run.start_thread(lambda: channel.pour(source), "flowline source", joined=False)
-    run.on_close(lambda: thread.is_alive() and _join(thread, _SOURCE_GRACE_SECONDS))
+    run.on_close(lambda: _join(thread, _SOURCE_GRACE_SECONDS))
     run.on_close(channel.close)
     yield from channel.drain(None if may_idle else run.wait)
 

@@ -48,6 +48,8 @@ class Clock:
         self.scale = math.lcm(*(span.denominator for span in spans))  # Ticks in one unit.
         self.size, self.step, self.lateness = (int(span * self.scale) for span in spans)
         self.is_numeric = self._origin is None
+        #: Whether a stamp that is an `int` is its own number of ticks.
+        self.counts_ints = self.is_numeric and self.scale == 1
         self._start: Callable[[int], Any] = self._number if self.is_numeric else self._moment
         self.check_first(first)
 
@@ -55,7 +57,7 @@ class Clock:
         """Refuse the first stamp of a scope if it is a number whose unit would be a guess."""
         if self.is_numeric and self._step.windowing.unit is None:
             self.ticks(stamp)
-            if not (isinstance(stamp, numbers.Integral) and (stamp < 10**9 or 10**11 <= stamp <= 10**14)):
+            if not (isinstance(stamp, numbers.Integral) and (int(stamp) < 10**9 or 10**11 <= int(stamp) <= 10**14)):
                 raise SchemaError(
                     f"{self._step} cannot tell the unit of the stamp {stamp!r}. "
                     'Pass unit="s", "ms", "us" or "ns", or use datetime stamps.'
@@ -108,15 +110,16 @@ class Clock:
         if isinstance(self._first, numbers.Integral):
             if self.step % self.scale:
                 return ticks / self.scale
-            return kind(ticks // self.scale)  # type: ignore[call-arg]
+            return kind(ticks // self.scale)
         return kind(ticks) / self.scale if kind in (Decimal, Fraction) else kind(ticks / self.scale)
 
     def _moment(self, ticks: int) -> Any:
         first, moment = self._first, self._origin + ticks // self.scale * self._grain
+        kind = type(first)
         if isinstance(first, datetime | timedelta):
             if isinstance(first, datetime) and first.tzinfo:
                 moment = moment.astimezone(first.tzinfo)
-            return type(first)(moment) if type(first).__module__.startswith("pandas") else moment
+            return kind(moment) if kind.__module__.startswith("pandas") else moment
         coarse = moment.astype(first.dtype)
         return coarse if coarse == moment else moment
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from flowline.engine import ops
 from flowline.engine.bell import Stopped
+from flowline.engine.collector_code import Collector, collector, held_row
 from flowline.engine.events import IDLE, PENDING, TICK, stop
 from flowline.engine.failures import Failed, unpaired
 from flowline.engine.line import Line, Place, Stage
@@ -17,7 +18,6 @@ from flowline.engine.ops import ALWAYS, Op, Slot
 from flowline.engine.source import Site
 from flowline.engine.step import Step
 from flowline.engine.tasks import Task
-from flowline.engine.collector_code import Collector, collector, held_row
 from flowline.engine.workers.policy import serial_function
 from flowline.engine.writer import Writer, assign, listed, packed
 
@@ -50,13 +50,15 @@ class StageCode(Writer):
         self.stage = line.stages[index]
         self.ends_run = is_main and index == len(line.stages) - 1
         self.prologue: list[str] = []
-        self._ticks = _feeds_queue(line, index)
+        self._ticks = line.reads_ahead(index)
         self._iterators: list[str] = []
         self._ops: dict[Place, list[Op]] = defaultdict(list)
         for op in self.stage.ops:
             self._ops[op.place].append(op)
         self._last_reader = _last_readers(self.stage)
-        self._collectors = {op: collector(op, self) for op in self.stage.ops if isinstance(op, ops.Cut | ops.Gather | ops.Pack)}
+        self._collectors = {
+            op: collector(op, self) for op in self.stage.ops if isinstance(op, ops.Cut | ops.Gather | ops.Pack)
+        }
         self._ending: dict[Place, list[Collector]] = defaultdict(list)
         for op, code in self._collectors.items():
             self._ending[op.end].append(code)
@@ -99,6 +101,14 @@ class StageCode(Writer):
     def _receive(self) -> None:
         before = self.line.stages[self.index - 1]
         arriving = self.stage.arriving
+        if isinstance(queue := before.boundary, ops.Queue) and queue.is_direct:
+            outcome = self._outcome(queue)
+            event = listed(["row", *"_" * len(queue.args), *map(self.variable, arriving[queue.place])])
+            with self.block(f"for {event}, {outcome} in events:"):
+                self._spread(outcome, queue.outs)
+                self._row(queue.place)
+                self._attend()
+            return
         if self._is_bare(self.index - 1):
             ((place, slots),) = arriving.items()
             with self.block(f"for {packed(self._fields(slots, self.variable))} in events:"):
@@ -122,16 +132,22 @@ class StageCode(Writer):
 
     def _handle(self, place: Place, before: Stage) -> None:
         queue = before.boundary if isinstance(before.boundary, ops.Queue) and before.boundary.place is place else None
-        outcome = [] if queue is None else [self.variable(queue.outs[0]) if len(queue.outs) == 1 else "outcome"]
+        outcome = [] if queue is None else [self._outcome(queue)]
         slots = _layout(place, before)
         self.add(f"{listed(['_', 'row', *outcome, *map(self.variable, slots)])} = event; event = None")
         if queue:
             self._take_outcome(outcome[0], queue.outs, tuple(call.step for call in queue.calls))
         self._row(place)
 
+    def _outcome(self, queue: ops.Queue) -> str:
+        return self.variable(queue.outs[0]) if len(queue.outs) == 1 else "outcome"
+
     def _take_outcome(self, outcome: str, outs: list[Slot], steps: tuple[Step, ...]) -> None:
         if not steps[0].skips:  # Otherwise a `Settle` looks at it.
             self.add(f"if type({outcome}) is {self.name(Failed, 'Failed')}: {self._fail(outcome, steps)}")
+        self._spread(outcome, outs)
+
+    def _spread(self, outcome: str, outs: list[Slot]) -> None:
         if len(outs) > 1:
             self.add(f"{listed(map(self.target, outs))} = {outcome}; {outcome} = None")
 
@@ -169,7 +185,7 @@ class StageCode(Writer):
         """Whether the events that leave a stage need no tag."""
         stage = self.line.stages[index]
         is_last = index == len(self.line.stages) - 1
-        if is_last or stage.boundary or _feeds_queue(self.line, index):
+        if is_last or stage.boundary or self.line.reads_ahead(index):
             return False
         return len(stage.leaving) == 1 and not any(isinstance(op, ops.Fork) for op in stage.ops)
 
@@ -191,7 +207,10 @@ class StageCode(Writer):
             return
         self.enter(queue.guard if queue.only_jobs else ALWAYS)
         values = [self.read(slot) for slot in self.stage.leaving[place]]
-        job = f"yield [{', '.join([self.name(PENDING, 'PENDING'), 'row', listed(self.args(queue)), *values])}]"
+        if queue.is_direct:
+            self.add(f"yield {listed(['row', *self.args(queue), *values])}")
+            return
+        job = f"yield [{', '.join([self.name(PENDING, 'PENDING'), 'row', packed(self.args(queue)), *values])}]"
         if (condition := self.test(queue.guard)) == "True":
             self.add(job)
         else:
@@ -233,9 +252,8 @@ class StageCode(Writer):
                 if dead and is_plain and self.reuse(op.outs[0], dead[-1]):
                     dead.pop()
                 targets = [self.target(slot) for slot in op.outs]
-                result = targets[0] if len(targets) == 1 else "result"
-                self.add(f"{result} = {call}" if targets else call, site)
-                self.accept(step, result, targets, site)
+                self.add(f"{targets[0]} = {call}" if targets else call, site)
+                self.accept(step, targets, site)
         self.add(assign(map(self.variable, dead), "None"))
 
     @_write.register
@@ -335,12 +353,16 @@ class StageCode(Writer):
         self.enter(source.guard)
         item, site = self._item(source), self._site(source)
         rows = "events" if isinstance(source, ops.Input) else self._iterable(source) if source.args else "(None,)"
-        if isinstance(source, ops.Input) and self.conventions.row != "none":
+        targets = item
+        if isinstance(source, ops.Input) and self._ticks:
             self.add("number = -1")
-        with self.block(f"for {item} in {rows}:", site):
+        elif isinstance(source, ops.Input) and self.conventions.row != "none":
+            targets, rows = f"row, {item}", "enumerate(events)"
+        with self.block(f"for {targets} in {rows}:", site):
             if isinstance(source, ops.Input) and self._ticks:
                 self.add(f"if {item} is {self.name(IDLE, 'IDLE')}: yield {item}; continue")
-            self._bind(source, item, site)
+                self.add("row = number = number + 1")
+            self._bind(source, site)
             self._row(loop.flow.place())
             self._attend()
 
@@ -351,7 +373,9 @@ class StageCode(Writer):
         iterators = [self._iterable(source) for source in loop.sources]
         for source, rows, site in zip(loop.sources, iterators, sites, strict=True):
             start = f"{self.name(source.step, 'step')}.children" if isinstance(source, ops.Expand) else "iter"
-            self.add(f"{rows} = {start}({rows}) if {self.test(source.guard)} else {self.name(_NO_ROWS, 'NO_ROWS')}", site)
+            self.add(
+                f"{rows} = {start}({rows}) if {self.test(source.guard)} else {self.name(_NO_ROWS, 'NO_ROWS')}", site
+            )
         with self.block("while True:"):
             for item, rows, site in zip(items, iterators, sites, strict=True):
                 self.add(f"{item} = next({rows}, {end})", site)
@@ -363,9 +387,8 @@ class StageCode(Writer):
                 with self.block("else:"):
                     if isinstance(source, ops.Expand):
                         self.add(f"{self.variable(source.outs[0])} = True")
-                    if (target := self._item(source)) != "item":
-                        self.add(f"{target} = {item}")
-                    self._bind(source, item if target == "item" else target, site)
+                    self.add(f"{self._item(source)} = {item}")
+                    self._bind(source, site)
             self._row(loop.flow.place())
             self._attend()
 
@@ -385,31 +408,25 @@ class StageCode(Writer):
         """What a source's next item is assigned to."""
         if isinstance(source, ops.Replay):
             return packed(held_row(source.place) + [self.variable(slot) for slot in source.outs])
-        return self.variable(source.outs[2]) if len(source.outs) == 3 else "item"
+        return self.variable(source.outs[2]) if len(source.outs) > 2 else "_"
 
-    def _bind(self, source: ops.Rows, item: str, site: Site | None) -> None:
+    def _bind(self, source: ops.Rows, site: Site | None) -> None:
         """Check an item of the source or of a flat_map, and spread it over its columns."""
         if not isinstance(source, ops.Input | ops.Expand):
             return
         step, targets = source.step, [self.variable(slot) for slot in source.outs[2:]]
         if isinstance(source, ops.Input):
             site, row = Site(step), self.conventions.row
-            if row != "none":
-                self.add("row = number = number + 1")
-            self.accept(step, item, targets, site)
+            self.accept(step, targets, site)
             if row == "values":
-                self.add(f"row = (number, {listed(targets)})")
+                self.add(f"row = (row, {listed(targets)})")
         elif site:
-            self.accept(step, item, targets, site)
+            self.accept(step, targets, site)
 
 
 def _makes_children(op: Op) -> bool:
     """Whether it gives rows under its own place, which must follow that place's event."""
     return isinstance(op, ops.Fork) or (isinstance(op, ops.Makes) and op.flow.parent is op.place)
-
-
-def _feeds_queue(line: Line, index: int) -> bool:
-    return any(isinstance(stage.boundary, ops.Queue) for stage in line.stages[index:])
 
 
 def _layout(place: Place, before: Stage) -> list[Slot]:

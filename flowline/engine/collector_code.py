@@ -61,7 +61,9 @@ class _Windows:
             make = f"{code.name(partial, 'partial')}({code.name(TimeWindows, 'TimeWindows')}, {timing})"
             self._load = f"{listed([self._low, self._high, *self._buffers])} = {self._state}.lane"
         else:
-            make = code.name(partial(CountWindows, width, how.step and int(how.step), how.partial), "CountWindows")
+            make = code.name(
+                partial(CountWindows, width, None if how.step is None else int(how.step), how.partial), "CountWindows"
+            )
             self._load = f"{listed(self._buffers)} = {self._state}.columns"
         by_key = f"{self._states} = {code.name(ByKey, 'ByKey')}({make})"
         self._start = by_key if how.key else f"{self._state} = {make}(); {self._load}"
@@ -77,7 +79,7 @@ class _Windows:
         if how.stamp:
             stamp = values[len(buffers)]
             unlike = site._replace(clearer=f"{state}.refusal({stamp})")
-            with code.block(f"if not {self._low} <= {stamp} < {self._high}:", unlike):
+            with code.block(f"if not ({self._low} <= {stamp} and {stamp} < {self._high}):", unlike):
                 self._send_all(f"{state}.advance({stamp}, row)", key, site)
                 code.add(self._load)
         if how.stamp or how.size is None or how.step is None:

@@ -1,13 +1,16 @@
 """What travels between stages.
 
 An event is `(tag, row, *values)`: the tag stands for a place, and `row` for the input row that it came
-from. A job for workers is the list `[PENDING, row, args, *values]`. The worker replaces `args` with
-the outcome, and then `PENDING` with the tag. Where only one kind of event crosses, the values travel bare.
+from. Where only one kind of event crosses, the values travel without a tag.
+
+A job for workers is the list `[PENDING, row, args, *values]`, in which a single argument has no tuple
+around it. The worker replaces `args` with the outcome, and then `PENDING` with the tag.
 """
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from itertools import chain
 from types import GeneratorType
 from typing import Any, TypeAlias
 
@@ -21,8 +24,20 @@ TICK = (-1,)
 IDLE = (-2,)
 
 
+class Chained(chain[Event]):
+    """The items of a generator's iterables, at C speed. Closing it closes the generator."""
+
+    close: Callable[[], None]
+
+    @classmethod
+    def of(cls, iterables: Events) -> Events:
+        chained: Any = cls.from_iterable(iterables)
+        chained.close = iterables.close
+        return chained  # type: ignore[no-any-return]
+
+
 def stop(*iterators: object) -> None:
     """Close those that are generators. Files and cursors belong to whoever opened them."""
     for iterator in iterators:
-        if isinstance(iterator, GeneratorType):
+        if isinstance(iterator, GeneratorType | Chained):
             iterator.close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from flowline.engine.ops import Makes, Op, Slot
+from flowline.engine.ops import Makes, Op, Queue, Slot
 
 
 @dataclass(eq=False, repr=False)
@@ -56,6 +56,10 @@ class Stage:
     leaving: Crossing = field(default_factory=dict)
     boundary: Op | None = None
 
+    @property
+    def reads_ahead(self) -> bool:
+        return isinstance(self.boundary, Queue) and not self.boundary.is_direct
+
 
 @dataclass(eq=False, repr=False)
 class Line:
@@ -64,3 +68,7 @@ class Line:
     root: Place
     stages: list[Stage]
     given: list[Slot] = field(default_factory=list)  # Slots from outside a branch.
+
+    def reads_ahead(self, start: int = 0) -> bool:
+        """Whether a queue, at or after stage `start`, reads ahead of its reader."""
+        return any(stage.reads_ahead for stage in self.stages[start:])

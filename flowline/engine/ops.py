@@ -234,6 +234,7 @@ class Queue(Op):
 
     calls: list[Call]
     ordered: bool = True
+    is_direct: bool = False  # It only makes batches, on this thread, of the only events that travel.
     only_jobs: bool = False  # No later op runs on a row that fails the guard, so such a row need not travel.
 
 

@@ -34,7 +34,7 @@ class _Queues:
                     row = queue[0][1]
                     values += queue.popleft()[3:]
                 else:
-                    values += absent  # type: ignore[assignment]
+                    values += absent
             yield (self._tag, row, position, *values)
 
 

@@ -25,7 +25,8 @@ class Program:
         every_op = list(_every_op(line))
         calls = [call for op in every_op for call in (op.calls if isinstance(op, ops.Queue) else [op])]
         steps = [op.step for op in calls if isinstance(op, ops.StepOp)]
-        lags = any(isinstance(op, ops.Queue | ops.Pack | ops.Pull) for op in every_op)
+        lags = any(isinstance(op, ops.Queue | ops.Pack) for op in every_op)
+        lags |= any(isinstance(stage.boundary, ops.Pull) and len(stage.leaving) > 1 for stage in line.stages)
         row = "number" if lags or any(step.windowing.skip_late for step in steps) else "none"
         row = "values" if any(step.skips for step in steps) else row
         self._conventions = Conventions(row, stoppable, self._fork)
@@ -34,9 +35,11 @@ class Program:
         #: Whether events say which input row they came from. Otherwise that is the last one read.
         self.numbers_rows = row != "none"
         #: Whether the source may yield `IDLE` rather than block.
-        self.takes_idle = any(isinstance(stage.boundary, ops.Queue) for stage in line.stages)
+        self.takes_idle = line.reads_ahead()
         #: Whether a run leaves nothing in its `Run`, so that one-row calls can share one.
-        self.is_stateless = row == "none" and not any(step.supervised or step.operator for step in steps)
+        self.is_stateless = row == "none" and not any(
+            step.supervised or step.operator or step.verb == "reduce" for step in steps
+        )
 
     def start(self, source: Iterator[Any], run: Run) -> Events:
         events: Any = source
@@ -55,8 +58,7 @@ class Program:
     def _boundary(self, line: Line, index: int, op: ops.Op) -> Link:
         tag = self._conventions.tag
         if isinstance(op, ops.Queue):
-            is_last = not any(isinstance(stage.boundary, ops.Queue) for stage in line.stages[index + 1 :])
-            return queue_stage(op, tag(op.place), is_last)
+            return queue_stage(op, tag(op.place), is_last=not line.reads_ahead(index + 1))
         assert isinstance(op, ops.Pull | ops.Pair)
         made, end = tag(op.flow.place()), tag(op.end)
         if isinstance(op, ops.Pair):

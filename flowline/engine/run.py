@@ -28,6 +28,7 @@ MAX_FAILURE_BYTES = 64 << 20
 #: How long closing waits for calls in progress. A call that takes longer ends its thread when it returns.
 _GRACE_SECONDS = 2.0
 
+_KNOW_THEIR_LENGTH: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 _with_threads: set[Run] = set()
 
 
@@ -45,9 +46,12 @@ class Run:
     was_interrupted = False
     #: The loop of `acall` or `astream`.
     callers_loop: Any = None
+    #: What the random numbers of its rows are derived from.
+    seed: tuple[int, ...] = ()
     blamed: BaseException | None = None
     alarm: float | None = None
-    _unread: Iterator[bool] | None = None
+    _unread: Iterator[Any] | None = None
+    _total = sys.maxsize
     _failure_bytes = 0
     _is_open = False
 
@@ -136,14 +140,17 @@ class Run:
         self.bell.wait(None if alarm is None else alarm - time.perf_counter())
 
     def counted(self, rows: Iterator[Any]) -> Iterator[Any]:
-        """`rows`, counted at a third of the cost of `enumerate`, since the count is read only after an error."""
-        self._unread = repeat(True, sys.maxsize)
+        """`rows`, counted for less than `enumerate` costs, since the count is read only after an error."""
+        if type(rows) in _KNOW_THEIR_LENGTH:
+            self._unread, self._total = rows, length_hint(rows)
+            return rows
+        self._unread = repeat(True, self._total)
         return compress(rows, self._unread)
 
     def number(self, row: Any) -> int:
         """The input row's number, from the `row` of generated code: None, the number, or the number and the item."""
         if row is None:
-            return 0 if self._unread is None else max(sys.maxsize - length_hint(self._unread) - 1, 0)
+            return 0 if self._unread is None else max(self._total - length_hint(self._unread) - 1, 0)
         return row[0] if type(row) is tuple else row  # type: ignore[no-any-return]
 
     def count_skipped(self, step: Step, kind: str, row: Any) -> None:
@@ -176,8 +183,10 @@ class Run:
         if callable(step.options.on_error):
             step.options.on_error(failure)
         self._failure_bytes += weigh(failure.values)
-        if self.per_row or not self.failures or (
-            len(self.failures) < MAX_FAILURES and self._failure_bytes < MAX_FAILURE_BYTES
+        if (
+            self.per_row
+            or not self.failures
+            or (len(self.failures) < MAX_FAILURES and self._failure_bytes < MAX_FAILURE_BYTES)
         ):
             # The traceback still prints, but no longer keeps the failed call's data alive.
             error: BaseException | None = failure.exception

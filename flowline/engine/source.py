@@ -22,7 +22,7 @@ class Site(NamedTuple):
 
     step: Step
     args: Sequence[str] = ()  # The expressions that give the step's inputs.
-    #: An expression that raises, or gives, a clearer error in place of a TypeError from the line itself.
+    #: An expression that raises, or gives, a clearer error in place of one from the line itself.
     clearer: str | None = None
 
 
@@ -84,7 +84,7 @@ def _blame(error: BaseException, run: Run, names: dict[str, Any], variables: dic
     if not (traceback and site and isinstance(error, Exception)) or error is run.blamed:
         return
     reported: BaseException = error
-    if site.clearer and isinstance(error, TypeError) and traceback.tb_next is None:
+    if site.clearer and isinstance(error, TypeError | ValueError | KeyError) and traceback.tb_next is None:
         try:
             clearer = eval(site.clearer, names, variables)
         except Exception as raised:

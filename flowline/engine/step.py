@@ -83,10 +83,16 @@ class Step:
     options: Options = Options()
     operator: Any = None  # What must be set up before `func` is called.
     is_async: bool = False
+    is_random: bool = False
     may_return_empty: bool = False
 
     def __str__(self) -> str:
         return f"{self.verb}{f' {self.name!r}' if self.name else ''} ({self.site})"
+
+    @property
+    def width(self) -> int:
+        """The number of arguments of `func`. A step that draws random numbers gets its row's identity last."""
+        return len(self.inputs) + self.is_random
 
     @property
     def skips(self) -> bool:
@@ -103,6 +109,11 @@ class Step:
         """Whether a call takes more than calling `func`."""
         options = self.options
         return bool(self.skips or self.is_async or options.retries or options.rate or options.timeout)
+
+    @property
+    def may_run_anywhere(self) -> bool:
+        """Whether any thread can make a call by itself, as opposed to waiting for another thread, loop or process."""
+        return self.options.executor == "thread" and not (self.is_async or self.options.timeout)
 
     @property
     def checks_args(self) -> bool:
@@ -155,6 +166,6 @@ def as_sequence(value: Any) -> Sequence[Any] | None:
     """`value` if it holds values by position. Text, mappings and sets would unpack too, but into nonsense."""
     if isinstance(value, str | bytes | bytearray | Mapping) or hasattr(value, "columns"):
         return None
-    if isinstance(value, Sequence) or (hasattr(value, "__getitem__") and getattr(value, "shape", ())):
+    if isinstance(value, Sequence) or (hasattr(value, "__getitem__") and len(getattr(value, "shape", ())) > 0):
         return value  # type: ignore[no-any-return]
     return None

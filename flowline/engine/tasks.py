@@ -25,15 +25,22 @@ class Task:
     of those make the task's result.
     """
 
-    def __init__(self, steps: Sequence[Step], wiring: Sequence[Sequence[int]] = (), keep: Sequence[int] = ()) -> None:
+    def __init__(
+        self, steps: Sequence[Step], wiring: Sequence[Sequence[int]] = (), keep: Sequence[int] = (), width: int = 0
+    ) -> None:
         self.steps, self._wiring, self._keep = tuple(steps), tuple(map(tuple, wiring)), tuple(keep)
         self.step = step = steps[0]
+        #: Whether it takes one argument, which a job then holds without a tuple around it.
+        self.takes_one = (width if wiring else step.width) == 1
         #: Equal for tasks that do the same, in whichever compiled form of their pipeline.
         self.key = (self.steps, self._wiring, self._keep)
         self.is_batch = step.options.batch_size is not None
         #: A row that may be skipped or tried again must give all of its children or none.
         self.is_lazy = step.verb == "flat_map" and not (step.skips or step.options.retries)
         self._copies_lists = self.is_batch or bool(step.options.retries and not step.checks_args)
+
+    def args_of(self, job: Sequence[Any]) -> Args:
+        return (job[2],) if self.takes_one else job[2]
 
     def portable(self) -> Task:
         """A copy without what only this process needs, which might not pickle."""

@@ -49,7 +49,7 @@ class TimeWindows:
     """The open windows of one scope, or of one key in it."""
 
     __slots__ = (
-        "_arrivals", "_clock", "_closed", "_columns", "_disordered", "_negative", "_runs", "_spans", "_timing",
+        "_arrivals", "_clock", "_closed", "_columns", "_disordered", "_negative", "_only", "_runs", "_spans", "_timing",
         "_wants_start", "lane",
     )  # fmt: skip
 
@@ -62,6 +62,7 @@ class TimeWindows:
         self._arrivals: list[int] = []
         self._columns: list[list[list[Any]]] = [[] for _ in timing.step.inputs]
         self._runs = 0
+        self._only: int | None = None  # The open window, where there is never more than one.
         self._closed: int = _BEFORE_ALL  # Windows up to this one are closed.
         self._negative: int = _BEFORE_ALL  # Of those that start before 0, windows up to this one were opened.
         self._disordered: int = _BEFORE_ALL  # Windows up to this one may hold runs that overtook each other.
@@ -73,21 +74,27 @@ class TimeWindows:
         clock = self._clock
         if clock is None:
             clock = self._clock = self._timing.clock_for(stamp)
-        ticks, size, step = clock.ticks(stamp), clock.size, clock.step
-        first, last = (ticks - size) // step + 1, ticks // step
-        if size == step and len(self._spans) == 1 and not clock.lateness and first > self._spans[0][0] >= 0:
-            # The usual case: one tumbling window follows another.
-            position, window, lists = self._spans[0][0], [], []
-            for runs in self._columns:
-                window.append(runs[0])
-                runs[0] = fresh = []  # type: ignore[var-annotated]
-                lists.append(fresh)
-            self._spans[0], self._closed = (first, first), first - 1
-            self.lane = (*clock.bounds(stamp, (first + 1) * step), *lists)
-            return ((position, clock.start(position * step) if self._wants_start else None, window),)
-        return self._advance(clock, stamp, ticks, first, last, row)
+        is_int = type(stamp) is int and clock.counts_ints
+        ticks, step = stamp if is_int else clock.ticks(stamp), clock.step
+        last, position = ticks // step, self._only
+        if position is None or last <= position:
+            return self._advance(clock, stamp, ticks, (ticks - clock.size) // step + 1, last, row)
+        # The usual case: one tumbling window follows another, and `lane` alone holds it.
+        self._only, lane, end = last, self.lane, (last + 1) * step
+        low, high = (stamp, end) if is_int else clock.bounds(stamp, end)
+        self.lane = (low, high, []) if len(lane) == 3 else (low, high, *[[] for _ in lane[2:]])
+        return ((position, clock.start(position * step) if self._wants_start else None, lane[2:]),)
+
+    def _leave_shortcut(self) -> None:
+        if self._only is not None:
+            self._spans[0], self._closed = (self._only, self._only), self._only - 1
+            self._negative = min(self._only, -1)
+            for runs, rows in zip(self._columns, self.lane[2:], strict=True):
+                runs[0] = rows
+            self._only = None
 
     def _advance(self, clock: Clock, stamp: Any, ticks: int, first: int, last: int, row: Any) -> Iterator[Window]:
+        self._leave_shortcut()
         size, step = clock.size, clock.step
         negative = max(self._negative, last) if ticks < 0 else self._negative
         oldest = first if first >= 0 or first <= negative else 0
@@ -116,10 +123,13 @@ class TimeWindows:
         next_closing = (self._closed + 1) * step + size + clock.lateness
         end = min((last + 1) * step, first * step + size, next_closing)
         self.lane = (*clock.bounds(stamp, end), *[runs[at] for runs in self._columns])
+        if size == step and not clock.lateness:
+            self._only = last
 
     def finish(self) -> Iterator[Window]:
         """The windows that are open when their scope ends."""
         self._timing.scope_is_new = True
+        self._leave_shortcut()
         return self._close(self._spans[-1][1]) if self._spans else iter(())
 
     def _close(self, through: int) -> Iterator[Window]:
@@ -140,8 +150,9 @@ class TimeWindows:
             done = 0
             while done < count and spans[done][1] <= position:
                 done += 1
-            for by_run in (spans, self._arrivals, *self._columns):
-                del by_run[:done]
+            del spans[:done], self._arrivals[:done]
+            for runs in self._columns:
+                del runs[:done]
             assert self._clock
             yield position, self._clock.start(position * self._clock.step) if self._wants_start else None, window
             position += 1

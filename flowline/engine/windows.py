@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 #: A closed window: its position and start, where it has them, and a list for each column.
-Window = tuple[Any, Any, list[list[Any]]]
+Window = tuple[Any, Any, Sequence[list[Any]]]
 State = TypeVar("State")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import itemgetter
 
 from flowline.engine.line import Place
 from flowline.engine.ops import ALWAYS, Guard, Op, Slot, Value
@@ -111,17 +112,19 @@ class Writer(Source):
         usual = declared.options[0]
         self.add(f"if type({value}) is not {self.name(usual, 'type')}: {call}" if type(usual) is type else call, site)
 
-    def unpack(self, result: str, targets: Sequence[str], otherwise: str, site: Site | None) -> None:
-        """Spread a sequence over `targets`. What is no plain sequence of that length goes through `otherwise`."""
-        with self.block(f"match {result}:", site):
-            self.add(f"case {listed(targets)}:", site)
-            self.add(f"case _: {listed(targets)} = {otherwise}({result})", site)
-
-    def accept(self, step: Step, result: str, targets: Sequence[str], site: Site) -> None:
-        """Check one row from `func`. With one output column, `result` is its variable."""
+    def accept(self, step: Step, targets: Sequence[str], site: Site) -> None:
+        """Check one row from `func` or the source, which is in the first of `targets`, and spread it over them all."""
         if len(targets) > 1:
-            self.unpack(result, targets, f"{self.name(step, 'step')}.row", site)
-            self.add(f"{result} = None")
+            # Text, sets and dicts would unpack too. `Step.row` refuses those, and explains any other failure.
+            row, spread = targets[0], listed(targets)
+            checked = f"{self.name(step, 'step')}.row({row})"
+            explained = site._replace(clearer=checked)
+            with self.block(f"if type({row}) is not tuple and type({row}) is not list:"):
+                if step.verb == "input":
+                    by_name = self.name(itemgetter(*step.outputs), "by_name")
+                    checked = f"{by_name}({row}) if type({row}) is dict else {checked}"
+                self.add(f"{row} = {checked}", explained)
+            self.add(f"{spread} = {row}", explained)
         for index, declared in step.output_checks.items():
             self.check(declared, targets[index], site)
         for target in targets if step.may_return_empty else ():

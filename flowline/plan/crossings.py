@@ -23,11 +23,13 @@ def fill_crossings(line: Line, exits: Crossing) -> None:
         _drop_last_events(crossing, line.root, stage.boundary)
     for stage, arriving, leaving in zip(line.stages, [{}, *crossings], [*crossings, exits], strict=True):
         stage.arriving, stage.leaving = arriving, leaving
-    for index, stage in enumerate(line.stages):
+    for index, stage in reversed(list(enumerate(line.stages))):
         if isinstance(queue := stage.boundary, Queue):
             queue.outs = [slot for slot in _results(queue) if len(queue.calls) == 1 or slot in uses.last_read]
             queue.only_jobs = _only_jobs_matter(line, index, queue)
-            if not queue.calls[0].step.options.ordered:
+            if _only_batches(line, index, queue):
+                queue.is_direct = _stand_alone(line, index, queue, uses)
+            elif not queue.calls[0].step.options.ordered:
                 queue.ordered = not _stand_alone(line, index, queue, uses)
 
 
@@ -115,10 +117,19 @@ def _only_jobs_matter(line: Line, index: int, queue: Queue) -> bool:
     return all((op.guard.bits | queue.place.flow.known) & queue.guard.bits == queue.guard.bits for op in sources)
 
 
-def _stand_alone(line: Line, index: int, queue: Queue, uses: _Uses) -> bool:
-    """Make each of the queue's events carry its ancestors' values, so that they may overtake each other.
+def _only_batches(line: Line, index: int, queue: Queue) -> bool:
+    step = queue.calls[0].step
+    if step.options.workers != 1 or step.options.max_wait is not None or not step.may_run_anywhere:
+        return False
+    if line.reads_ahead(index + 1) or any(isinstance(op, Fork) for op in line.stages[index].ops):
+        return False
+    return queue.only_jobs or not queue.guard.given(queue.place.flow.known).flags
 
-    That fails where other events travel beside them. The rows then stay in order, which is as right.
+
+def _stand_alone(line: Line, index: int, queue: Queue, uses: _Uses) -> bool:
+    """Make each of the queue's events carry its ancestors' values, so that no others need travel.
+
+    It fails where a later stage has work to do on other rows. With `ordered=False` they then stay in order.
     """
     ancestors = queue.place.lineage()[1:]
     others = [place for place in line.stages[index].leaving if place is not queue.place]

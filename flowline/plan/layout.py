@@ -194,7 +194,9 @@ class Layout:
             pair.place, pair.end, pair.carried = parent, parent.following(), [[] for _ in flows]
             paired = self._flows[key] = self._flow(pair, parent)
             self._positions[paired] = _write(Slot(), paired.place(), pair, pair.outs)
-            self._carriers[paired] = [Carrier(*parts, pair) for parts in zip(flows, pair.feeds, pair.carried, strict=True)]
+            self._carriers[paired] = [
+                Carrier(*parts, pair) for parts in zip(flows, pair.feeds, pair.carried, strict=True)
+            ]
             self._senders += zip(pair.feeds, flows, strict=True)
             self.ops += [*pair.feeds, pair]
         return self._flows[key]

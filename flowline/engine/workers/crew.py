@@ -30,6 +30,7 @@ class Crew:
         self.idle = size  # Nonzero whenever a worker may be resting or not yet started.
         self.starved = False  # Whether a worker has found less to do than it could have done.
         self.held: dict[int, int] = {}  # The bytes of the heavy results that wait, by their job's id.
+        self.unfinished: list[None] = []  # Where order does not matter: an entry for each job that is not finished.
         self.closed = threading.Event()
         self._task, self._run, self._size, self._tag = task, run, size, tag
         self._finished = finished  # Where jobs go as they finish, if they need not keep their order.
@@ -82,10 +83,11 @@ class Crew:
             if task.is_lazy:
                 await self._expand(caller, *taken[0])
             elif task.is_batch:
-                columns = [list(column) for column in zip(*[job[2] for job in jobs], strict=True)]
+                values = [job[2] for job in jobs]
+                columns = [values] if task.takes_one else list(zip(*values, strict=True))
                 self._finish(jobs, await self._policy.batch(caller, columns))
             else:
-                self._finish(jobs, await self._policy.rows(caller, [job[2] for job in jobs]))
+                self._finish(jobs, await self._policy.rows(caller, list(map(task.args_of, jobs))))
         except Exception as error:
             self._run.bell.close(error)  # A fault of the machinery, such as no more threads. Nobody may wait on.
 
@@ -126,6 +128,7 @@ class Crew:
         job[0] = self._tag
         if self._finished is not None:
             self._finished.append(job)
+            self.unfinished.pop()
 
     async def _expand(self, caller: Caller, channel: Channel, args: Any, job: Event) -> None:
         self._channels.add(channel)
@@ -152,8 +155,6 @@ class Threads(Crew):
         super().__init__(task, run, size, tag, finished)
         self._resting = 0
         self._wakeups: SimpleQueue[None] = SimpleQueue()
-        step = task.step
-        self.can_work_here = step.options.executor == "thread" and not (step.is_async or step.options.timeout)
 
     def wake(self) -> None:
         with self._lock:
@@ -213,16 +214,16 @@ class Threads(Crew):
     def _call_in_a_loop(self) -> None:
         """`serve` for the usual case, at a fifth of its cost for each row."""
         take, tag, bell, task = self.todo.popleft, self._tag, self._run.bell, self._task
-        function, due = task.bare_function or task.attempt, 1
+        function, takes_one, due = task.bare_function or task.attempt, task.takes_one, 1
         while True:
             try:
                 job = take()
             except IndexError:
                 return
             try:
-                job[2] = function(*job[2])
+                job[2] = function(job[2]) if takes_one else function(*job[2])
             except BaseException as error:
-                job[2] = task.failed(error, job[2])
+                job[2] = task.failed(error, task.args_of(job))
             due -= 1
             if not due:
                 self._hold(job, job[2])
@@ -231,5 +232,5 @@ class Threads(Crew):
             bell.rung = True
             if bell.waiting:
                 bell.ring()
-            if due == 1 and self._held_bytes >= BUDGET:
+            if self._held_bytes >= BUDGET:
                 return

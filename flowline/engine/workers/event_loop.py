@@ -81,7 +81,7 @@ class AsyncBell(Bell):
             self.waiting = False
             future = self._future
             with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody waits.
-                future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(None))
+                future.get_loop().call_soon_threadsafe(lambda: None if future.done() else future.set_result(None))
 
     async def rings(self) -> None:
         self._future: asyncio.Future[None] = asyncio.get_running_loop().create_future()

@@ -60,7 +60,7 @@ class Policy:
             (outcome,) = await caller.attempt([args])
         return outcome
 
-    async def batch(self, caller: Caller, columns: Sequence[list[Any]]) -> Sequence[Any]:
+    async def batch(self, caller: Caller, columns: Sequence[Sequence[Any]]) -> Sequence[Any]:
         """The outcome of each row of a batch."""
         (outcome,) = await self.rows(caller, [columns])
         assert outcome is not NOT_RUN

@@ -18,10 +18,13 @@ from typing import Any
 
 from flowline.engine.cores import usable_cores
 from flowline.engine.workers.callers import POLL_SECONDS
-from flowline.engine.workers.transfer import Codec, SharedMemory
+from flowline.engine.workers.shared_memory import REQUESTS, SharedMemory, new_descriptor
+from flowline.engine.workers.transfer import Codec
 
 _NATIVE_POOLS = "OMP", "MKL", "OPENBLAS", "BLIS", "NUMEXPR", "NUMBA", "RAYON"
 _THREAD_LIMITS = [*(f"{name}_NUM_THREADS" for name in _NATIVE_POOLS), "VECLIB_MAXIMUM_THREADS", "POLARS_MAX_THREADS"]
+#: Otherwise glibc returns each chunk's arrays to the kernel, and the next chunk pays for fresh pages.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 #: How long workers get for their operators' teardown.
 _TEARDOWN_SECONDS = 10.0
 _PROGRAM = (
@@ -45,30 +48,38 @@ class Process:
             only_for_the_child.enter_context(theirs)
             only_for_the_child.enter_context(ours)
             self.memory, descriptor = None, -1
+            apart: dict[str, Any]
             if sys.platform == "win32":
                 theirs.set_inheritable(True)
                 handles = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [theirs.fileno()]})
-                apart: Any = {"startupinfo": handles, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+                apart = {"startupinfo": handles, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
             else:
-                descriptor = SharedMemory.new_descriptor()
+                descriptor = new_descriptor()
                 only_for_the_child.callback(os.close, descriptor)
                 self.memory = SharedMemory(descriptor)
                 # In a session of its own, it does not get the terminal's Ctrl-C: the parent ends it, quietly.
                 apart = {"pass_fds": (theirs.fileno(), descriptor), "start_new_session": True}
             paths = [os.path.abspath(path) for path in sys.path]
             settings = json.dumps([paths, [theirs.fileno(), descriptor, index, share]])
-            environment = {**dict.fromkeys(_THREAD_LIMITS, str(share)), **os.environ}
+            environment = {**dict.fromkeys(_THREAD_LIMITS, str(share)), **_KEEP_FREED_MEMORY, **os.environ}
             command = [sys.executable, "-P", "-c", _PROGRAM, settings]
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, **apart)
             ours.setblocking(True)
             self._connection = Connection(ours.detach())
-        self.codec = Codec(self.memory.requests, self.memory.replies) if self.memory else Codec()
+        self.codec = Codec(self.memory)
+
+    def request(self, verb: str, argument: object) -> bytes:
+        try:
+            folder = os.getcwd()
+        except OSError:
+            folder = ""
+        return self.codec.dumps((verb, argument, folder, self.memory and self.memory.room_for_reply()), [REQUESTS])
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
     def exchange(self, request: bytes, check: Callable[[], float]) -> bytes:
-        """Send a request and wait for its reply. `check` raises to give up, or says how long to wait until its next turn."""
+        """Send a request and wait for its reply. `check` raises to give up, or says when to ask it again."""
         try:
             if self.memory:
                 self.memory.progress[0] = 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -136,9 +135,11 @@ class ProcessCaller(Caller):
         except _Unreadable as unreadable:
             return Failed(cannot_travel("A result", "from", unreadable.args[0]), "")
 
-    def _ask(self, process: Process, verb: str, argument: Any, timeout: float | None = None, what: str = "A row") -> Any:
+    def _ask(
+        self, process: Process, verb: str, argument: Any, timeout: float | None = None, what: str = "A row"
+    ) -> Any:
         try:
-            request = process.codec.dumps((verb, argument, _working_folder()))
+            request = process.request(verb, argument)
         except Exception as error:
             raise _Refused(cannot_travel(what, "to", error)) from None
         deadline = timeout and time.monotonic() + timeout
@@ -170,10 +171,3 @@ class ProcessCaller(Caller):
 
 class _Unreadable(Exception):
     """A reply could not be unpickled."""
-
-
-def _working_folder() -> str:
-    try:
-        return os.getcwd()
-    except OSError:
-        return ""

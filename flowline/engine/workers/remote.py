@@ -16,7 +16,7 @@ from flowline.engine.workers.transfer import Travelling
 #: A chunk is meant to take this long: enough to hide a round trip, and too little to unbalance the workers.
 CHUNK_SECONDS = 0.01
 #: Past this, or twice that time, a worker hands back the rest of a chunk.
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 6 << 20
 _MAX_CHUNK_ROWS = 1024
 _END = object()
 

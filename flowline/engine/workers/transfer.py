@@ -2,59 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
-import mmap
 import os
 import pickle
 import sys
-import tempfile
 import traceback
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from flowline.engine.failures import Failed
+from flowline.engine.workers.shared_memory import LARGE_BYTES, SharedMemory, Span
 from flowline.errors import WorkerError
-
-#: Of each direction. Only the pages in use take memory, and what does not fit goes inside the pickle.
-_AREA_BYTES = 256 << 20
-_HEADER_BYTES = 4096
-_LARGE_BYTES = 16 << 10
 
 # Classes that cannot be imported travel by value, once. After that they go by key in both directions:
 # unpickling one again would rebind its methods to copies of their globals.
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _keys: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
-
-
-class SharedMemory:
-    """Memory that two processes map. It has no name, so nothing of it outlives them, and /dev/shm is not used."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._map = mmap.mmap(descriptor, _HEADER_BYTES + 2 * _AREA_BYTES)
-        view = memoryview(self._map)
-        #: Which row of its chunk the worker is at.
-        self.progress = view[:8].cast("q")
-        self.requests = view[_HEADER_BYTES : _HEADER_BYTES + _AREA_BYTES]
-        self.replies = view[_HEADER_BYTES + _AREA_BYTES :]
-
-    @staticmethod
-    def new_descriptor() -> int:
-        if hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create("flowline")
-        else:
-            with tempfile.TemporaryFile() as file:
-                descriptor = os.dup(file.fileno())
-        os.ftruncate(descriptor, _HEADER_BYTES + 2 * _AREA_BYTES)
-        return descriptor
-
-    def close(self) -> None:
-        with contextlib.suppress(BufferError):  # A traceback holds a view; the memory goes with it.
-            for view in (self.progress, self.requests, self.replies):
-                view.release()
-            self._map.close()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -64,7 +30,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
-            if value.nbytes >= _LARGE_BYTES and not value.flags.forc:
+            if value.nbytes >= LARGE_BYTES and not value.flags.forc:
                 value = value.copy()  # NumPy hands out the buffer of contiguous arrays only.
             return value.__reduce_ex__(5)
         if isinstance(value, type):
@@ -93,26 +59,24 @@ def _module_attribute(module: str, name: str) -> Any:
 class Codec:
     """One end of a conversation."""
 
-    def __init__(self, outgoing: memoryview | None = None, incoming: memoryview | None = None) -> None:
-        self._outgoing, self._incoming = outgoing, incoming
+    def __init__(self, memory: SharedMemory | None = None) -> None:
+        self._memory = memory
         self._known: dict[str, type] = {}  # The classes that both ends have.
 
     def forget(self) -> None:
         """A message did not arrive, so the other end may lack the classes in it."""
         self._known.clear()
 
-    def dumps(self, value: object) -> bytes:
-        area, spans, end = self._outgoing, [], 0
+    def dumps(self, value: object, room: Sequence[Span] = ()) -> bytes:
+        """Large buffers go into the spans `room` of the shared memory, as far as they fit."""
+        spans, left = [], list(room)
 
         def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-            nonlocal end
             data = buffer.raw()
-            if area is None or len(data) < _LARGE_BYTES or end + len(data) > len(area):
-                return True
-            area[end : end + len(data)] = data
-            spans.append((end, len(data)))
-            end += -(-len(data) // 64) * 64
-            return False
+            if self._memory and len(data) >= LARGE_BYTES and (span := self._memory.write(data, left)):
+                spans.append(span)
+                return False
+            return True
 
         file = io.BytesIO()
         pickler = _Pickler(file, protocol=5, buffer_callback=stays_inside)
@@ -124,18 +88,13 @@ class Codec:
 
     def loads(self, data: bytes) -> Any:
         file = io.BytesIO(data)
-        buffers = [self._copy(start, length) for start, length in pickle.load(file)]
-        unpickler = pickle.Unpickler(file, buffers=buffers)
+        spans = pickle.load(file)
+        unpickler = pickle.Unpickler(file, buffers=self._memory.read(spans) if self._memory else ())
         value = unpickler.load()
         for key, kind in unpickler.load().items():
             self._known[key] = _classes[key] = kind
             _keys[kind] = key
         return value
-
-    def _copy(self, start: int, length: int) -> Any:
-        """Out of the shared memory, so that no later message can overwrite what the user keeps."""
-        assert self._incoming is not None
-        return bytearray(self._incoming[start : start + length])
 
 
 class WorkerTraceback(Exception):

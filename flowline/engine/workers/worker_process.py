@@ -18,7 +18,8 @@ from flowline.engine import cores
 from flowline.engine.events import stop
 from flowline.engine.failures import Failed
 from flowline.engine.workers.remote import Server, for_travel, take_chunk
-from flowline.engine.workers.transfer import Codec, SharedMemory, Travelling, cannot_travel
+from flowline.engine.workers.shared_memory import SharedMemory
+from flowline.engine.workers.transfer import Codec, Travelling, cannot_travel
 
 
 def main(socket: int, memory_descriptor: int, index: int, share: int) -> None:
@@ -67,7 +68,7 @@ def _die_with_parent() -> None:
 
 class _Worker:
     def __init__(self, memory: SharedMemory | None) -> None:
-        self._codec = Codec(memory.replies, memory.requests) if memory else Codec()
+        self._codec = Codec(memory)
         self._progress = memory.progress if memory else [0]
         self._server: Server | None = None
         self._children: Iterator[Any] = iter(())
@@ -81,7 +82,7 @@ class _Worker:
 
     def answer(self, request: bytes) -> bytes:
         try:
-            verb, argument, folder = self._codec.loads(request)
+            verb, argument, folder, room = self._codec.loads(request)
         except Exception as error:
             self._codec.forget()
             return self._codec.dumps(("unreadable", Travelling(Failed(error, ""))))
@@ -111,7 +112,7 @@ class _Worker:
         self._last = [for_travel(item, self._server.task.is_batch) for item in taken]
         facts = (len(taken), seconds, ended)
         try:
-            return self._codec.dumps(("done", (self._last, *facts)))
+            return self._codec.dumps(("done", (self._last, *facts)), room or ())
         except Exception:
             return self._codec.dumps(("done", (None, *facts)))
 
