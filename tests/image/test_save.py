@@ -71,3 +71,10 @@ def test_save_writes_through_a_link_and_keeps_permissions(tmp_path):
     image.save()(noise(4, 4, 3), link)
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
     assert np.array_equal(image.decode()(real), noise(4, 4, 3))
+
+
+def test_save_never_takes_a_folders_place(tmp_path):
+    (tmp_path / "a.png").mkdir()
+    with pytest.raises(IsADirectoryError, match=r"a\.png"):
+        image.save()(noise(4, 4, 3), tmp_path / "a.png")
+    assert os.listdir(tmp_path) == ["a.png"]
