@@ -7,43 +7,31 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Any, Self
 
+from flowline.engine.ahead import LIVE_BYTES, LIVE_ROWS, Ahead
 from flowline.engine.bell import Stopped
-from flowline.engine.channel import LIVE_BYTES, LIVE_ROWS, Ahead, Channel
+from flowline.engine.bounds import BUDGET
+from flowline.engine.channel import Channel
 from flowline.engine.events import IDLE, Events
 from flowline.engine.failures import Failure
 from flowline.engine.run import Run
-from flowline.engine.workers.crew import BUDGET
-from flowline.engine.workers.event_loop import AsyncBell, EventLoop, pour
+from flowline.engine.workers.event_loop import AsyncBell, EventLoop, cancel, pour
 from flowline.results import Outcome, Skipped
-
-_GRACE_SECONDS = 1.0
 
 
 def read_async(source: AsyncIterable[Any], run: Run, may_idle: bool) -> Events:
     """The items of `source`, which a task on the caller's loop reads."""
-    channel, loop, ended = Channel(run.bell, LIVE_ROWS, LIVE_BYTES), EventLoop(run.callers_loop), threading.Event()
+    channel, loop = Channel(run.bell, LIVE_ROWS, LIVE_BYTES), EventLoop(run.callers_loop)
+    tasks: list[asyncio.Task[None]] = []
 
-    async def read() -> None:
-        try:
-            await pour(_started(source), channel)
-        finally:
-            ended.set()
+    async def start() -> None:
+        tasks.append(asyncio.create_task(pour(aiter(source), channel)))
 
-    reading = loop.submit(read())
     try:
+        loop.complete(start())
         yield from channel.drain(None if may_idle else run.wait)
     finally:
-        if not channel.ended and loop.loop.is_running():
-            reading.cancel()
-            ended.wait(_GRACE_SECONDS)
-
-
-def _started(source: AsyncIterable[Any]) -> Any:
-    async def items() -> AsyncGenerator[Any, None]:
-        async for item in source:
-            yield item
-
-    return source if hasattr(source, "__anext__") else items()
+        if not channel.ended:
+            loop.clean_up(cancel, tasks)
 
 
 class AsyncStream(Outcome):
@@ -75,7 +63,7 @@ class AsyncStream(Outcome):
 
 async def _rows(rows: Events, run: Run, prefetch: int) -> AsyncGenerator[Any, None]:
     run.callers_loop, bell = asyncio.get_running_loop(), AsyncBell()
-    ahead = Ahead(rows, run, bell, prefetch, BUDGET)
+    ahead, is_cancelled = Ahead(rows, run, bell, prefetch, BUDGET), False
     try:
         for count, row in enumerate(ahead.channel.drain(None)):
             if row is IDLE:
@@ -86,20 +74,24 @@ async def _rows(rows: Events, run: Run, prefetch: int) -> AsyncGenerator[Any, No
                 await asyncio.sleep(0)  # Rows that are always ready must not keep the loop to themselves.
     except Stopped:
         pass
+    except asyncio.CancelledError:
+        is_cancelled = True
+        raise
     finally:
         if ahead.channel.ended:
             ahead.close()
         else:
-            await _on_a_thread(ahead)  # Closing waits for threads, and for tasks on this very loop.
+            await _close_on_a_thread(ahead, wait=not is_cancelled)
 
 
-async def _on_a_thread(ahead: Ahead) -> None:
+async def _close_on_a_thread(ahead: Ahead, wait: bool) -> None:
+    """Closing waits for threads, and for tasks on this very loop."""
     # Not asyncio.to_thread: the loop's executor may be full, or shut down while async generators are finalised.
     closed = AsyncBell()
 
     def close() -> None:
         try:
-            ahead.close()
+            ahead.close(wait)
         finally:
             closed.ring()
 

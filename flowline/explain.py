@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from flowline.column_types import type_name
 from flowline.engine import ops
+from flowline.engine.bounds import BUDGET, MAX_CHILDREN, most_in_flight, worker_count
 from flowline.engine.line import Flow, Line, Stage
-from flowline.engine.queues import MAX_CHILDREN, most_in_flight, task_of, worker_count
+from flowline.engine.queues import task_of
 from flowline.engine.step import Step
-from flowline.engine.workers.crew import BUDGET
 from flowline.plan.columns import INPUT_ROW, Node
 from flowline.plan.levels import describe
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from flowline.engine.bell import Bell, Stopped
 from flowline.engine.events import IDLE, Events, stop
-from flowline.engine.run import Run
 from flowline.engine.weight import Gauge
 
 RoomBell = TypeVar("RoomBell", bound=Bell)
@@ -47,6 +45,7 @@ class Channel:
         return room
 
     def has_room(self) -> bool:
+        """Raises `Stopped` once the channel is closed."""
         if self.room.closed:
             raise Stopped
         return len(self.items) < self._capacity
@@ -66,6 +65,7 @@ class Channel:
         put = self.put
         try:
             try:
+                self.has_room()
                 for item in source:
                     if not put(item):
                         del item
@@ -92,7 +92,7 @@ class Channel:
                     else:
                         yield items.popleft()
                 if self._bell.closed and (self.room.closed or not ended):
-                    raise self._bell.closed  # Rows may have been thrown away, so this must not look like the end.
+                    raise self._bell.closed  # The writer was cut short, so this must not look like the end.
                 if ended:
                     break
                 self.room.ring()
@@ -106,66 +106,9 @@ class Channel:
                 raise self.error
         finally:
             self.close()
+            self.error = None
+            items.clear()
 
     def close(self) -> None:
-        self.error = None
+        """Stop the writer."""
         self.room.close(Stopped())
-        self.items.clear()
-
-
-#: What `live=True` reads ahead of the steps.
-LIVE_ROWS, LIVE_BYTES = 256, 16 << 20
-#: A thread that is not inside the user's source ends sooner than this once it is told to.
-_SOURCE_GRACE_SECONDS = 0.1
-
-
-def read_live(source: Iterator[Any], run: Run, may_idle: bool) -> Events:
-    """The items of `source`, which a thread of its own reads."""
-    channel = Channel(run.bell, LIVE_ROWS, LIVE_BYTES)
-    thread = run.start_thread(lambda: channel.pour(source), "flowline source", joined=False)
-    run.on_close(lambda: _join(thread, _SOURCE_GRACE_SECONDS))
-    run.on_close(channel.close)
-    yield from channel.drain(None if may_idle else run.wait)
-
-
-class Ahead:
-    """A whole run on a thread of its own, which keeps up to `count` rows ready. `bell` wakes their reader."""
-
-    def __init__(self, rows: Events, run: Run, bell: Bell, count: int, budget: int | None = None) -> None:
-        self.channel, self._run, self._bell = Channel(bell, count, budget), run, bell
-        self._thread = run.start_thread(lambda: self.channel.pour(rows), "flowline prefetch", joined=False)
-        run.on_close(self._interrupt)
-
-    def _interrupt(self) -> None:
-        # The run also closes itself, on that thread, when it ends. Its last rows are then still to be read.
-        if not _is_current(self._thread):
-            self.channel.room.close(Stopped())
-            self._bell.close(self._run.bell.closed or Stopped())
-
-    def close(self) -> None:
-        self.channel.close()
-        self._run.close(wait=not self._run.was_interrupted, release=False)
-        _join(self._thread, _SOURCE_GRACE_SECONDS * (1 if self._run.was_interrupted else 10))
-
-
-def read_ahead(rows: Events, run: Run, count: int) -> Events:
-    bell = Bell()
-    ahead = Ahead(rows, run, bell, count)
-    try:
-        yield from ahead.channel.drain(bell.wait)
-    except Stopped:
-        pass
-    except BaseException as error:
-        run.note_error(error)
-        raise
-    finally:
-        ahead.close()
-
-
-def _is_current(thread: threading.Thread) -> bool:
-    return thread is threading.current_thread()
-
-
-def _join(thread: threading.Thread, seconds: float) -> None:
-    if not _is_current(thread):
-        thread.join(seconds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,6 +46,26 @@ def with_note(error: BaseException, step: Step, row: int, view: str) -> BaseExce
     # Not add_note(), which sets an attribute, and so fails on an exception that is a frozen dataclass.
     vars(error).setdefault("__notes__", []).append(note)
     return error
+
+
+def forget_locals(error: BaseException | None) -> None:
+    """Its traceback still prints, but no longer keeps the failed call's data alive."""
+    for _ in range(8):
+        if error is None:
+            return
+        traceback, frames = error.__traceback__, []
+        above = traceback.tb_frame.f_back if traceback else None
+        while traceback:
+            frames.append(traceback.tb_frame)
+            traceback = traceback.tb_next
+        while above:
+            frames.append(above)
+            above = above.f_back
+        for frame in frames:
+            # Only frames that have ended are tracked. Clearing another would close its generator or coroutine.
+            if gc.is_tracked(frame):
+                frame.clear()
+        error = error.__cause__ or error.__context__
 
 
 def unpaired(step: Step, names: Sequence[str], values: Sequence[object]) -> UnpairedRowError:

@@ -24,6 +24,7 @@ class _Users:
 
     def __init__(self) -> None:
         self.count, self.lock = 0, threading.RLock()
+        self.loop: EventLoop | None = None  # Where its setup ran, if that is a coroutine.
 
 
 # By id, since operators need not be hashable. Whoever holds an entry also holds its operator.
@@ -113,14 +114,19 @@ class Resources:
             operator = step.operator
             if ("operator", id(operator)) in self._kept:
                 return
-            if inspect.iscoroutinefunction(operator.teardown):
-                self.loop()  # Now, so that it outlives the teardown.
             with _users_lock:
                 users = _users.setdefault(id(operator), _Users())
             with users.lock:
+                if any(map(inspect.iscoroutinefunction, (operator.setup, operator.teardown))):
+                    # What it opens belongs to one loop, which the other pipelines that use it therefore share.
+                    if users.count and users.loop:
+                        self.keep(("loop", id(users.loop)), users.loop.share, type(users.loop).close)
+                        self._kept.setdefault("loop", users.loop)
+                    else:
+                        users.loop = self.loop()
                 if not users.count:
                     try:
-                        self._complete(operator.setup())
+                        _complete(operator.setup(), users)
                     except Exception as error:
                         error.add_note(f"In the setup of {step}")
                         raise
@@ -132,11 +138,7 @@ class Resources:
         with users.lock:
             users.count -= 1
             if not users.count:
-                self._complete(operator.teardown())
-
-    def _complete(self, result: Any) -> None:
-        if inspect.iscoroutine(result):
-            self.loop().complete(result)
+                _complete(operator.teardown(), users)
 
     def _release_all(self) -> None:
         try:
@@ -150,10 +152,15 @@ class Resources:
         self._runs.clear()
         for key, kept in list(self._kept.items()):
             if isinstance(kept, _Users):
-                kept.lock = threading.RLock()
+                kept.lock, kept.loop = threading.RLock(), None
             else:
                 del self._kept[key]
                 getattr(kept, "disown", lambda: None)()
+
+
+def _complete(result: Any, users: _Users) -> None:
+    if users.loop and inspect.iscoroutine(result):
+        users.loop.complete(result)
 
 
 def _only_in(pid: int, close: Callable[..., object], *args: Any) -> None:

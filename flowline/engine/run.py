@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from itertools import compress, repeat
 from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
 from flowline.engine.bell import Bell, Stopped
 from flowline.engine.events import stop
-from flowline.engine.failures import Failed, Failure, with_note
+from flowline.engine.failures import Failed, Failure, forget_locals, with_note
 from flowline.engine.step import Step
 from flowline.engine.weight import weigh
 
@@ -30,6 +32,8 @@ _GRACE_SECONDS = 2.0
 
 _KNOW_THEIR_LENGTH: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 _with_threads: set[Run] = set()
+_calling: ContextVar[tuple[Run, Any] | None] = ContextVar("calling", default=None)
+_records = threading.RLock()  # Inner pipelines report their skipped rows from worker threads.
 
 
 class Run:
@@ -42,6 +46,7 @@ class Run:
     #: Whether all rows come from a single call, whose only job needs no thread.
     is_call = False
     is_nested = False  # Whether it is a call from a step of another pipeline.
+    outer: tuple[Run, Any] | None = None  # That pipeline's run and row, if they are in this process.
     has_workers = False
     was_interrupted = False
     #: The loop of `acall` or `astream`.
@@ -87,6 +92,22 @@ class Run:
         """Called before an error unwinds the stages, so that Ctrl-C need not wait for calls in progress."""
         if isinstance(error, KeyboardInterrupt):
             self.was_interrupted = True
+        elif type(error) is Stopped and isinstance(self.bell.closed, Exception):
+            raise self.bell.closed from None  # Nobody closed the stream, so it must not just end.
+
+    @contextmanager
+    def calling(self, row: Any) -> Iterator[None]:
+        """Within this, a pipeline that a step calls belongs to `row` of this run."""
+        token = _calling.set((self, row))
+        try:
+            yield
+        finally:
+            with suppress(ValueError):  # Garbage collection can end a coroutine in any context.
+                _calling.reset(token)
+
+    def nest(self) -> None:
+        """Make this the run of an inner pipeline."""
+        self.is_nested, self.outer = True, _calling.get()
 
     def close(self, reason: BaseException | None = None, wait: bool = True, release: bool = True) -> None:
         """Stop every thread. If the run is read again, or is being read, it raises `reason`.
@@ -124,9 +145,7 @@ class Run:
 
     def start_thread(self, target: Callable[[], object], name: str, joined: bool = True) -> threading.Thread:
         """Start a daemon thread, so that one stuck in a user's code never holds up exit."""
-        import contextvars
-
-        thread = threading.Thread(target=contextvars.copy_context().run, args=(target,), name=name, daemon=True)
+        thread = threading.Thread(target=copy_context().run, args=(target,), name=name, daemon=True)
         thread.start()
         if joined:
             if len(self._threads) % 256 == 255:
@@ -153,9 +172,14 @@ class Run:
             return 0 if self._unread is None else max(self._total - length_hint(self._unread) - 1, 0)
         return row[0] if type(row) is tuple else row  # type: ignore[no-any-return]
 
-    def count_skipped(self, step: Step, kind: str, row: Any) -> None:
+    def count_skipped(self, step: Step, kind: str, row: Any) -> int:
+        """Gives how many such rows there now are."""
+        if self.outer:
+            return self.outer[0].count_skipped(step, kind, self.outer[1])
         key = (step, kind, self.number(row) if self.per_row else 0)
-        self.skipped[key] = self.skipped.get(key, 0) + 1
+        with _records:
+            count = self.skipped[key] = self.skipped.get(key, 0) + 1
+        return count
 
     def fail(self, failed: Failed, steps: tuple[Step, ...], row: Any) -> None:
         """Raise the error of a failed call, or skip its row if the step says so."""
@@ -170,31 +194,25 @@ class Run:
             vars(error)["__notes__"].append(f"{step} has failed more than max_errors={options.max_errors} times.")
             raise error
         self.blamed = None
-        self.count_skipped(step, "failed", row)
-        number, values = row or (0, ())
-        failure = Failure(step.name, number, dict(zip(self.columns, values, strict=False)), error)
-        self._report(failure, step)
+        self._skip(step, row, error, failed.view)
 
-    def _report(self, failure: Failure, step: Step) -> None:
+    def _skip(self, step: Step, row: Any, error: BaseException, view: str) -> None:
+        if self.outer:
+            return self.outer[0]._skip(step, self.outer[1], error, view)
         import logging
-        import traceback
 
-        logging.getLogger("flowline").warning("%s skipped input row %d: %r", step, failure.row, failure.exception)
+        count = self.count_skipped(step, "failed", row)
+        number, values = self.number(row), row[1] if type(row) is tuple else ()
+        failure = Failure(step.name, number, dict(zip(self.columns, values, strict=False)), error)
+        logging.getLogger("flowline").warning("%s skipped a row (%s) of input row %d: %r", step, view, number, error)
         if callable(step.options.on_error):
             step.options.on_error(failure)
         self._failure_bytes += weigh(failure.values)
-        if (
-            self.per_row
-            or not self.failures
-            or (len(self.failures) < MAX_FAILURES and self._failure_bytes < MAX_FAILURE_BYTES)
-        ):
-            # The traceback still prints, but no longer keeps the failed call's data alive.
-            error: BaseException | None = failure.exception
-            for _ in range(8):
-                if error is not None:
-                    traceback.clear_frames(error.__traceback__)
-                    error = error.__cause__ or error.__context__
+        is_small = len(self.failures) < MAX_FAILURES and self._failure_bytes < MAX_FAILURE_BYTES
+        if count <= MAX_FAILURES if self.per_row else is_small or not self.failures:
+            forget_locals(error)
             self.failures.append(failure)
+        return None
 
 
 @atexit.register
@@ -202,3 +220,13 @@ def _close_at_exit() -> None:
     """A daemon thread that is inside native code while the interpreter ends can crash it."""
     for run in list(_with_threads):
         run.close(wait=False)
+
+
+def _after_fork() -> None:
+    global _records
+    _records = threading.RLock()
+    _with_threads.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

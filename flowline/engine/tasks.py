@@ -35,8 +35,11 @@ class Task:
         #: Equal for tasks that do the same, in whichever compiled form of their pipeline.
         self.key = (self.steps, self._wiring, self._keep)
         self.is_batch = step.options.batch_size is not None
+        self.is_timed = step.options.timeout is not None
         #: A row that may be skipped or tried again must give all of its children or none.
         self.is_lazy = step.verb == "flat_map" and not (step.skips or step.options.retries)
+        #: Whether its function is a pipeline that needs to know the outer run, and the row.
+        self.nests = step.nests
         self._copies_lists = self.is_batch or bool(step.options.retries and not step.checks_args)
 
     def args_of(self, job: Sequence[Any]) -> Args:

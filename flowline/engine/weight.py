@@ -48,14 +48,15 @@ def _weigh_items(items: Any, depth: int) -> int:
 class Gauge:
     """The size of recent rows. Heavy ones are all weighed; of light ones, a sample."""
 
-    __slots__ = ("bytes",)
+    __slots__ = ("bytes", "last")
 
     def __init__(self) -> None:
-        self.bytes = 0
+        self.bytes = self.last = 0
 
     def measure(self, row: object) -> int:
         """Weigh `row`, and say how many rows may pass until the next one is due."""
-        self.bytes = max(weigh(row), self.bytes * 63 // 64)
+        self.last = weigh(row)
+        self.bytes = max(self.last, self.bytes * 63 // 64)
         return 1 if self.bytes > LIGHT else 13  # A prime, so that it does not keep step with a pattern.
 
     def rows_in(self, budget: int) -> int:

@@ -7,7 +7,9 @@ the event loop. On a thread they never suspend, and `complete` runs them without
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from flowline.engine.bell import Stopped
@@ -43,6 +45,8 @@ class Caller:
     def __init__(self, task: Task, run: Run, closed: threading.Event) -> None:
         self.task, self.run, self.closed = task, run, closed
         self.timeout = task.step.options.timeout
+        # A timeout and a rate are for each call, and a batch is a chunk already.
+        self.may_chunk = not (self.timeout or task.step.options.rate or task.is_batch)
 
     async def attempt(self, rows: Sequence[Args]) -> list[Any]:
         """An outcome for each row. At least one is other than `NOT_RUN`."""
@@ -69,24 +73,28 @@ class Delegate(Caller):
         """Start `function`, and give its `concurrent.futures.Future`."""
         raise NotImplementedError
 
-    def abandon(self) -> None:
-        """The last function is still running, and nobody waits for it any more."""
+    def abandon(self, future: Any) -> None:
+        """Nobody waits for the last function any more, which may be running still."""
+        future.cancel()
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
-        import time
-
+        if self.closed.is_set():
+            raise Stopped
         future = self.submit(function, *args)
         deadline = time.monotonic() + (self.timeout or float("inf"))
         try:
+            if self.closed.is_set():  # Just now, and perhaps before there was anything to close.
+                raise Stopped
             while not _is_done(future, min(POLL_SECONDS, deadline - time.monotonic())):
                 if self.closed.is_set():
                     raise Stopped
                 if time.monotonic() >= deadline:
                     raise self.timed_out()
         except BaseException:
-            future.cancel()
-            self.abandon()
+            self.abandon(future)
             raise
+        if self.closed.is_set() and future.cancelled():
+            raise Stopped
         return future.result()  # type: ignore[no-any-return]
 
     async def attempt(self, rows: Sequence[Args]) -> list[Any]:
@@ -96,7 +104,8 @@ class Delegate(Caller):
         try:
             outcome = self.call(attempt, *args)
         except Exception as error:
-            return self.task.failed(error, args)
+            # Anything but a timeout means that the back end is out of order, and no other row will fare better.
+            return self.task.failed(error, args)._replace(is_fatal=not isinstance(error, TimeoutError))
         return self.children(outcome) if self.task.is_lazy and type(outcome) is not Failed else outcome
 
     def children(self, rows: Any) -> Iterator[Any]:
@@ -130,23 +139,27 @@ class Stopwatch(Delegate):
         from concurrent.futures import Future
         from queue import SimpleQueue
 
-        if self._requests is None:
-            self._requests = requests = SimpleQueue[Any]()
+        if (requests := self._requests) is None:
+            requests = SimpleQueue[Any]()
             self._thread = self.run.start_thread(lambda: _serve(requests), "flowline timed call", joined=False)
+            self._requests = requests
         future = Future[Any]()
-        self._requests.put((future, function, args))
+        requests.put((future, copy_context().run, (function, *args)))
         return future
 
-    def abandon(self) -> None:
-        if self._requests is not None:
-            self._requests.put(None)
-            self._requests = None
+    def abandon(self, future: Any) -> None:
+        future.cancel()
+        self._dismiss()
 
     def close(self) -> None:
-        if self._requests is not None:
-            self.abandon()
-            if self._thread is not threading.current_thread():
-                self._thread.join(POLL_SECONDS * 10)
+        if self._dismiss() and self._thread is not threading.current_thread():
+            self._thread.join(POLL_SECONDS * 10)
+
+    def _dismiss(self) -> bool:
+        requests, self._requests = self._requests, None
+        if requests:
+            requests.put(None)
+        return bool(requests)
 
 
 def _serve(requests: Any) -> None:
@@ -171,7 +184,7 @@ def make_caller(task: Task, run: Run, closed: threading.Event) -> Caller:
 
         return ExecutorCaller(task, run, closed)
     if task.step.is_async:
-        from flowline.engine.workers.event_loop import LoopDelegate
+        from flowline.engine.workers.coroutines import LoopDelegate
 
         return LoopDelegate(task, run, closed)
     return (Stopwatch if options.timeout else Caller)(task, run, closed)

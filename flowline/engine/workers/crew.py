@@ -6,24 +6,31 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowline.engine.bell import Stopped
+from flowline.engine.bounds import BUDGET
 from flowline.engine.channel import Channel
 from flowline.engine.events import Event
 from flowline.engine.failures import Failed
 from flowline.engine.run import Run
-from flowline.engine.tasks import Task
-from flowline.engine.weight import LIGHT, weigh
+from flowline.engine.tasks import Args, Task
+from flowline.engine.weight import LIGHT, Gauge
 from flowline.engine.workers.callers import NOT_RUN, Caller, complete, make_caller
 from flowline.engine.workers.policy import Policy
 
-#: Workers pause while so many bytes of their results wait to be read.
-BUDGET = 64 << 20
+
+class Parent(NamedTuple):
+    """A row that a lazy flat_map expands."""
+
+    number: int
+    row: Any
+    args: Args
+    channel: Channel
 
 
 class Crew:
-    """Serves `todo`, which holds jobs, lists of jobs for a batch, or `(channel, job)` for a lazy flat_map."""
+    """Serves `todo`, which holds jobs, lists of jobs for a batch, or parents. It pauses while too much waits unread."""
 
     def __init__(self, task: Task, run: Run, size: int, tag: int, finished: deque[Event] | None) -> None:
         self.todo: deque[Any] = deque()
@@ -37,6 +44,7 @@ class Crew:
         self._policy = Policy(task, run)
         self._lock = threading.RLock()  # Reentrant, since garbage collection may close the run from any line.
         self._held_bytes = 0
+        self._results = Gauge()
         self._due = 1  # Results until the next one is weighed.
         self._urgent = 0  # Jobs that were handed back. Waiting results may be behind them, so they never pause.
         self._channels: set[Channel] = set()
@@ -45,9 +53,16 @@ class Crew:
         """Put an idle worker to work."""
         raise NotImplementedError
 
+    def work_here(self) -> None:
+        """Do what is queued on the calling thread."""
+        caller = Caller(self._task, self._run, self.closed)
+        while self.todo:
+            complete(self.serve(caller))
+
     def close(self) -> None:
-        self.closed.set()
-        self.todo.clear()
+        with self._lock:
+            self.closed.set()
+            self.todo.clear()
         for channel in list(self._channels):
             channel.close()
 
@@ -64,9 +79,8 @@ class Crew:
             self.wake()
 
     def _hold(self, result: object, value: object) -> None:
-        weight = weigh(value)
-        self._due = 1 if weight > LIGHT else 13  # Light results are sampled, at a stride that follows no pattern.
-        if weight > LIGHT:
+        self._due = self._results.measure(value)
+        if (weight := self._results.last) > LIGHT:
             with self._lock:
                 if not (isinstance(result, Channel) and result.room.closed):
                     self.held[id(result)] = weight
@@ -75,36 +89,58 @@ class Crew:
     async def serve(self, caller: Caller) -> None:
         """Do one piece of work, if there is one left."""
         task = self._task
-        taken = self._take(1 if task.is_batch or task.is_lazy else caller.chunk)
-        jobs = taken[0] if taken and task.is_batch else taken
+        if not (taken := self._take(caller.chunk)):
+            return
+        serve = self._expand if task.is_lazy else self._call_batch if task.is_batch else self._call_rows
         try:
-            if not taken:
-                return
-            if task.is_lazy:
-                await self._expand(caller, *taken[0])
-            elif task.is_batch:
-                values = [job[2] for job in jobs]
-                columns = [values] if task.takes_one else list(zip(*values, strict=True))
-                self._finish(jobs, await self._policy.batch(caller, columns))
+            if task.nests:
+                with self._run.calling((taken[0][0] if task.is_batch else taken[0])[1]):
+                    await serve(caller, taken)
             else:
-                self._finish(jobs, await self._policy.rows(caller, list(map(task.args_of, jobs))))
+                await serve(caller, taken)
         except Exception as error:
             self._run.bell.close(error)  # A fault of the machinery, such as no more threads. Nobody may wait on.
 
+    def deliver(self, job: Event) -> None:
+        job[0] = self._tag
+        if self._finished is not None:
+            self._finished.append(job)
+            self.unfinished.pop()
+
     def _take(self, count: int) -> list[Any]:
-        # A fair share, so that the last rows are spread over all workers.
-        share = min(count, -(-len(self.todo) // self._size))
-        self.starved |= share < count
         taken = []
-        try:
-            for _ in range(share):
-                taken.append(self.todo.popleft())
-        except IndexError:
-            pass
-        if self._urgent:
-            with self._lock:
-                self._urgent = max(self._urgent - len(taken), 0)
+        with self._lock:
+            # A fair share, so that the last rows are spread over all workers.
+            share = min(count, -(-len(self.todo) // self._size))
+            self.starved |= share < count
+            try:
+                for _ in range(share):
+                    taken.append(self.todo.popleft())
+            except IndexError:
+                pass  # It has been closed.
+            self._urgent = max(self._urgent - share, 0)
         return taken
+
+    def _hand_back(self, work: list[Any]) -> None:
+        with self._lock:
+            if self.closed.is_set():
+                return
+            if self._task.is_lazy:
+                # Workers wait for room in their parent's channel, so the one that is read next must be taken first.
+                work = sorted(work + [self.todo.popleft() for _ in range(self._urgent)])
+                self._urgent = 0
+            self._urgent += len(work)
+            self.todo.extendleft(reversed(work))
+        self.wake_all()
+
+    async def _call_rows(self, caller: Caller, jobs: list[Event]) -> None:
+        self._finish(jobs, await self._policy.rows(caller, list(map(self._task.args_of, jobs))))
+
+    async def _call_batch(self, caller: Caller, batches: list[list[Event]]) -> None:
+        (jobs,) = batches
+        values = [job[2] for job in jobs]
+        columns = [values] if self._task.takes_one else list(zip(*values, strict=True))
+        self._finish(jobs, await self._policy.batch(caller, columns))
 
     def _finish(self, jobs: Sequence[Event], outcomes: Sequence[Any]) -> None:
         handed_back = []
@@ -116,36 +152,35 @@ class Crew:
             self._due -= 1
             if self._due <= 0:
                 self._hold(job, outcome)
-            self._deliver(job)
+            self.deliver(job)
         if handed_back:
-            with self._lock:
-                self._urgent += len(handed_back)
-                self.todo.extendleft(reversed(handed_back))
-            self.wake_all()
+            self._hand_back(handed_back)
         self._run.bell.ring()
 
-    def _deliver(self, job: Event) -> None:
-        job[0] = self._tag
-        if self._finished is not None:
-            self._finished.append(job)
-            self.unfinished.pop()
-
-    async def _expand(self, caller: Caller, channel: Channel, args: Any, job: Event) -> None:
-        self._channels.add(channel)
-        try:
-            if self._finished is not None:
-                channel.on_first = lambda: self._deliver(job)
-            if self.closed.is_set():
-                return
-            (outcome,) = await self._policy.rows(caller, [args])
+    async def _expand(self, caller: Caller, parents: list[Parent]) -> None:
+        """An outcome is an iterator of the parent's children, or a list if they have all been made."""
+        outcomes = await self._policy.rows(caller, [parent.args for parent in parents])
+        served = list(zip(parents, outcomes, strict=True))
+        if handed_back := [parent for parent, outcome in served if outcome is NOT_RUN]:
+            self._hand_back(handed_back)
+        for parent, outcome in served:
+            channel = parent.channel
             if type(outcome) is Failed:
                 channel.end(outcome)
-            else:
-                await caller.pour(outcome, channel)
+            elif type(outcome) is list:
+                self._hold(channel, outcome)
+                channel.items += outcome
+                channel.end()
+            elif outcome is not NOT_RUN:
+                self._channels.add(channel)
+                if self.closed.is_set():
+                    channel.close()
+                try:
+                    await caller.pour(outcome, channel)
+                finally:
+                    self._channels.discard(channel)
                 if channel.items:
                     self._hold(channel, list(channel.items.copy()))
-        finally:
-            self._channels.discard(channel)
 
 
 class Threads(Crew):
@@ -172,18 +207,12 @@ class Threads(Crew):
         for _ in range(self._size - self.idle + self._resting):
             self._wakeups.put(None)
 
-    def work_here(self) -> None:
-        """Do what is queued on the calling thread."""
-        caller = Caller(self._task, self._run, self.closed)
-        while self.todo:
-            complete(self.serve(caller))
-
     def _work(self) -> None:
         task, caller = self._task, None
         try:
             caller = make_caller(task, self._run, self.closed)
             is_plain = type(caller) is Caller and not (task.is_batch or task.is_lazy or self._finished is not None)
-            is_plain &= not (task.step.options.rate or task.step.options.retries)
+            is_plain &= not (task.step.options.rate or task.step.options.retries or task.nests)
             while self._wait_for_work():
                 if is_plain:
                     self._call_in_a_loop()

@@ -7,13 +7,15 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
+from contextvars import copy_context
+from multiprocessing.util import Finalize
 from typing import Any
 
 from flowline.engine.failures import Failed
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.workers.callers import NOT_RUN, Delegate
-from flowline.engine.workers.remote import Server, for_travel, next_chunk_size, take_chunk
+from flowline.engine.workers.remote import Server, for_travel, next_chunk_size, take_chunk, until_failure
 from flowline.engine.workers.transfer import Codec, cannot_travel
 from flowline.errors import WorkerError
 
@@ -40,10 +42,11 @@ class _Chunk:
     """What the executor is given to call. Pickled, it becomes `_serve_elsewhere`, and so lambdas can travel."""
 
     def __init__(self, caller: ExecutorCaller, rows: Sequence[Args]) -> None:
-        self._caller, self._rows = caller, rows
+        self._caller, self._rows, self._context = caller, rows, copy_context()
 
     def __call__(self) -> tuple[list[Any], float, bool]:
-        outcomes, seconds, _ = take_chunk(map(self._caller.attempt_here, self._rows), len(self._rows))
+        attempts = map(self._caller.attempt_here, self._rows)
+        outcomes, seconds = self._context.run(take_chunk, attempts, len(self._rows))
         return outcomes, seconds, False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,10 +72,17 @@ def _unpickled(data: bytes | Exception, codec: Codec, what: str) -> Any:
         raise cannot_travel(what, "to", error) from error
 
 
+def _close_servers() -> None:
+    while _servers:
+        _servers.popitem()[1][0].close()
+
+
 def _serve_elsewhere(token: str, task: bytes | Exception, rows: list[Any]) -> tuple[list[bytes], float, bool]:
     try:
         with _servers_lock:
             if token not in _servers:
+                if not _servers:
+                    Finalize(None, _close_servers, exitpriority=0)  # A multiprocessing worker skips `atexit`.
                 codec = Codec()
                 _servers[token] = Server(_unpickled(task, codec, "The step's function")), codec
                 if len(_servers) > _MAX_SERVERS:
@@ -94,7 +104,7 @@ def _serve_elsewhere(token: str, task: bytes | Exception, rows: list[Any]) -> tu
         except Exception as error:
             return codec.dumps(for_travel(Failed(cannot_travel("A result", "from", error), ""), False))
 
-    outcomes, seconds, _ = take_chunk(map(outcome, rows), len(rows))
+    outcomes, seconds = take_chunk(map(outcome, rows), len(rows))
     return outcomes, seconds, True
 
 
@@ -102,12 +112,16 @@ class ExecutorCaller(Delegate):
     def __init__(self, task: Task, run: Run, closed: threading.Event) -> None:
         super().__init__(task, run, closed)
         self.shipment = run.resources.keep(("shipment", task.key), lambda: _Shipment(task))
-        self._sends_chunks = not (self.timeout or task.step.options.rate or task.is_batch or task.is_lazy)
+        self.may_chunk &= not (task.is_lazy or task.nests)
         self._to_set_up = [step for step in task.steps if step.operator]
         self._on_loop: Delegate | None = None
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Any:
         return self.task.step.options.executor.submit(function, *args)
+
+    def close(self) -> None:
+        if self._on_loop:
+            self._on_loop.close()
 
     def attempt_here(self, args: Args) -> Any:
         """One attempt on a thread of the executor."""
@@ -119,7 +133,7 @@ class ExecutorCaller(Delegate):
             return self.task.failed(error, args)._replace(is_fatal=True)
         if not self.task.step.is_async:
             return self.task.attempt(*args)
-        from flowline.engine.workers.event_loop import LoopDelegate
+        from flowline.engine.workers.coroutines import LoopDelegate
 
         self._on_loop = self._on_loop or LoopDelegate(self.task, self.run, self.closed)
         return self._on_loop.outcome(self.task.attempt_async, args)
@@ -129,11 +143,11 @@ class ExecutorCaller(Delegate):
             outcomes, seconds, has_travelled = self.call(_Chunk(self, rows))
         except Exception as error:
             return [self._failure(error, rows[0]), *[NOT_RUN] * (len(rows) - 1)]
-        if self._sends_chunks:
+        if self.may_chunk:
             self.chunk = next_chunk_size(self.chunk, len(outcomes), seconds, was_cut=len(outcomes) < len(rows))
         if has_travelled:
             outcomes = [self._arrived(data, args) for data, args in zip(outcomes, rows, strict=False)]
-        elif self.task.is_lazy and type(outcomes[0]) is not Failed:
+        elif self.task.is_lazy and type(outcomes[0]) is not Failed and not self.task.step.is_async:
             outcomes = [self.children(outcomes[0])]
         return outcomes + [NOT_RUN] * (len(rows) - len(outcomes))
 
@@ -151,11 +165,4 @@ class ExecutorCaller(Delegate):
             outcome = Failed(cannot_travel("A result", "from", error), "")
         if type(outcome) is Failed:
             return outcome if outcome.view else outcome._replace(view=self.task.failed(outcome.error, args).view)
-        return _until_failure(outcome) if self.task.is_lazy else outcome
-
-
-def _until_failure(children: list[Any]) -> Any:
-    for child in children:
-        if type(child) is Failed:
-            raise child.error
-        yield child
+        return until_failure(outcome) if self.task.is_lazy else outcome

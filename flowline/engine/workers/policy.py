@@ -19,14 +19,26 @@ class _Rate:
     """Hands out evenly spaced turns, to all runs of a pipeline."""
 
     def __init__(self, per_second: float) -> None:
-        self._gap, self._next, self._lock = 1 / per_second, 0.0, threading.Lock()
+        self._gap, self._lock = 1 / per_second, threading.RLock()
+        self._latest = self._latest_taken = float("-inf")
+        self._awaited: set[float] = set()
 
-    def seconds_to_turn(self) -> float:
+    async def turn(self, caller: Caller) -> None:
         with self._lock:
             now = time.monotonic()
-            turn = max(self._next, now)
-            self._next = turn + self._gap
-        return turn - now
+            turn = self._latest = max(self._latest + self._gap, now)
+            self._awaited.add(turn)
+        try:
+            if turn > now:
+                await caller.sleep(turn - now)
+        except BaseException:
+            with self._lock:  # A run that was closed does not keep the next one waiting for its turns.
+                self._awaited.discard(turn)
+                self._latest = max([self._latest_taken, *self._awaited])
+            raise
+        with self._lock:
+            self._awaited.discard(turn)
+            self._latest_taken = max(self._latest_taken, turn)
 
 
 class Policy:
@@ -38,7 +50,7 @@ class Policy:
     async def rows(self, caller: Caller, rows: Sequence[Args]) -> list[Any]:
         """Each row's outcome, or `NOT_RUN`."""
         if self._rate:
-            await caller.sleep(self._rate.seconds_to_turn())
+            await self._rate.turn(caller)
         outcomes = await caller.attempt(rows)
         for index, outcome in enumerate(outcomes) if self._options.retries else ():
             if type(outcome) is Failed:
@@ -56,7 +68,7 @@ class Policy:
             await caller.sleep(pause * random.SystemRandom().uniform(1, 1.25))
             pause = min(2 * pause, _LONGEST_BACKOFF_SECONDS)
             if self._rate:
-                await caller.sleep(self._rate.seconds_to_turn())
+                await self._rate.turn(caller)
             (outcome,) = await caller.attempt([args])
         return outcome
 
@@ -73,19 +85,33 @@ class Policy:
         return [(await self.batch(caller, single))[0] for single in singles]
 
 
+def serial_caller(task: Task, run: Run) -> Caller:
+    """The back end for a step that has no workers."""
+    caller, options = make_caller(task, run, threading.Event()), task.step.options
+    if type(caller) is not Caller or options.rate or options.retries:
+        run.on_close(caller.close)
+        run.on_close(caller.closed.set)
+    return caller
+
+
 def serial_function(task: Task, run: Run) -> Callable[..., Any]:
-    """What generated code calls, row by row, for a step that has no workers but needs a policy or a back end."""
+    """What generated code calls, row by row, for a step that has no workers but needs a policy or a back end.
+
+    If the step's function is a pipeline that nests, the row comes before the arguments.
+    """
     if task not in run.serial_functions:  # A branch of a fork asks again for each row of its scope.
-        run.serial_functions[task] = _serial_function(task, run)
+        function = _serial_function(task, run)
+
+        def nesting(row: Any, *args: Any) -> Any:
+            with run.calling(row):
+                return function(*args)
+
+        run.serial_functions[task] = nesting if task.nests else function
     return run.serial_functions[task]
 
 
 def _serial_function(task: Task, run: Run) -> Callable[..., Any]:
-    closed = threading.Event()
-    caller, policy, options = make_caller(task, run, closed), Policy(task, run), task.step.options
-    if type(caller) is not Caller or options.rate or options.retries:
-        run.on_close(caller.close)
-        run.on_close(closed.set)
+    caller, policy, options = serial_caller(task, run), Policy(task, run), task.step.options
     if type(caller) is not Caller or options.rate:
         return lambda *args: complete(policy.rows(caller, [args]))[0]
     function = task.bare_function or task.attempt

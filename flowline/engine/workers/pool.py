@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import signal
 import socket
@@ -27,6 +28,8 @@ _THREAD_LIMITS = [*(f"{name}_NUM_THREADS" for name in _NATIVE_POOLS), "VECLIB_MA
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 #: How long workers get for their operators' teardown.
 _TEARDOWN_SECONDS = 10.0
+#: A run gets a further process once other runs have kept all of them paused for this long, perhaps for good.
+_PAUSE_SECONDS = 0.25
 _PROGRAM = (
     "import json, sys; sys.path[:], numbers = json.loads(sys.argv.pop());"
     "from flowline.engine.workers.worker_process import main; main(*numbers)"
@@ -42,6 +45,7 @@ class Process:
 
     def __init__(self, index: int, share: int) -> None:
         self.index, self.is_set_up = index, False
+        self.paused_since = math.inf  # While it holds a flat_map's generator whose children wait to be read.
         self.progress = 0  # Once it has died: the row of its chunk that it was at.
         with contextlib.ExitStack() as only_for_the_child:
             ours, theirs = socket.socketpair()
@@ -89,7 +93,9 @@ class Process:
                 if not self.is_alive():
                     raise EOFError
             return self._connection.recv_bytes()
-        except (EOFError, ConnectionError):
+        except TimeoutError:
+            raise
+        except (EOFError, OSError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
             self.progress = self.memory.progress[0] if self.memory else 0
@@ -131,10 +137,9 @@ class Pool:
         self._changed = threading.Condition()
         self._is_closed = False
 
-    def borrow(self, check: Callable[[], float], may_exceed: bool) -> Process:
-        """`may_exceed` is for a lazy flat_map, whose process a paused run could keep from the others for good."""
+    def borrow(self, check: Callable[[], float]) -> Process:
         with self._changed:
-            while not (self._idle or len(self._all) < self._size or may_exceed):
+            while not (self._idle or len(self._all) < self._size or self._are_all_paused()):
                 self._changed.wait(min(check(), POLL_SECONDS))
             if self._idle:
                 return self._idle.pop()
@@ -148,7 +153,12 @@ class Pool:
         process.index = index
         return process
 
+    def _are_all_paused(self) -> bool:
+        long_ago = time.monotonic() - _PAUSE_SECONDS
+        return all(process and process.paused_since < long_ago for process in self._all.values())
+
     def give_back(self, process: Process) -> None:
+        process.paused_since = math.inf
         with self._changed:
             if not self._is_closed:
                 self._idle.append(process)

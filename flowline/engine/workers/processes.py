@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from flowline.engine.bell import Stopped
+from flowline.engine.bounds import worker_count
 from flowline.engine.failures import Failed
 from flowline.engine.preview import preview_row
-from flowline.engine.queues import worker_count
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.workers.callers import NOT_RUN, POLL_SECONDS, Caller
 from flowline.engine.workers.pool import Died, Pool, Process
-from flowline.engine.workers.remote import next_chunk_size
+from flowline.engine.workers.remote import CHUNK_SECONDS, LAST, next_chunk_size, until_failure
 from flowline.engine.workers.transfer import cannot_travel
 from flowline.errors import WorkerError
 
@@ -36,9 +37,6 @@ class ProcessCaller(Caller):
         super().__init__(task, run, closed)
         self._pool = run.resources.keep(("pool", task.key), lambda: Pool(worker_count(task.step)), Pool.close)
         self._pool.drop_dead()
-        # A timeout and a rate are for each call, and a batch is a chunk already.
-        self._sends_chunks = not (self.timeout or task.step.options.rate or task.is_batch)
-        self._wanted = 1
         self._at = 0  # The row of the last chunk that the process was at.
 
     def close(self) -> None:
@@ -46,52 +44,81 @@ class ProcessCaller(Caller):
             self._pool.end_idle(POLL_SECONDS)
 
     async def attempt(self, rows: Sequence[Args]) -> list[Any]:
-        if self.task.is_lazy:
-            return [self._children(args) for args in rows]
         try:
-            with self._process() as process:
-                outcomes, _ = self._items(process, "call", rows, len(rows))
+            outcomes = self._expand(rows) if self.task.is_lazy else self._call(rows)
         except _Refused as refused:
-            if len(rows) > 1 and not refused.is_fatal:  # Find the row that cannot travel.
-                return [(await self.attempt([args]))[0] for args in rows]
+            if len(rows) > 1 and not refused.is_fatal:  # One of them cannot travel. Smaller chunks will find it.
+                self.chunk = 1
+                return [*await self.attempt(rows[:1]), *[NOT_RUN] * (len(rows) - 1)]
             return [self.task.failed(refused.error, args)._replace(is_fatal=refused.is_fatal) for args in rows]
         except (WorkerError, TimeoutError) as error:
             # The results of the rows before it are lost, so those are done again.
             at = min(self._at, len(rows) - 1)
             return [self.task.failed(error, args) if index == at else NOT_RUN for index, args in enumerate(rows)]
-        self.chunk = self._wanted
+        return outcomes + [NOT_RUN] * (len(rows) - len(outcomes))
+
+    def _call(self, rows: Sequence[Args]) -> list[Any]:
+        with self._process() as process:
+            outcomes, seconds = self._items(process, "call", rows)
+        self._resize(len(outcomes), len(rows), seconds)
         for index, outcome in enumerate(outcomes):
             if type(outcome) is Failed and not outcome.view:
                 outcomes[index] = outcome._replace(view=preview_row(self.task.step.inputs, rows[index]))
-        return outcomes + [NOT_RUN] * (len(rows) - len(outcomes))
+        return outcomes
 
-    def _children(self, args: Args | None) -> Iterator[Any]:
-        try:
-            with self._process() as process:
-                ended = False
-                while not ended:
-                    children, ended = self._items(process, "expand", (args, self._wanted), self._wanted)
-                    args = None
-                    failed = next((i for i, child in enumerate(children) if type(child) is Failed), None)
-                    try:
-                        yield from children[:failed]
-                    except GeneratorExit:
-                        self._ask(process, "expand", (None, 0))  # Closes the user's generator.
-                        return
-                    if failed is not None:
-                        self._ask(process, "expand", (None, 0))
-                        raise _Refused(children[failed].error)
-        except _Refused as refused:
-            error = refused.error
-        else:
-            return
-        raise error
+    def _expand(self, parents: Sequence[Args]) -> list[Any]:
+        """The children of as many parents as one reply holds. Those of the last may be only beginning."""
+        with ExitStack() as borrowed:
+            process = borrowed.enter_context(self._process())
+            items, seconds = self._items(process, "expand", list(parents))
+            families: list[Any] = [[]]
+            for item in items:
+                if item is LAST:
+                    families.append([])
+                else:
+                    families[-1].append(item)
+            begun = families.pop()
+            self._resize(len(families), len(parents), seconds)
+            if Failed in map(type, items):
+                families = list(map(until_failure, families))
+            if begun:
+                rest = self._rest(begun, process, borrowed.pop_all())
+                next(rest)  # From here on, closing it gives the process back.
+                families.append(rest)
+        return families
+
+    def _rest(self, children: list[Any], process: Process, borrowed: ExitStack) -> Iterator[Any]:
+        """`children`, and the further ones of their parent, which `process` makes as they are asked for."""
+        failed = None
+        with borrowed:
+            with suppress(GeneratorExit):
+                process.paused_since = time.monotonic()
+                yield None
+                while not failed:
+                    for child in children:
+                        if child is LAST:
+                            return
+                        if type(child) is Failed:
+                            failed = child
+                            break
+                        yield child
+                    else:
+                        process.paused_since = math.inf
+                        children, _ = self._items(process, "more", None)
+                        process.paused_since = time.monotonic()
+            self._ask(process, "drop", None)  # Closes the user's generator.
+        if failed:
+            raise failed.error
+
+    def _resize(self, done: int, sent: int, seconds: float) -> None:
+        if self.may_chunk:
+            self.chunk = next_chunk_size(self.chunk, done, seconds, was_cut=done < sent)
 
     @contextmanager
     def _process(self) -> Iterator[Process]:
         """A process that is set up. It goes back to the pool only if it is known to be idle and well."""
         self._at = 0
-        process = self._pool.borrow(lambda: self._check(None, 0), may_exceed=self.task.is_lazy)
+        process = self._pool.borrow(lambda: self._check(None, 0))
         try:
             if not process.is_set_up:
                 self._set_up(process)
@@ -112,22 +139,22 @@ class ProcessCaller(Caller):
             self._ask(process, "set up", self.task.portable(), what=f"The function of {self.task.step}")
         except _Refused as refused:
             raise _Refused(refused.error, is_fatal=True) from None
+        except _Unreadable as unreadable:
+            raise _Refused(cannot_travel("The error of a setup", "from", unreadable.args[0]), is_fatal=True) from None
         except Died as died:
             error = WorkerError(f"A worker process of {self.task.step} {died} while it was starting.")
             raise _Refused(error, is_fatal=True) from None
         process.is_set_up = True
 
-    def _items(self, process: Process, verb: str, argument: Any, count: int) -> tuple[list[Any], bool]:
-        """The outcomes or children that a request gives, and whether there are no more."""
+    def _items(self, process: Process, verb: str, argument: Any) -> tuple[list[Any], float]:
+        """The outcomes or children that a request gives, and the seconds that they took."""
         try:
-            items, done, seconds, ended = self._ask(process, verb, argument, self.timeout)
+            items, done, seconds = self._ask(process, verb, argument, self.timeout)
         except _Unreadable:
-            items, done, seconds, ended = None, self._ask(process, "again", None), 0.0, False
+            items, done, seconds = None, self._ask(process, "again", None), CHUNK_SECONDS
         if items is None:  # Find the one that cannot travel, without calling the function again.
             items = [self._one_item(process, index) for index in range(done)]
-        elif self._sends_chunks and done:
-            self._wanted = next_chunk_size(self._wanted, done, seconds, was_cut=done < count and not ended)
-        return items, ended
+        return items, seconds
 
     def _one_item(self, process: Process, index: int) -> Any:
         try:

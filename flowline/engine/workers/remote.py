@@ -10,7 +10,7 @@ from typing import Any
 from flowline.engine.events import stop
 from flowline.engine.failures import Failed
 from flowline.engine.tasks import Args, Task
-from flowline.engine.weight import LIGHT, weigh
+from flowline.engine.weight import Gauge
 from flowline.engine.workers.transfer import Travelling
 
 #: A chunk is meant to take this long: enough to hide a round trip, and too little to unbalance the workers.
@@ -19,6 +19,10 @@ CHUNK_SECONDS = 0.01
 CHUNK_BYTES = 6 << 20
 _MAX_CHUNK_ROWS = 1024
 _END = object()
+
+
+class LAST:
+    """Follows a parent's last child. It is a class so that it pickles as itself."""
 
 
 def next_chunk_size(size: int, done: int, seconds: float, was_cut: bool) -> int:
@@ -71,6 +75,12 @@ class Server:
         for progress[0], args in enumerate(rows):
             yield attempt(*args)
 
+    def families(self, parents: list[Args], progress: Any) -> Iterator[Any]:
+        """A lazy flat_map's rows, with `LAST` after those of each parent. Clearing `parents` makes that the end."""
+        for progress[0], args in enumerate(parents):
+            yield from self.children(args)
+            yield LAST
+
     def children(self, args: Args) -> Iterator[Any]:
         """A lazy flat_map's rows, the last of which may be a `Failed`."""
         rows = self.attempt(*args)
@@ -84,20 +94,26 @@ class Server:
             stop(rows)
 
 
-def take_chunk(items: Iterator[Any], count: int) -> tuple[list[Any], float, bool]:
-    """Up to `count` items, fewer if they are slow or heavy; the seconds that they took; and whether `items` ended."""
+def take_chunk(items: Iterator[Any], count: int) -> tuple[list[Any], float]:
+    """Up to `count` items, fewer if they are slow or heavy, and the seconds that they took."""
     taken: list[Any] = []
-    start, weight, due = time.perf_counter(), 0, 1
+    start, gauge, weight, due = time.perf_counter(), Gauge(), 0, 1
     for item in items:
         taken.append(item)
         due -= 1
         if not due:
-            weight += (bytes_ := weigh(item))
-            due = 1 if bytes_ > LIGHT else 13
-        seconds = time.perf_counter() - start
-        if len(taken) == count or seconds > 2 * CHUNK_SECONDS or weight > CHUNK_BYTES:
-            return taken, seconds, False
-    return taken, time.perf_counter() - start, True
+            due = gauge.measure(item)
+            weight += gauge.last
+        if len(taken) == count or time.perf_counter() - start > 2 * CHUNK_SECONDS or weight > CHUNK_BYTES:
+            break
+    return taken, time.perf_counter() - start
+
+
+def until_failure(children: list[Any]) -> Iterator[Any]:
+    for child in children:
+        if type(child) is Failed:
+            raise child.error
+        yield child
 
 
 def for_travel(outcome: Any, is_batch: bool) -> Any:

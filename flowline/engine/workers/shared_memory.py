@@ -68,6 +68,7 @@ class SharedMemory:
         self._lent: dict[int, int] = {}
         self._pinned: dict[int, int] = {}  # Lent when this process forked, and so perhaps still being read.
         self._is_closed = False
+        self._pid = os.getpid()
         _mapped.add(self)
 
     def room_for_reply(self) -> list[Span]:
@@ -118,7 +119,8 @@ class SharedMemory:
                 self._free(span)
 
     def _free(self, span: Span) -> None:
-        if hasattr(mmap, "MADV_REMOVE"):
+        # A forked child would free it for its parent too.
+        if hasattr(mmap, "MADV_REMOVE") and os.getpid() == self._pid:
             _libc("madvise", self._address + span[0], span[1], mmap.MADV_REMOVE)
 
     def _make_private(self) -> None:

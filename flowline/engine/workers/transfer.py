@@ -142,9 +142,13 @@ def _round_trip(value: object) -> Any:
 
 def _arrive(error: Any, args: Any, state: Any, text: str, failed: Failed) -> Failed:
     if args is not None:  # Its __init__ takes something other than its args, so go around it.
-        error = error.__new__(error)
-        BaseException.__setattr__(error, "args", args)
-        vars(error).update(state)
+        try:
+            error = error.__new__(error)
+        except Exception:
+            error = WorkerError(f"{error.__name__}: {', '.join(map(str, args))}")
+        else:
+            BaseException.__setattr__(error, "args", args)
+            vars(error).update(state)
     BaseException.__setattr__(error, "__cause__", WorkerTraceback(f"\n{text}"))
     return failed._replace(error=error)
 

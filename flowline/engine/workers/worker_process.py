@@ -21,6 +21,9 @@ from flowline.engine.workers.remote import Server, for_travel, take_chunk
 from flowline.engine.workers.shared_memory import SharedMemory
 from flowline.engine.workers.transfer import Codec, Travelling, cannot_travel
 
+#: The most rows of a flat_map in one reply.
+_MAX_CHILDREN = 1024
+
 
 def main(socket: int, memory_descriptor: int, index: int, share: int) -> None:
     _die_with_parent()
@@ -100,17 +103,20 @@ class _Worker:
         if verb == "again":
             return self._again(argument)
         self._last = []
+        if verb == "drop":
+            stop(self._children)
+            return self._codec.dumps(("done", None))
         if verb == "call":
             items, count = self._server.outcomes(argument, self._progress), len(argument)
         else:
-            args, count = argument
-            if args is not None or not count:
-                stop(self._children)
-                self._children = self._server.children(args) if count else iter(())
-            items = self._children
-        taken, seconds, ended = take_chunk(items, count)
+            if verb == "expand":
+                self._children = self._server.families(argument, self._progress)
+            items, count = self._children, 1 if self._server.task.is_timed else _MAX_CHILDREN  # Each child is timed.
+        taken, seconds = take_chunk(items, count)
+        if verb == "expand":
+            argument.clear()  # The parents that it has not reached are handed back.
         self._last = [for_travel(item, self._server.task.is_batch) for item in taken]
-        facts = (len(taken), seconds, ended)
+        facts = (len(taken), seconds)
         try:
             return self._codec.dumps(("done", (self._last, *facts)), room or ())
         except Exception:
