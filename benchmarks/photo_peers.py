@@ -82,17 +82,18 @@ def _as_tensors(rows: list[tuple[np.ndarray, int]]) -> tuple[torch.Tensor, ...]:
     return tuple(map(torch.from_numpy, _collated(rows)))
 
 
-def dataloader(rows: Rows, load: Load) -> Callable[[], Batches]:
+def dataloader(rows: Rows, load: Load, shuffle: bool = False) -> Callable[[], Batches]:
     """Persistent workers, which send uint8 batches through shared memory: a quarter of the bytes of float32."""
     loader = torch.utils.data.DataLoader(
-        _Photos(rows, load), BATCH, num_workers=CORES, persistent_workers=True, collate_fn=_as_tensors
+        _Photos(rows, load), BATCH, shuffle, num_workers=CORES, persistent_workers=True, collate_fn=_as_tensors
     )
     return lambda: ((normalized(x.numpy()), y.numpy()) for x, y in loader)
 
 
-def grain_threads(rows: Rows, load: Load) -> Callable[[], Batches]:
+def grain_threads(rows: Rows, load: Load, shuffle: bool = False) -> Callable[[], Batches]:
     options = grain.ReadOptions(num_threads=CORES, prefetch_buffer_size=2 * BATCH)
-    loaded = grain.MapDataset.source(rows).map(lambda row: (load(row[0]), row[1]))
+    source = grain.MapDataset.source(rows)
+    loaded = (source.shuffle(seed=0) if shuffle else source).map(lambda row: (load(row[0]), row[1]))
     batches = loaded.to_iter_dataset(options).batch(BATCH, batch_fn=_collated).map(lambda b: (normalized(b[0]), b[1]))
     return lambda: batches
 

@@ -16,12 +16,15 @@ from flowline.markers import EMPTY, STREAM
 from flowline.operator import Operator
 from flowline.pipeline import Pipeline
 from flowline.results import Result, Stream
+from flowline.training.dataset import Dataset
+from flowline.training.mixing import mix
 
 __all__ = [
     "EMPTY",
     "STREAM",
     "Array",
     "Chain",
+    "Dataset",
     "Failure",
     "LateRowError",
     "Operator",
@@ -31,6 +34,7 @@ __all__ = [
     "Stream",
     "UnpairedRowError",
     "WorkerError",
+    "mix",
     "pipe",
     "require",
     "worker_index",

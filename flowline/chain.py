@@ -13,6 +13,7 @@ from flowline.options import RowOptions, StepOptions, amount, one_of, whole_numb
 from flowline.pipeline import Pipeline
 from flowline.plan.columns import Node
 from flowline.plan.lower import lower
+from flowline.runner import Runner
 from flowline.schema import Schema, parse
 from flowline.steps import complete, new_step, read_inputs, read_outputs
 
@@ -187,6 +188,32 @@ class Chain:
         step = new_step("reduce", options.get("name"), func)
         return self._then(complete(step, input_schema, output_schema, func, options, Windowing(per, key)))
 
+    def shuffle(
+        self,
+        input_schema: Schema,
+        output_schema: Schema,
+        size: int,
+        *,
+        name: str | None = None,
+        on_empty: Literal["raise", "skip", "pass"] = "raise",
+    ) -> Chain:
+        """Mix the rows of the whole run through a buffer of `size` rows. They then pair with no other column.
+
+        >>> from flowline import pipe
+        >>> p = pipe.input("text").flat_map("text", "word", str.split).shuffle("word", "word", 100).output("word")
+        >>> sorted(p.stream(["a b", "c d"], seed=0))
+        ['a', 'b', 'c', 'd']
+        """
+        step = new_step("shuffle", name)
+        who = str(step)
+        read_inputs(step, parse(input_schema, who))
+        read_outputs(step, parse(output_schema, who))
+        if not step.inputs or len(step.inputs) != len(step.outputs):
+            raise SchemaError(f"{who} needs columns, and an output name for each of {step.inputs}, not {step.outputs}.")
+        step.buffer_size = whole_number(size, "size", who)
+        step.on_empty = one_of(on_empty, "on_empty", ("raise", "skip", "pass"), who)
+        return self._then(step)
+
     def concat(self, *chains: Chain, name: str | None = None) -> Chain:
         """Merge the columns of branches that grew from one `pipe.input`, as an outer join.
 
@@ -208,7 +235,7 @@ class Chain:
         """Compile the chain into a pipeline that gives these columns: one row for each row of the deepest."""
         step = new_step("output", None)
         read_inputs(step, _columns(step, names))
-        return Pipeline(lower(step, [self._node]))
+        return Pipeline(Runner(lower(step, [self._node])))
 
     def _then(self, step: Step) -> Chain:
         return Chain(lower(step, [self._node]))

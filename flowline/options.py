@@ -22,6 +22,8 @@ class StepOptions(TypedDict, total=False):
     name: str
     #: What to do with a row that has only some of the step's inputs.
     on_empty: Literal["raise", "skip", "pass"]
+    #: Call the function with `rng=`, a NumPy Generator that the seed, the epoch, the step and the row fix.
+    random: bool
     #: How many calls run at once. "auto" is one for each usable core.
     workers: int | Literal["auto"]
     #: Where they run.
@@ -52,7 +54,7 @@ MAX_WORKERS = 10_000
 
 
 def parse_options(given: dict[str, Any], verb: str, who: str, parallel_by_default: bool) -> Options:
-    """`given` without `name` and `on_empty`, checked, with the defaults filled in."""
+    """`given` without `name`, `on_empty` and `random`, checked, with the defaults filled in."""
     known = (RowOptions if verb in ("map", "filter") else StepOptions).__annotations__
     for keyword in given.keys() - known.keys():
         import difflib

@@ -13,10 +13,11 @@ from flowline import callables
 from flowline.column_types import alternatives, clashes, is_type, type_name
 from flowline.engine.step import Declared, Step, Windowing
 from flowline.errors import SchemaError
+from flowline.inner_pipeline import InnerPipeline
 from flowline.markers import STREAM
 from flowline.operator import Operator
 from flowline.options import one_of, parse_options
-from flowline.pipeline import InnerPipeline, Pipeline
+from flowline.pipeline import Pipeline
 from flowline.plan.lower import is_pulled
 from flowline.schema import Schema, parse, refuse_repeats
 
@@ -67,12 +68,14 @@ def complete(
     if isinstance(func, Pipeline):
         func = InnerPipeline(func, step, len(inputs), len(outputs))
     step.operator = operator = _operator(func)
-    given = {keyword: value for keyword, value in options.items() if keyword not in ("name", "on_empty")}
+    given = {keyword: value for keyword, value in options.items() if keyword not in ("name", "on_empty", "random")}
     step.options = parse_options(
         given, step.verb, who, bool(operator and operator.thread_safe and step.verb != "reduce")
     )
     step.on_empty = one_of(options.get("on_empty", "raise"), "on_empty", ("raise", "skip", "pass"), who)
     step.may_return_empty = step.on_empty == "pass" or isinstance(func, InnerPipeline)
+    asks_for_rng = isinstance(func, Operator) and bool(getattr(func, "random", False))
+    step.is_random = one_of(options.get("random", asks_for_rng), "random", (True, False), who)
     step.is_async = callables.is_async(func)
     if not inputs and (step.verb not in ("map", "flat_map") or step.options.batch_size):
         raise SchemaError(f"{who} needs at least one column to give to its function.")
@@ -84,14 +87,29 @@ def complete(
             outputs = _with_declared(outputs, func.output_types, "output", who)
     read_inputs(step, inputs)
     read_outputs(step, outputs)
+    if step.is_random:
+        _need_rng(func, who)
     _read_annotations(step, func)
 
     if step.verb != "flat_map" and inspect.isgeneratorfunction(callables.body(func)):
         func = partial(callables.listed, func)
     if step.verb == "reduce" and not is_pulled(step):
         func = partial(callables.with_iterators, func)
+    if step.is_random:
+        from flowline.engine.randomness import with_rng, with_rngs
+
+        func = partial(with_rngs if step.options.batch_size else with_rng, func)
     step.func = func
     return step
+
+
+def _need_rng(func: Callable[..., Any], who: str) -> None:
+    try:
+        inspect.signature(func).bind_partial(rng=None)
+    except TypeError:
+        raise SchemaError(f"{who} has random=True, so its function must take the keyword rng.") from None
+    except ValueError:
+        pass  # It has no signature to look at.
 
 
 def _operator(func: Any) -> Operator | None:
@@ -126,7 +144,8 @@ def _with_declared(schema: dict[str, Any], types: Sequence[Any] | None, side: st
 
 def _read_annotations(step: Step, func: Callable[..., Any]) -> None:
     """Take the type of each column that declares none from the annotations of `func`."""
-    parameters, result = callables.signature_types(func, len(step.inputs), str(step))
+    called = partial(func, rng=None) if step.is_random else func
+    parameters, result = callables.signature_types(called, len(step.inputs), str(step))
     is_batch, body = step.options.batch_size is not None, callables.body(func)
     if isinstance(func, InnerPipeline):
         parameters = func.takes

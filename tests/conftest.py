@@ -10,3 +10,10 @@ def samples():
     if not os.environ.get("SAMPLES"):
         pytest.skip("set SAMPLES to the folder of public sample files")
     return Path(os.environ["SAMPLES"]).resolve()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "samples" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.samples)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -49,7 +50,7 @@ class _Windows:
 
     def __init__(self, op: ops.Cut, code: StageCode) -> None:
         self._op, self._code, self._how = op, code, op.step.windowing
-        how, width = self._how, len(op.step.inputs)
+        how, width = self._how, len(op.outs) - 4
         self._state = code.temporary("windows")
         self._states = code.temporary("by_key") if how.key else self._state
         self._buffers = [code.temporary("rows") for _ in range(width)]
@@ -57,7 +58,8 @@ class _Windows:
             from flowline.engine.time_windows import TimeWindows, Timing
 
             timing, self._low, self._high = code.temporary("timing"), code.temporary("low"), code.temporary("high")
-            code.prologue.append(f"{timing} = {code.name(Timing, 'Timing')}({code.name(op.step, 'step')}, run)")
+            step = replace(op.step, inputs=(*op.step.inputs, *[""] * (width - len(op.step.inputs))))  # Hidden columns.
+            code.prologue.append(f"{timing} = {code.name(Timing, 'Timing')}({code.name(step, 'step')}, run)")
             make = f"{code.name(partial, 'partial')}({code.name(TimeWindows, 'TimeWindows')}, {timing})"
             self._load = f"{listed([self._low, self._high, *self._buffers])} = {self._state}.lane"
         else:
@@ -72,13 +74,14 @@ class _Windows:
     def write_row(self) -> None:
         code, how, state, buffers = self._code, self._how, self._state, self._buffers
         values = code.args(self._op)
-        site, key = Site(self._op.step, values), values[-1]
+        step = self._op.step
+        site, key = Site(step, values[: len(step.inputs)] + values[len(buffers) :], gathers=True), values[-1]
         appends = "; ".join(f"{buffer}.append({value})" for buffer, value in zip(buffers, values, strict=False))
         if how.key:
             code.add(f"{state} = {self._states}[{key}]; {self._load}", site)
         if how.stamp:
             stamp = values[len(buffers)]
-            unlike = site._replace(clearer=f"{state}.refusal({stamp})")
+            unlike = site._replace(clearer=f"{state}.refusal({stamp})", compares=True)
             with code.block(f"if not ({self._low} <= {stamp} and {stamp} < {self._high}):", unlike):
                 self._send_all(f"{state}.advance({stamp}, row)", key, site)
                 code.add(self._load)
@@ -117,8 +120,35 @@ class _Windows:
         self._code.add(self._code.event(self._op.flow.place(), texts.__getitem__))
 
 
-Collector = _Lists | _Windows
+class _Buffer:
+    """Shuffles."""
+
+    def __init__(self, op: ops.Shuffle, code: StageCode) -> None:
+        from flowline.engine.shuffling import Shuffler
+
+        self._op, self._code, self._state = op, code, code.temporary("buffer")
+        make = partial(Shuffler, step_number=op.step_number, size=op.step.buffer_size, gives_marks=op.gives_marks)
+        code.prologue.append(f"{self._state} = {code.name(make, 'Shuffler')}(run)")
+
+    def write_row(self) -> None:
+        with self._code.block(f"if leaving := {self._state}.add({listed(self._code.args(self._op))}):"):
+            self._send()
+
+    def write_end(self) -> None:
+        with self._code.block(f"for leaving in {self._state}.finish():"):
+            self._send()
+
+    def _send(self) -> None:
+        texts = ["True", "leaving[0]", *(f"leaving[1][{index}]" for index in range(len(self._op.args)))]
+        self._code.add(
+            self._code.event(self._op.flow.place(), dict(zip(self._op.outs, texts, strict=True)).__getitem__)
+        )
+
+
+Collector = _Lists | _Windows | _Buffer
 
 
 def collector(op: ops.Cut | ops.Gather | ops.Pack, code: StageCode) -> Collector:
+    if isinstance(op, ops.Shuffle):
+        return _Buffer(op, code)
     return _Windows(op, code) if isinstance(op, ops.Cut) else _Lists(op, code)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -109,6 +109,20 @@ class Check(StepOp):
     declared: Declared
 
 
+@dataclass(eq=False, kw_only=True, repr=False)
+class Local(Op):
+    """Calls a function of the engine's own, which `make` makes for each run."""
+
+    make: Callable[..., Callable[..., object]]
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class IsNot(Op):
+    """Writes a flag: whether its arg is other than `marker`."""
+
+    marker: object
+
+
 class AnyOf(Op):
     """Writes a flag: whether one of `tests` holds."""
 
@@ -137,12 +151,12 @@ class Rows(Op):
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Input(Rows, StepOp):
-    """The source. Writes: a flag, the position, the columns."""
+    """The source. Writes: a flag, then the columns."""
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Expand(Rows, StepOp):
-    """A flat_map's iterable; further args are what made it, for errors. Writes: a flag, the position, the columns."""
+    """A flat_map's iterable; further args are what made it, for errors. Writes: a flag, then the columns."""
 
 
 class Once(Rows):
@@ -187,6 +201,14 @@ class Cut(Makes, Collects, StepOp):
     """Cuts windows. Args: the columns, then any stamp and key. Writes: flag, position, start, key, a list a column."""
 
     expansion: object = None
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class Shuffle(Cut):
+    """Mixes rows through a buffer. Args: the columns. Writes: a flag, the row's mark, the columns."""
+
+    step_number: int
+    gives_marks: bool
 
 
 @dataclass(eq=False, kw_only=True, repr=False)

@@ -10,7 +10,7 @@ from flowline.engine.codegen import Conventions, StageCode
 from flowline.engine.events import Events
 from flowline.engine.line import Line
 from flowline.engine.pairing import Side, pair_branches, pair_in_line
-from flowline.engine.pulling import pull
+from flowline.engine.pulling import in_other_loops, pull
 from flowline.engine.queues import queue_stage
 from flowline.engine.run import Run
 
@@ -28,7 +28,7 @@ class Program:
         lags = any(isinstance(op, ops.Queue | ops.Pack) for op in every_op)
         lags |= any(isinstance(stage.boundary, ops.Pull) and len(stage.leaving) > 1 for stage in line.stages)
         row = "number" if lags or any(step.windowing.skip_late for step in steps) else "none"
-        row = "values" if any(step.skips for step in steps) else row
+        row = "values" if any(step.skips or step.nests for step in steps) else row
         self._conventions = Conventions(row, stoppable, self._fork)
         self.links = self._compile(line, is_main=True)
         del self._conventions
@@ -38,7 +38,7 @@ class Program:
         self.takes_idle = line.reads_ahead()
         #: Whether a run leaves nothing in its `Run`, so that one-row calls can share one.
         self.is_stateless = row == "none" and not any(
-            step.supervised or step.operator or step.verb == "reduce" for step in steps
+            step.supervised or step.operator or step.is_random or step.verb in ("reduce", "shuffle") for step in steps
         )
 
     def start(self, source: Iterator[Any], run: Run) -> Events:
@@ -65,7 +65,8 @@ class Program:
             sides = self._sides(op, [0] * len(op.feeds))
             return lambda events, *_: pair_in_line(events, made, sides, end)
         settings = (made, tag(op), end if op.end in line.stages[index].leaving else None, len(op.args))
-        return lambda events, run, *_: pull(events, run, *settings)
+        later = frozenset(map(tag, in_other_loops(op, line)))
+        return lambda events, run, *_: pull(events, run, *settings, later)
 
     def _fork(self, fork: ops.Fork) -> Callable[..., Events]:
         branches = [(self._compile(line, is_main=False), len(line.given)) for line in fork.lines]

@@ -21,9 +21,12 @@ class Site(NamedTuple):
     """What an exception on one generated line is about."""
 
     step: Step
-    args: Sequence[str] = ()  # The expressions that give the step's inputs.
+    args: Sequence[str] = ()  # The expressions that give the step's inputs, then any stamp and key.
     #: An expression that raises, or gives, a clearer error in place of one from the line itself.
     clearer: str | None = None
+    #: Whether the line only compares a stamp, so that an error from deeper down is no more the user's own.
+    compares: bool = False
+    gathers: bool = False
 
 
 class Source:
@@ -35,15 +38,12 @@ class Source:
         self._globals: dict[str, Any] = {}
         self._names: dict[int, str] = {}
 
-    def __len__(self) -> int:
-        return len(self._lines)
-
     def add(self, line: str | Callable[[], str], site: Site | None = None) -> None:
         """Add a line. One that depends on what is written later is a function, and may turn out empty."""
         self._lines.append((self.indent, line, site))
 
     @contextmanager
-    def block(self, header: str, site: Site | None = None) -> Iterator[None]:
+    def block(self, header: str | Callable[[], str], site: Site | None = None) -> Iterator[None]:
         self.add(header, site)
         self.indent += 1
         yield
@@ -55,6 +55,10 @@ class Source:
             name = self._names[id(value)] = f"{hint}_{len(self._names)}"
             self._globals[name] = value
         return self._names[id(value)]
+
+    def as_defaults(self) -> list[str]:
+        """Parameters that make locals of the names in use, since a local is read faster than a global."""
+        return [f"{name}={name}" for name in ("type", "tuple", "len", *self._globals)]
 
     def compile(self, function: str) -> Callable[..., Any]:
         lines = [(indent, line if isinstance(line, str) else line(), site) for indent, line, site in self._lines]
@@ -84,7 +88,11 @@ def _blame(error: BaseException, run: Run, names: dict[str, Any], variables: dic
     if not (traceback and site and isinstance(error, Exception)) or error is run.blamed:
         return
     reported: BaseException = error
-    if site.clearer and isinstance(error, TypeError | ValueError | KeyError) and traceback.tb_next is None:
+    if (
+        site.clearer
+        and isinstance(error, TypeError | ValueError | KeyError)
+        and (site.compares or not traceback.tb_next)
+    ):
         try:
             clearer = eval(site.clearer, names, variables)
         except Exception as raised:
@@ -92,7 +100,9 @@ def _blame(error: BaseException, run: Run, names: dict[str, Any], variables: dic
         if isinstance(clearer, Exception):
             reported = clearer
             reported.__suppress_context__ = True
-    view = preview_row(site.step.inputs, (eval(arg, names, variables) for arg in site.args))
+    how = site.step.windowing
+    shown = [*site.step.inputs, *filter(None, (how.stamp, how.key))] if site.gathers else site.step.inputs
+    view = preview_row(shown, (eval(arg, names, variables) for arg in site.args))
     reported = with_note(reported, site.step, run.number(variables["row"]), view)
     if reported is not error:
         raise reported

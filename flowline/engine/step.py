@@ -78,12 +78,14 @@ class Step:
     #: A filter's input and output schemas; its `inputs` are the columns that it tests.
     kept: dict[str, Any] = field(default_factory=dict)
     kept_as: dict[str, Any] = field(default_factory=dict)
+    buffer_size: int = 0  # A shuffle's.
     on_empty: str = "raise"
     windowing: Windowing = Windowing()
     options: Options = Options()
     operator: Any = None  # What must be set up before `func` is called.
     is_async: bool = False
     is_random: bool = False
+    nests: bool = False  # Its function is a pipeline that skips rows or has coroutines, and so must know the outer run.
     may_return_empty: bool = False
 
     def __str__(self) -> str:
@@ -108,7 +110,7 @@ class Step:
     def supervised(self) -> bool:
         """Whether a call takes more than calling `func`."""
         options = self.options
-        return bool(self.skips or self.is_async or options.retries or options.rate or options.timeout)
+        return bool(self.skips or self.nests or self.is_async or options.retries or options.rate or options.timeout)
 
     @property
     def may_run_anywhere(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -22,9 +22,17 @@ class Family:
     Sets are the bits of an int, so that a long chain does not copy them element by element at each step.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, random_steps: Sequence[Step] = (), marked: Sequence[Step] | None = None) -> None:
+        #: Whether rows carry an identity, and which steps give their rows a mark. See `engine.tracking`.
+        self.has_identities = any(step.is_random for step in random_steps)
+        self.has_marks, self.marked = marked is not None, marked or ()
+        self._step_numbers = {step: n for n, step in enumerate(dict.fromkeys([*random_steps, *self.marked]))}
         self._numbers = itertools.count()
         self.names: dict[str, int] = {}
+
+    def number(self, step: Step) -> int:
+        """It keys a random step's draws, and stays the same when steps that draw nothing are added."""
+        return self._step_numbers.get(step, 0)
 
     def bit(self) -> int:
         return 1 << next(self._numbers)
@@ -97,6 +105,7 @@ class Node:
     written: dict[str, Column] = field(default_factory=dict)
     masks: list[Mask] = field(default_factory=list)
     axes: list[Level] = field(default_factory=list)  # The levels on which it paired siblings.
+    level: Level | None = None  # Of the rows that it gives.
 
     def __post_init__(self) -> None:
         self.bit = self.family.bit()

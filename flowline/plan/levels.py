@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from flowline.engine.ops import Slot
 from flowline.engine.step import Step
@@ -16,9 +16,13 @@ class Expansion:
 
     step: Step
     exists: Slot  # The flag that is true on its rows. Its bit stands for the expansion.
-    position: Slot
     gathered: int = 0  # The bits of the expansions whose rows were consumed to make these.
     grid: object = None  # Only equal grids pair: None for plain rows, a time window's step.
+    source: Level = ()  # For windows, the level of the rows in them.
+    position: Slot = field(default_factory=Slot)  # A time window's.
+    #: See `engine.tracking`. Only the chains that need them have them.
+    identity: Slot = field(init=False)
+    mark: Slot = field(init=False)
 
 
 #: One axis for each depth. An axis holds several expansions where siblings were paired.

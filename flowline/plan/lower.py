@@ -20,15 +20,17 @@ from flowline.engine.ops import (
     Pull,
     Require,
     Settle,
+    Shuffle,
     Slot,
     Unless,
     Value,
 )
 from flowline.engine.step import Declared, Step
 from flowline.errors import SchemaError
-from flowline.markers import STREAM
+from flowline.markers import EMPTY, STREAM
 from flowline.plan.columns import INPUT_ROW, Column, Family, Mask, Node, level_of_starts, merge
 from flowline.plan.levels import Expansion, Level, bits_of, common_level, covers
+from flowline.plan.tracking import Gathering, random_key, track_children, track_input, where_not
 
 MAX_DEPTH = 200
 
@@ -45,17 +47,34 @@ class Joined(NamedTuple):
         return [self.columns[name].value(guard) for name in names]
 
 
-def lower(step: Step, parents: Sequence[Node]) -> Node:
+#: A chain as a flat list: each step, with the indexes of those that it follows.
+Recipe = list[tuple[Step, list[int]]]
+
+
+def lower(step: Step, parents: Sequence[Node], family: Family | None = None) -> Node:
     """The node of `step`, which follows `parents`."""
-    node = Node(step, tuple(parents), parents[0].family if parents else Family())
+    node = Node(step, tuple(parents), parents[0].family if parents else family or Family())
     _VERBS.get(step.verb, _window)(node, step)
     return node
 
 
+def recipe_of(last: Node) -> Recipe:
+    nodes = {node: index for index, node in enumerate(last.ancestry())}
+    return [(node.step, [nodes[parent] for parent in node.parents]) for node in nodes]
+
+
+def lower_all(recipe: Recipe, family: Family | None = None) -> Node:
+    nodes: list[Node] = []
+    for step, parents in recipe:
+        nodes.append(lower(step, [nodes[index] for index in parents], family))
+    return nodes[-1]
+
+
 def _input(node: Node, step: Step) -> None:
-    rows = Expansion(step, node.family.flag(), Slot())
+    rows = Expansion(step, node.family.flag())
+    track_input(rows)
     slots = [Slot() for _ in step.outputs]
-    node.ops.append(Input(step=step, expansion=rows, outs=[rows.exists, rows.position, *slots]))
+    node.ops.append(Input(step=step, expansion=rows, outs=[rows.exists, *slots]))
     level, guard = (frozenset([rows]),), Guard.of(rows.exists)
     _write(node, level, slots, guard, 0)
     node.write(INPUT_ROW, Column(level, rows.exists, guard, node.writer()))
@@ -76,7 +95,9 @@ def _output(node: Node, step: Step) -> None:
             rows.columns[name].type if kind is Any else kind
             for name, kind in zip(step.inputs, step.input_types, strict=True)
         )
-        node.ops.append(Output(guard=rows.guard, args=rows.values(step.inputs, rows.guard)))
+        node.level = rows.level
+        marks = [Value(top.mark) for top in rows.level[0]] if node.family.has_marks else []
+        node.ops.append(Output(guard=rows.guard, args=rows.values(step.inputs, rows.guard) + marks))
 
 
 def _map(node: Node, step: Step) -> None:
@@ -91,10 +112,11 @@ def _flat_map(node: Node, step: Step) -> None:
     guard = _usable(node, rows, step.inputs)
     args = rows.values(step.inputs, guard)
     (iterable,), guard = _call(node, rows.level, guard, args, [Slot()])
-    children = Expansion(step, node.family.flag(guard.bits), Slot(), rows.gathered)
+    children = Expansion(step, node.family.flag(guard.bits), rows.gathered)
+    track_children(node, children, rows.level)
     slots = [Slot() for _ in step.outputs]
     made_from = [] if step.queued else args
-    outs = [children.exists, children.position, *slots]
+    outs = [children.exists, *slots]
     node.ops.append(Expand(step=step, expansion=children, guard=guard, args=[Value(iterable), *made_from], outs=outs))
     _write(node, _below(rows.level, children), slots, Guard.of(children.exists), rows.gathered)
 
@@ -134,12 +156,13 @@ def _window(node: Node, step: Step) -> None:
 
     if how.size is not None or how.key is not None:
         pairs = how.stamp is not None and how.key is None
-        windows = Expansion(step, found, Slot(), gathered, how.step if pairs else object())
-        start, key = Slot(), Slot()
-        outs = [found, windows.position, start, key, *lists]
-        node.ops.append(Cut(step=step, expansion=windows, depth=len(level), guard=guard, args=args, outs=outs))
+        windows = Expansion(step, found, gathered, how.step if pairs else object(), rows.level)
+        start, key, hidden = Slot(), Slot(), Gathering(node, rows.level, guard)
+        args[len(lists) : len(lists)] = hidden.args
+        outs = [found, windows.position, start, key, *lists, *hidden.outs]
+        node.ops.append(Cut(step=step, expansion=windows, depth=len(level), guard=hidden.guard, args=args, outs=outs))
         level = _below(level, windows)
-        slots, guard = _call(node, level, Guard.of(found), [*map(Value, lists)], slots)
+        slots, guard = _call(node, level, hidden.track_windows(windows), [*map(Value, lists)], slots)
         if how.key is not None:
             node.write(how.key, Column(level, key, guard, node.writer(), rows.columns[how.key].type, gathered))
         if how.start is not None:
@@ -164,7 +187,45 @@ def _window(node: Node, step: Step) -> None:
     _write(node, level, slots, guard, gathered)
 
 
-_VERBS = {"input": _input, "concat": _concat, "output": _output, "map": _map, "flat_map": _flat_map, "filter": _filter}
+def _shuffle(node: Node, step: Step) -> None:
+    rows, family = _join(node, step.inputs), node.family
+    guard = _usable(node, rows, step.inputs)
+    _check_rows(node, rows)
+    gathered = rows.gathered | bits_of(rows.level)
+    shuffled = Expansion(step, family.flag(), gathered, object(), rows.level)
+    slots, hidden = [Slot() for _ in step.outputs], Gathering(node, rows.level, guard)
+    node.ops.append(
+        Shuffle(
+            step=step,
+            step_number=family.number(step),
+            gives_marks=hidden.has_address,
+            expansion=shuffled,
+            guard=hidden.guard,
+            args=rows.values(step.inputs, guard) + hidden.args,
+            outs=[shuffled.exists, shuffled.position, *slots, *hidden.outs],
+        )
+    )
+    hidden.track_shuffled(shuffled)
+    node.level, writer = _below((), shuffled), node.writer()
+    for index, (old, new, slot) in enumerate(zip(step.inputs, step.outputs, slots, strict=True)):
+        source, present = rows.columns[old], Guard.of(shuffled.exists)
+        if not guard.implies(source.guard):
+            present = where_not(node, slot, EMPTY, present)
+        if declared := step.output_checks.get(index):
+            node.ops.append(Check(step=step, guard=present, args=[Value(slot)], declared=declared))
+        kind = declared.kind if declared else source.type
+        node.write(new, Column(node.level, slot, present, writer, kind, gathered))
+
+
+_VERBS = {
+    "shuffle": _shuffle,
+    "input": _input,
+    "concat": _concat,
+    "output": _output,
+    "map": _map,
+    "flat_map": _flat_map,
+    "filter": _filter,
+}
 
 
 def is_pulled(step: Step) -> bool:
@@ -249,6 +310,9 @@ def _scope(node: Node, rows: Joined) -> Column | None:
 def _call(node: Node, level: Level, guard: Guard, args: list[Value], outs: list[Slot]) -> tuple[list[Slot], Guard]:
     """Call the step's function. Gives its results, and the guard under which they exist."""
     step, family = node.step, node.family
+    node.level = level
+    if step.is_random:
+        args = [*args, random_key(node, level, guard)]
     call = Call(step=step, guard=guard, args=args, outs=[Slot()] if step.skips else outs, after=node.last_calls)
     node.ops.append(call)
     node.last_calls = (call,)

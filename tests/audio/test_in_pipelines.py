@@ -29,3 +29,11 @@ def test_a_damaged_file_can_be_skipped_whole_and_is_listed(paths):
     rows = chunks.output("path", "ms").stream(paths)
     assert list(rows) == [(path, ms) for path in paths if path != paths[2] for ms in (0, 500)]
     assert ["3.flac" in str(failure.exception) for failure in rows.failures] == [True]
+
+
+def test_random_operators_follow_the_seed_and_differ_between_rows(paths):
+    cropped = decoded.map(("samples", "rate"), "samples", audio.random_crop(0.1))
+    p = cropped.map("samples", "samples", audio.add_noise()).output("samples")
+    first, again, other = ([row.tobytes() for row in p.stream(paths[:1] * 6, seed=seed)] for seed in (1, 1, 2))
+    assert first == again
+    assert len(set(first + other)) == 12

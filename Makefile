@@ -1,0 +1,36 @@
+# Each target makes the virtual environment that it needs, and makes it again when setup.cfg changes.
+PYTHON ?= python3
+
+.PHONY: demo test test-heavy test-samples bench
+
+# Photos to training batches. DIR=folder uses your own photos.
+demo: .venv/demo.installed
+	.venv/bin/python examples/demo.py $(if $(DIR),"$(DIR)")
+
+test: .venv/test.installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/pytest -q
+
+# What needs torch, a model, a database server or minutes. SAMPLES=folder adds the public sample files.
+test-heavy: .venv-heavy/heavy.installed
+	SAMPLES="$(SAMPLES)" .venv-heavy/bin/pytest -q -m heavy --timeout 900
+
+# Only the tests of the sample files: make test-samples SAMPLES=folder
+test-samples: .venv-heavy/heavy.installed
+	@test -d "$(SAMPLES)" || { echo "Give the folder of sample files as SAMPLES=folder."; exit 2; }
+	SAMPLES="$(SAMPLES)" .venv-heavy/bin/pytest -q -m samples --timeout 900
+
+# Every benchmark, or those in ONLY="rows photos". It fails if a target is missed.
+bench: .venv-bench/bench.installed .venv-ffmpeg
+	LD_LIBRARY_PATH="$(CURDIR)/.venv-ffmpeg/lib" benchmarks/offline .venv-bench/bin/python -m benchmarks $(ONLY)
+
+# SPDL's decoder needs a recent FFmpeg.
+.venv-ffmpeg:
+	micromamba create -y -p "$(CURDIR)/$@" -c conda-forge ffmpeg
+
+%.installed: setup.cfg
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[$(*F)]"
+	touch $@

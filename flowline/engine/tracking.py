@@ -1,0 +1,98 @@
+"""The hidden columns that say which row is which, and how a run can be restarted at it.
+
+An *identity* names a row whatever the order or the shard, and keys its random numbers. An input row's
+is its index in the source, a child's is its parent's and its number, and a window's is its first row's.
+
+A *mark* belongs to a row on the top level, and is enough to make that row and all after it again. An
+input row's is its position in the epoch. A window's or a shuffled row's holds the *address* of the
+oldest row that is still needed: that row's mark or, for expanded rows, their ancestor's mark and how
+many rows of that ancestor came before.
+
+Each function here makes, for one run, what generated code calls row by row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any
+
+from flowline.engine.run import Run
+from flowline.engine.step import Step
+
+
+class TrackedRun(Run):
+    """A run with random steps, or one that can be resumed."""
+
+    first_position = 0
+    #: The identities of the input rows, where they are not their positions.
+    identities: Iterator[Any] | None = None
+    #: Gives the index in the source of the row at a position, for errors.
+    index_at: Callable[[int], int] | None = None
+    #: For a resumed run, by a step's number: its part of the mark, and how many rows it lets pass.
+    marks: dict[int, Any] | None = None
+    skips: dict[int, int] | None = None
+
+    def number(self, row: Any) -> int:
+        position = self.first_position + super().number(row)
+        return self.index_at(position) if self.index_at else position
+
+
+def input_identity(run: TrackedRun) -> Callable[[], Any]:
+    return (run.identities or count()).__next__
+
+
+def input_mark(run: TrackedRun) -> Callable[[], int]:
+    return count(run.first_position).__next__
+
+
+def numbered(run: TrackedRun, step_number: int | None = None) -> Callable[..., Any]:
+    """Numbers rows within their parent. In a resumed run, it gives None for those that were done before."""
+    current, number = object(), 0
+    skip = run.skips.get(step_number, 0) if run.skips and step_number is not None else 0
+
+    def next_number(parent: Any = None) -> Any:
+        nonlocal current, number, skip
+        number = number + 1 if parent == current else 0
+        current = parent
+        if skip:
+            skip -= 1
+            return None
+        return parent, number
+
+    return next_number
+
+
+def first_row(run: TrackedRun) -> Callable[..., Any]:
+    """A window's identity or mark, from its first row's. Time windows can share that, and add their position."""
+    return lambda rows, *position: (rows[0], *position)
+
+
+def random_key(run: TrackedRun, step_number: int) -> Callable[..., Any]:
+    seed = run.seed
+    return lambda identity=None: (seed, step_number, identity)
+
+
+def time_window_mark(run: TrackedRun, step_number: int, step: Step) -> Callable[..., Any]:
+    """In a resumed run, it gives None for the windows before the one to start at, which have lost rows."""
+    how = step.windowing
+    assert how.size and how.step
+    # With lateness, rows of later windows can come before a window's first row, but not before one so far back.
+    distance = math.ceil((how.size + how.lateness) / how.step) if how.lateness else 0
+    # Whether a row near 0 is late depends on negative stamps, which may be anywhere before it.
+    clear_of_zero = how.size / how.step if how.skip_late and how.size > how.step else -math.inf
+    address, first = (run.marks or {}).get(step_number) or (None, -math.inf)
+    recent: deque[tuple[int, Any]] = deque()
+
+    def mark(addresses: list[Any], position: int) -> Any:
+        nonlocal address
+        if position < first:
+            return None
+        recent.append((position, addresses[0]))
+        while recent and recent[0][0] <= position - distance and position >= clear_of_zero:
+            address = recent.popleft()[1]
+        return address, position
+
+    return mark

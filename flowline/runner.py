@@ -1,0 +1,118 @@
+"""Compiles a chain for each way of running it, and starts its runs."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import AsyncIterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from flowline.engine.ahead import read_ahead, read_live
+from flowline.engine.events import Events
+from flowline.engine.line import Line
+from flowline.engine.program import Program
+from flowline.engine.resources import Resources
+from flowline.engine.run import Run
+from flowline.engine.tracking import TrackedRun
+from flowline.options import whole_number
+from flowline.plan.columns import Family, Node
+from flowline.plan.layout import Layout
+from flowline.plan.lineage import lineage
+from flowline.plan.lower import lower_all, recipe_of
+from flowline.plan.stages import make_line
+from flowline.results import Stream
+from flowline.sources import is_in_memory, open_rows
+
+if TYPE_CHECKING:
+    from flowline.async_stream import AsyncStream
+
+
+class Form(NamedTuple):
+    """What sets one compiled form of a pipeline apart."""
+
+    run_per_row: bool = False  # For `batch`.
+    stoppable: bool = False  # It runs on a thread of its own.
+    has_marks: bool = False  # Each output row ends with a mark to resume from.
+
+
+class Runner:
+    def __init__(self, output: Node) -> None:
+        self.output = output
+        steps = [node.step for node in output.ancestry()]
+        self.input = steps[0]
+        self.names, self.columns = self.input.outputs, output.step.inputs
+        self.random_steps = [step for step in steps if step.is_random or step.verb == "shuffle"]
+        self.resources = Resources(steps)
+        self._is_live = any(step.options.max_wait is not None for step in steps)
+        self._has_workers = any(step.queued or step.is_async or step.options.timeout for step in steps)
+        self._programs: dict[Form, Program] = {}
+        self.plain = self.program(Form())
+        #: What one-row calls share, if they leave nothing in it.
+        self.shared_run = self.new_run() if self.plain.is_stateless else None
+        if self.resources.needed:
+            weakref.finalize(self, self.resources.abandon)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_recipe, (recipe_of(self.output),)  # Flat, since a long chain would overflow pickle's recursion.
+
+    def family(self, has_marks: bool) -> Family:
+        return Family(self.random_steps, [link.step for link in lineage(self.output) or ()] if has_marks else None)
+
+    def line(self, form: Form) -> Line:
+        output = self.output
+        if self.random_steps or form.has_marks:  # Only the whole chain shows which hidden columns it needs.
+            output = lower_all(recipe_of(output), self.family(form.has_marks))
+        layout = Layout(output, form.run_per_row)
+        return make_line(layout.ops, layout.root)
+
+    def program(self, form: Form) -> Program:
+        if form not in self._programs:
+            self._programs[form] = Program(self.line(form), form.stoppable)
+        return self._programs[form]
+
+    def new_run(self, seed: int | None = None, is_call: bool = False) -> Run:
+        if seed is not None:
+            seed = whole_number(seed, "seed", "A run", least=0)
+        if self.random_steps:
+            return self.tracked_run((int.from_bytes(os.urandom(16)) if seed is None else seed, 0), is_call)
+        return self._prepared(Run(self.resources, self.names), is_call)
+
+    def tracked_run(self, seed: tuple[int, ...], is_call: bool = False) -> TrackedRun:
+        run = TrackedRun(self.resources, self.names)
+        run.seed = seed
+        self._prepared(run, is_call)
+        return run
+
+    def _prepared(self, run: Run, is_call: bool) -> Run:
+        run.is_call = run.source_is_ready = is_call
+        run.has_workers = self._has_workers
+        return run
+
+    def events(self, form: Form, rows: Any, run: Run, live: bool = False) -> Events:
+        program, source = self.program(form), open_rows(rows, self.names)
+        run.source_is_ready |= is_in_memory(rows)
+        if (live or self._is_live) and not run.source_is_ready:
+            source, run.source_is_ready = read_live(source, run, program.takes_idle), True
+        return self._started(program, source, run)
+
+    def stream(self, rows: Any, run: Run, prefetch: int, live: bool = False, has_marks: bool = False) -> Stream:
+        events = self.events(Form(stoppable=prefetch > 0, has_marks=has_marks), rows, run, live)
+        return Stream(read_ahead(events, run, prefetch) if prefetch else events, self.columns, run)
+
+    def astream(self, rows: Any, run: Run, prefetch: int, live: bool = False) -> AsyncStream:
+        from flowline.async_stream import AsyncStream, read_async
+
+        if isinstance(rows, AsyncIterable):
+            program, run.source_is_ready = self.program(Form(stoppable=True)), True
+            events = self._started(program, read_async(rows, run, program.takes_idle), run)
+        else:
+            events = self.events(Form(stoppable=True), rows, run, live)
+        return AsyncStream(events, self.columns, run, prefetch)
+
+    def _started(self, program: Program, source: Iterator[Any], run: Run) -> Events:
+        run.source = source
+        return program.start(source if program.numbers_rows else run.counted(source), run)
+
+
+def _from_recipe(recipe: Any) -> Runner:
+    return Runner(lower_all(recipe))

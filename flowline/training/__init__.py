@@ -1,0 +1,1 @@
+"""Pipelines in training loops: epochs, shards, mixed sources and positions to resume from."""

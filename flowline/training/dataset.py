@@ -1,0 +1,217 @@
+"""A pipeline over a source, epoch after epoch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any, Literal, Protocol
+
+from flowline.engine.failures import Failure
+from flowline.engine.run import Run
+from flowline.errors import SchemaError
+from flowline.options import one_of, whole_number
+from flowline.plan.lineage import lineage, output_count, split_mark
+from flowline.plan.lower import recipe_of
+from flowline.results import Outcome, Skipped, Stream
+from flowline.runner import Runner
+from flowline.training.mixing import Mix
+from flowline.training.order import Split
+from flowline.training.source import EpochSource
+from flowline.training.state import Position, restored, saved, shape_of
+
+
+class Copies(Protocol):
+    """The copies of a dataset in a DataLoader's worker processes."""
+
+    def go_to(self, epoch: int, split: Split) -> None: ...
+
+    def have_moved_on(self) -> bool: ...
+
+
+class Dataset(Outcome):
+    """What `Pipeline.dataset` gives. Each pass over it is the next epoch.
+
+    `failures` and `stats()` are those of the latest pass.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        source: Any,
+        shuffle: bool,
+        seed: int,
+        shard: tuple[int, int] | None,
+        uneven: Literal["drop", "pad"] | None,
+        steps_per_epoch: int | None,
+        prefetch: int,
+    ) -> None:
+        self.columns = runner.columns
+        self._runner = runner
+        self._shuffle = one_of(shuffle, "shuffle", (True, False), "dataset")
+        self._seed = whole_number(seed, "seed", "dataset", least=0)
+        self._is_sharded = shard is not None
+        self._split = Split(_shard(shard), one_of(uneven, "uneven", (None, "drop", "pad"), "dataset"))
+        self._steps = None if steps_per_epoch is None else whole_number(steps_per_epoch, "steps_per_epoch", "dataset")
+        self._prefetch = whole_number(prefetch, "prefetch", "dataset", least=0)
+        self._source = EpochSource(source, runner.names, shuffle, self._seed)
+        self._mix = [source.weights, source.seed] if isinstance(source, Mix) else None
+        recipe = recipe_of(runner.output)
+        self._shape = shape_of(recipe)
+        self._unordered = next((str(step) for step, _ in recipe if not step.options.ordered), None)
+        self._position = Position(0)
+        self._is_begun = False  # Whether a pass has taken `_position`, or the next one will.
+        self._runs: list[Run] = []
+        self._copies: Copies | None = None
+        self._restored_for: Split | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the pass under way. Once that has ended, or if there is none, the epoch of the next."""
+        return self._position.epoch + (self._is_begun and self._position.is_finished)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch, from its start. A position restored in this epoch is kept."""
+        epoch = whole_number(epoch, "the epoch", "set_epoch", least=0)
+        if self._is_begun or epoch != self._position.epoch:
+            self._position, self._is_begun = Position(epoch), False
+        if self._copies:
+            self._copies.go_to(epoch, self._split)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._is_begun:
+            self._position = Position(self._position.epoch + 1)
+        self._is_begun = True
+        self._runs = []
+        return self._rows(self._position, self._split, self._runs)
+
+    def __len__(self) -> int:
+        """The rows of a whole epoch. It raises TypeError where they cannot be counted without running it."""
+        return self._count(self._split)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last row given, as a small dict of JSON's types."""
+        if self._copies and self._copies.have_moved_on():
+            raise RuntimeError(
+                "This dataset was read in DataLoader workers, whose positions this process cannot know. "
+                "Use torchdata's StatefulDataLoader and its state_dict(), or num_workers=0."
+            )
+        has_ended = self._is_begun and self._position.is_finished
+        return self._state(Position(self.epoch) if has_ended else self._position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass give the rest of the saved epoch. A state that does not fit raises ValueError."""
+        self._position, self._is_begun = restored(state, self._settings(), lineage(self._runner.output)), False
+        self._restored_for = self._split
+        self.set_epoch(self._position.epoch)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_runs": []}
+
+    def __repr__(self) -> str:
+        return f"<Dataset of ({', '.join(self.columns)}) at epoch {self.epoch}>"
+
+    def _state(self, position: Position) -> dict[str, Any]:
+        if self._unordered and position.rows and not position.is_finished:
+            raise RuntimeError(f"No position within an epoch can be saved, since {self._unordered} has ordered=False.")
+        return saved(self._settings(), position)
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "pipeline": self._shape,
+            "seed": self._seed,
+            "shuffle": self._shuffle,
+            "source_length": self._source.length(),
+            "mix": self._mix,
+            "shard": self._split.shard,
+            "uneven": self._split.uneven,
+            "worker": self._split.worker,
+            "steps_per_epoch": self._steps,
+        }
+
+    def _count(self, split: Split) -> int:
+        if (quota := self._quota(split)) is not None:
+            return quota
+        length = self._source.length()
+        rows = None if length is None else output_count(self._runner.output, len(split.positions(length)))
+        if rows is None:
+            cause = "its source has no length" if length is None else "a step decides from their values"
+            raise TypeError(f"This dataset's rows cannot be counted, since {cause}. steps_per_epoch= fixes a number.")
+        return rows
+
+    def _quota(self, split: Split) -> int | None:
+        """The split's part of `steps_per_epoch`. A loader worker that has no rows of the shard has no part in it."""
+        if self._steps is None:
+            return None
+        index, workers = split.worker
+        if (length := self._source.length()) is not None:
+            workers = max(min(workers, len(replace(split, worker=(0, 1)).positions(length))), 1)
+        return len(range(index, self._steps, workers)) if index < workers else 0
+
+    def _report(self) -> tuple[list[Failure], Skipped]:
+        skipped: dict[Any, int] = {}
+        for lap, run in enumerate(self._runs):
+            skipped |= {(step, kind, lap): count for (step, kind, _), count in list(run.skipped.items())}
+        return [failure for run in self._runs for failure in run.failures], skipped
+
+    def _rows(self, at: Position, split: Split, runs: list[Run]) -> Iterator[Any]:
+        quota, is_bare = self._quota(split), len(self.columns) == 1
+        while not at.is_finished and at.rows != quota:
+            stream, has_marks = self._open(at, split)
+            runs[:] = [*(run for run in runs if run.skipped), stream._run]
+            with stream:
+                rows = iter(stream)
+                _catch_up(rows, at, has_marks)
+                for row in rows if quota is None else islice(rows, quota - at.rows):
+                    if has_marks:
+                        if row[-1] != at.mark:
+                            at.mark, at.skip = row[-1], 0
+                        row = row[0] if is_bare else row[:-1]
+                    at.skip += 1
+                    at.rows += 1
+                    yield row
+            if quota is None or at.rows == quota:
+                break
+            if not at.skip:
+                raise ValueError(f"steps_per_epoch cannot be reached: a pass over shard {split.shard} gave no row.")
+            at.lap, at.mark, at.skip = at.lap + 1, None, 0
+        at.is_finished = True
+
+    def _open(self, at: Position, split: Split) -> tuple[Stream, bool]:
+        """A run from the position's mark on, and whether each of its rows ends with a mark."""
+        runner = self._runner
+        links = lineage(runner.output)
+        first, marks, skips = split_mark(links or (), at.mark)
+        lap = self._source.open(at.epoch, at.lap, split, first)
+        run = runner.tracked_run((self._seed, at.epoch, *[at.lap] * bool(at.lap)))
+        run.first_position, run.identities, run.index_at = first, lap.identities, lap.index_at
+        family = runner.family(has_marks=links is not None)
+        run.marks = {family.number(step): mark for step, mark in marks.items()}
+        run.skips = {family.number(step): count for step, count in skips.items()}
+        run.source_is_ready = self._source.is_in_memory
+        return runner.stream(lap.rows, run, self._prefetch, has_marks=links is not None), links is not None
+
+
+def _catch_up(rows: Iterator[Any], at: Position, has_marks: bool) -> None:
+    """Pass over the rows that were given before the position was saved."""
+    count = 0
+    for count, row in enumerate(islice(rows, at.skip), 1):  # noqa: B007 (the last count is read below)
+        if has_marks:
+            at.mark = row[-1]  # One row can have several marks, all of them valid.
+    if count < at.skip:
+        raise ValueError("The saved position lies past the end of this epoch: the source or a function has changed.")
+
+
+def _shard(shard: Any) -> tuple[int, int]:
+    if shard is None:
+        return 0, 1
+    if not (isinstance(shard, tuple | list) and len(shard) == 2):
+        raise SchemaError(f"dataset needs shard to be (index, count), not {shard!r}.")
+    index = whole_number(shard[0], "a shard's index", "dataset", least=0)
+    count = whole_number(shard[1], "the count of shards", "dataset")
+    if index >= count:
+        raise SchemaError(f"dataset got shard={tuple(shard)}, but shards are (index, count), counted from 0.")
+    return index, count

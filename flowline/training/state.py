@@ -1,0 +1,88 @@
+"""A dataset's position, and the form in which it is saved."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from hashlib import blake2b
+from typing import Any
+
+from flowline.plan.lineage import Link, split_mark
+from flowline.plan.lower import Recipe
+
+#: A saved position also depends on `order`, `randomness.hashes`, `shuffling` and `mixing` giving the same order.
+VERSION = 1
+
+
+@dataclass(slots=True)
+class Position:
+    """Where a pass stands after the last row that it gave."""
+
+    epoch: int
+    rows: int = 0  # Given in this epoch.
+    lap: int = 0  # How often `steps_per_epoch` has started the shard again.
+    mark: Any = None  # Where a run starts that makes the last row again. None is the start of the lap.
+    skip: int = 0  # The rows of that run up to and including the last one.
+    is_finished: bool = False
+
+
+def shape_of(recipe: Recipe) -> str:
+    """A digest of what decides which rows come out where. A function's code is left out, so that a fix can resume."""
+    steps: list[Sequence[object]] = []
+    for step, parents in recipe:
+        how = step.windowing
+        columns = (step.inputs, step.outputs, [*step.kept], [*step.kept_as])
+        grouping = (how.per, how.key, how.size, how.step, how.partial, how.stamp, how.unit, how.lateness, how.skip_late)
+        steps.append((step.verb, step.name, parents, *columns, step.on_empty, step.buffer_size, [*map(str, grouping)]))
+    return blake2b(json.dumps(steps).encode(), digest_size=8).hexdigest()
+
+
+def saved(settings: Mapping[str, Any], position: Position) -> dict[str, Any]:
+    """In JSON's own types, so that a state equals itself after a trip through a file."""
+    return json.loads(json.dumps({"version": VERSION, **settings, **asdict(position)}))  # type: ignore[no-any-return]
+
+
+def restored(state: Any, settings: Mapping[str, Any], links: Sequence[Link] | None) -> Position:
+    """The position in `state`, if it was saved by a dataset with these `settings`."""
+    if not isinstance(state, Mapping) or not isinstance(state.get("version"), int):
+        raise ValueError("This is not a state from a flowline dataset's state_dict().")
+    if state["version"] != VERSION:
+        raise ValueError(f"This state has format version {state['version']}, and this flowline reads {VERSION}.")
+    expected = saved(settings, Position(0))
+    if missing := expected.keys() - state.keys():
+        raise ValueError(f"This state is damaged: it lacks {', '.join(sorted(missing))}.")
+    counts = {name: state[name] for name in ("epoch", "rows", "lap", "skip")}
+    if not all(type(count) is int and count >= 0 for count in counts.values()):
+        raise ValueError(f"This state is damaged: it holds {counts}.")
+    position = Position(**counts, mark=_as_tuples(state["mark"]), is_finished=bool(state["is_finished"]))
+    if state["pipeline"] != expected["pipeline"]:
+        raise ValueError(
+            "This state is from a different pipeline: the steps differ in their verbs, names, columns or sizes."
+        )
+    if not _is_mark(position.mark, links):
+        raise ValueError(f"This state is damaged: {state['mark']!r} is no position in this pipeline.")
+    # Between epochs, the rows may be dealt out anew, as to another number of ranks.
+    for name in settings if position.rows else ("seed", "shuffle", "source_length", "mix"):
+        if _as_tuples(state[name]) != _as_tuples(expected[name]):
+            what = name.replace("_", " ") if name == "source_length" else name
+            raise ValueError(f"This state was saved with {what} {state[name]}, and this dataset has {expected[name]}.")
+    return position
+
+
+def _is_mark(mark: Any, links: Sequence[Link] | None) -> bool:
+    if mark is None or links is None:
+        return mark is None
+    try:
+        first, marks, skips = split_mark(links, mark)
+        numbers = [first, *skips.values(), *(number for part in marks.values() for number in part[1:])]
+        lengths = (
+            len(part) == (3 if step.buffer_size else 2 if step.windowing.stamp else 1) for step, part in marks.items()
+        )
+        return all(lengths) and all(type(number) is int for number in numbers)
+    except (TypeError, ValueError, LookupError):
+        return False
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value

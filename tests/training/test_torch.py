@@ -1,0 +1,185 @@
+import json
+import os
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from flowline import STREAM, SchemaError, pipe
+from tests.training import programs
+
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
+
+same = pipe.input("n").output("n")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _import_torch():
+    """Here rather than at the top, since the quick suite collects this file without torch."""
+    global torch, DataLoader, StatefulDataLoader, as_torch
+    import torch
+    from torch.utils.data import DataLoader
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    from flowline.torch import as_torch
+
+
+def test_arrays_become_tensors_that_share_their_memory():
+    array = np.arange(6.0).reshape(2, 3)
+    ((tensor, nested, text),) = as_torch(
+        pipe.input("a", "b", "c").output("a", "b", "c").dataset([(array, {"k": [array]}, "x")])
+    )
+    assert tensor.data_ptr() == nested["k"][0].data_ptr() == array.ctypes.data
+    assert text == "x"
+
+
+@pytest.mark.filterwarnings("error")
+def test_arrays_that_torch_cannot_share_are_copied():
+    arrays = [np.arange(3)[::-1], np.frombuffer(b"\2\1\0", np.uint8), np.array([2, 1, 0], ">i4")]
+    assert [tensor.tolist() for tensor in as_torch(same.dataset(arrays))] == [[2, 1, 0]] * 3
+
+
+@pytest.mark.parametrize("workers", [0, 1, 4, 12])
+def test_ten_items_under_any_number_of_workers_come_once_each(workers):
+    loader = DataLoader(as_torch(same.dataset(range(10), shuffle=True)), batch_size=None, num_workers=workers)
+    assert sorted(loader) == list(range(10))
+    assert len(loader) == 10
+
+
+@pytest.mark.parametrize("options", [{}, {"persistent_workers": True}, {"multiprocessing_context": "spawn"}])
+def test_workers_give_a_new_repeatable_order_each_epoch(options):
+    plain = same.dataset(range(30), shuffle=True, seed=1)
+    expected = [list(plain) for _ in range(3)]
+    ds = as_torch(same.dataset(range(30), shuffle=True, seed=1))
+    loader = DataLoader(ds, batch_size=None, num_workers=2, **options)
+    assert next(iter(loader)) == expected[0][0]  # Leaving early must keep the workers in step.
+    assert [list(loader), list(loader)] == expected[1:]
+    ds.set_epoch(1)
+    assert list(loader) == expected[1]
+
+
+def test_epochs_go_on_across_loaders_and_this_process():
+    plain, inner = (same.dataset(range(30), shuffle=True) for _ in range(2))
+    ds = as_torch(inner)
+    for workers in (1, 3, 0, 2, 0):
+        assert list(DataLoader(ds, batch_size=None, num_workers=workers)) == list(plain)
+    for _ in range(2):
+        plain.set_epoch(7)
+        inner.set_epoch(7)
+        assert list(DataLoader(ds, batch_size=None, num_workers=2)) == list(plain)
+
+
+def test_draws_in_workers_are_those_of_a_single_process():
+    p = pipe.input("n").map("n", "x", programs.draw, random=True, workers=2).output("x")
+    loader = DataLoader(as_torch(p.dataset([0] * 12)), batch_size=None, num_workers=3)
+    plain = p.dataset([0] * 12)
+    assert [list(loader), list(loader)] == [list(plain), list(plain)]
+
+
+@pytest.mark.parametrize("length", [2, 20])
+def test_steps_per_epoch_counts_for_all_workers_together(length):
+    assert (
+        sum(
+            1
+            for _ in DataLoader(
+                as_torch(same.dataset(range(length), steps_per_epoch=7)), batch_size=None, num_workers=3
+            )
+        )
+        == 7
+    )
+
+
+def test_sharding_twice_is_refused():
+    with pytest.raises(SchemaError, match="shards over ranks and workers itself"):
+        as_torch(same.dataset(range(4), shard=(0, 2)))
+
+
+def test_pin_memory_pins_each_tensor_where_there_is_an_accelerator(monkeypatch):
+    if not torch.accelerator.is_available():
+        with pytest.warns(UserWarning, match="no accelerator"):
+            assert len(list(as_torch(same.dataset([np.zeros(2)]), pin_memory=True))) == 1
+        monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor + 1)
+        monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: bool(tensor.all()))
+    assert all(tensor.is_pinned() for tensor in as_torch(same.dataset([np.zeros(2)]), pin_memory=True))
+
+
+def stateful(workers, **options):
+    chain = pipe.input("n").flat_map("n", "m", programs.children, random=True).shuffle("m", "m", 3)
+    p = chain.window("m", "w", 3, 2, sum, per=STREAM).output("w")
+    ds = as_torch(p.dataset(range(14), shuffle=True))
+    return StatefulDataLoader(ds, batch_size=None, num_workers=workers, **options)
+
+
+@pytest.mark.parametrize(("workers", "options"), [(0, {}), (2, {}), (2, {"persistent_workers": True})])
+def test_a_stateful_loader_resumes_at_every_position_and_goes_on_to_the_next_epoch(workers, options):
+    loader = stateful(workers, **options)
+    list(loader)
+    rows, states = [], []
+    for row in loader:
+        rows.append(row)
+        states.append(loader.state_dict())
+    at_the_end, following = loader.state_dict(), list(loader)
+    assert len(rows) > 5
+    assert rows != following
+    for position, state in enumerate(states, 1):
+        resumed = stateful(workers, **options)
+        resumed.load_state_dict(state)
+        assert list(resumed) == rows[position:]
+        assert list(resumed) == following
+    resumed = stateful(workers, **options)
+    resumed.load_state_dict(at_the_end)
+    assert list(resumed) == following
+
+
+def test_a_state_that_only_the_workers_know_is_an_error():
+    inner = same.dataset(range(10))
+    ds = as_torch(inner)
+    next(iter(DataLoader(ds, batch_size=None, num_workers=2)))
+    for asked in (ds, inner):
+        with pytest.raises(RuntimeError, match="StatefulDataLoader"):
+            asked.state_dict()
+    assert list(islice(ds, 3)) == [0, 1, 2]
+    assert ds.state_dict()["rows"] == 3
+
+
+def test_a_position_from_one_process_is_not_spread_over_workers():
+    ds = as_torch(same.dataset(range(10)))
+    next(iter(ds))
+    ds.load_state_dict(ds.state_dict())
+    with pytest.raises(ValueError, match="another split"):
+        list(DataLoader(ds, batch_size=None, num_workers=2))
+
+
+def test_two_gloo_ranks_see_each_row_once(tmp_path):
+    commands = [[sys.executable, "-m", "tests.training.rank", str(rank), str(tmp_path / "store")] for rank in (0, 1)]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) for command in commands]
+    try:
+        outputs = [rank.communicate(timeout=100)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    first, second = json.loads(outputs[0].splitlines()[-1])
+    for way in ("direct", "spawned", "workers", "next epoch"):
+        assert sorted(first[way] + second[way]) == list(range(21)), way
+    assert first["direct"] == first["workers"] != first["next epoch"] == first["spawned"]
+    assert (first["in step"], second["in step"]) == ([0, 2] * 3, [1, 3, 5, 7, 9, 11])
+
+
+def test_training_that_is_killed_mid_epoch_ends_with_the_weights_of_an_unbroken_run(tmp_path):
+    script = [sys.executable, str(Path(__file__).parents[2] / "examples" / "train_and_resume.py")]
+    log = subprocess.run([*script, tmp_path / "whole.pt"], capture_output=True, text=True, check=True).stdout
+    losses = [float(line.split()[-1]) for line in log.splitlines()]
+    assert sum(losses[-5:]) < sum(losses[:5]) / 1.5
+
+    with subprocess.Popen([*script, tmp_path / "killed.pt"], stdout=subprocess.PIPE, text=True) as run:
+        assert any(line.startswith("epoch 1, batch 2 ") for line in run.stdout)
+        run.kill()
+    assert 0 < torch.load(tmp_path / "killed.pt")["data"]["rows"] < 10
+    subprocess.run([*script, tmp_path / "killed.pt"], capture_output=True, check=True)
+    whole, resumed = (torch.load(tmp_path / name)["model"] for name in ("whole.pt", "killed.pt"))
+    assert all(torch.equal(whole[name], resumed[name]) for name in whole)
