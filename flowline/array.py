@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Union
 
 from flowline.errors import SchemaError
 
@@ -30,6 +30,7 @@ class Array:
             raise SchemaError(f"Array takes a dtype and a shape, as in Array('uint8', (None, 3)): {error}") from None
         if not all(n is None or (isinstance(n, int | np.integer) and n >= 0) for n in self.shape or ()):
             raise SchemaError(f"An Array's shape holds lengths, or None for any length, not {shape!r}.")
+        self.shape = self.shape and tuple(None if n is None else int(n) for n in self.shape)
 
     def describes(self, value: object) -> bool:
         """Whether `value` is such an array."""
@@ -38,8 +39,9 @@ class Array:
     def allows(self, dtype: Any, shape: Sequence[int | None] | None) -> bool:
         """Whether an array of this dtype and shape may fit. `None` is unknown, and so may."""
         if self.dtype is not None and dtype is not None and self.dtype != dtype:
-            any_width = self.dtype.itemsize == 0 or dtype.itemsize == 0  # "U" stands for text of any length.
-            if not (any_width and self.dtype.kind == dtype.kind):
+            # "U" stands for text of any length, and "datetime64" for any unit.
+            is_open = any(d.itemsize == 0 or d.name in ("datetime64", "timedelta64") for d in (self.dtype, dtype))
+            if not (is_open and self.dtype.kind == dtype.kind):
                 return False
         if self.shape is None or shape is None or self.shape == shape:
             return True
@@ -49,6 +51,12 @@ class Array:
             if wanted != length and wanted is not None and length is not None:
                 return False
         return True
+
+    def __or__(self, other: Any) -> Any:
+        return Union[self, other]  # noqa: UP007
+
+    def __ror__(self, other: Any) -> Any:
+        return Union[other, self]  # noqa: UP007
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Array) and repr(self) == repr(other)

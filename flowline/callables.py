@@ -18,16 +18,26 @@ _ITERABLES = (
 )  # fmt: skip
 
 
-def body(func: Any) -> Any:
-    """The function that runs when `func` is called."""
+def _without_partials(func: Any) -> Any:
     while isinstance(func, functools.partial):
         func = func.func
+    return func
+
+
+def _is_decorated(func: Any) -> bool:
+    """Whether a wrapper may change what goes into and comes out of the function whose signature it shows."""
+    func = _without_partials(func)
+    return any(hasattr(f, "__wrapped__") for f in (func, body(func))) and not hasattr(func, "cache_info")
+
+
+def body(func: Any) -> Any:
+    """The function that runs when `func` is called."""
+    func = _without_partials(func)
     return func if inspect.isroutine(func) or isinstance(func, type) else type(func).__call__
 
 
 def default_name(func: Any) -> str:
-    while isinstance(func, functools.partial):
-        func = func.func
+    func = _without_partials(func)
     name = getattr(func, "__name__", None)
     return name if isinstance(name, str) else type(func).__name__
 
@@ -48,20 +58,21 @@ def signature_types(func: Callable[..., Any], count: int, who: str) -> tuple[lis
         bound = signature.bind(*range(count))
     except TypeError as error:
         # A decorator may supply or drop arguments, whatever the function inside it takes.
-        if hasattr(body(func), "__wrapped__") and _takes(func, count):
+        if _is_decorated(func) and _takes(func, count):
             return [Any] * count, Any
         raise SchemaError(
             f"{who} passes {count} argument{'s' * (count != 1)}, which {default_name(func)}{signature} "
             f"cannot take: {error}."
         ) from None
-    names = getattr(inspect.unwrap(body(func)), "__globals__", {})
+    if _is_decorated(func):
+        return [Any] * count, Any
+    names = getattr(body(inspect.unwrap(_without_partials(func))), "__globals__", {})
     parameters = []
     for name, given in bound.arguments.items():
         kind = _resolve(signature.parameters[name].annotation, names)
         parameters += [kind] * (len(given) if isinstance(given, tuple) else 1)
-    # A class's signature is that of its __init__, and a wrapper may return anything.
-    returns_other = isinstance(body(func), type) or (inspect.isfunction(func) and hasattr(func, "__wrapped__"))
-    return parameters, Any if returns_other else _resolve(signature.return_annotation, names)
+    # A class's signature is that of its __init__.
+    return parameters, Any if isinstance(body(func), type) else _resolve(signature.return_annotation, names)
 
 
 def _takes(func: Callable[..., Any], count: int) -> bool:

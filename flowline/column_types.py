@@ -35,8 +35,8 @@ def alternatives(kind: Any) -> tuple[type | Array, ...]:
     if typing.is_typeddict(kind):
         return (dict,)
     kind = origin or (types.NoneType if kind is None else kind)
-    if isinstance(kind, Array):
-        return (kind,)
+    if isinstance(kind, Array) or kind is Array:
+        return (Array() if kind is Array else kind,)
     if not isinstance(kind, type) or kind.__module__ == "typing":  # Any, and IO, of which no real file is an instance.
         return (object,)
     only_static = getattr(kind, "_is_protocol", False) and not getattr(kind, "_is_runtime_protocol", False)
@@ -71,7 +71,7 @@ def _disjoint(a: type | Array, b: type | Array) -> bool:
         return False
     if all(issubclass(kind, numbers.Number) or _is_numpy(kind, "generic") for kind in (one, other)):
         return False
-    if issubclass(one, other) or issubclass(other, one):
+    if issubclass(one, other) or issubclass(other, one) or {one, other} <= {bytes, bytearray, memoryview}:
         return False
     # Two of the user's own classes may well have a common subclass.
     return any(kind.__module__ in ("builtins", "numpy") for kind in (one, other))
