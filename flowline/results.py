@@ -100,6 +100,8 @@ class Result(_Rows):
             found = range(self._taken, len(self._rows))[index]
         except IndexError:
             raise IndexError(f"This result has {len(self)} rows, so there is no row {index}.") from None
+        except TypeError:
+            raise TypeError(f"A result is indexed by row number, not by {index!r}. For columns, use dicts().") from None
         return [self._rows[i] for i in found] if isinstance(found, range) else self._rows[found]
 
     def _take(self) -> Any:

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from types import GeneratorType
 from typing import Any
 
 from flowline.engine.events import stop
 from flowline.errors import SchemaError
 
+# Classes are known by library and name, so that no library is imported for them.
+_ARROW_TABLES = {("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
+_FRAMES = {("pandas", "DataFrame"), ("polars", "DataFrame")}
+_ARROW_COLUMNS = {("pyarrow", "Array"), ("pyarrow", "ChunkedArray")}
+_NUMPY_ARRAY = ("numpy", "ndarray")
+
 
 def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
     """Bare values for one input column; for several, sequences or mappings."""
-    if type(rows) in (list, tuple, range):
+    if type(rows) in (list, tuple, range, GeneratorType):
         return iter(rows)  # type: ignore[no-any-return]
     if isinstance(rows, str | bytes | os.PathLike):
         raise SchemaError(
@@ -22,16 +30,24 @@ def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
     if hasattr(rows, "__flowline_rows__"):
         return _from_tuples(rows.__flowline_rows__(names), len(names))
     if (columns := _table_columns(rows, names)) is not None:
-        return iter(columns[0]) if len(columns) == 1 else zip(*columns, strict=True)
+        return _values(columns[0]) if len(columns) == 1 else zip(*map(_values, columns), strict=True)
+    if ("polars", "LazyFrame") in _kinds(rows):
+        raise SchemaError("rows is a LazyFrame, which has no rows yet. Pass its .collect().")
     if isinstance(rows, Iterable) or hasattr(rows, "__getitem__"):
-        return iter(rows) if isinstance(rows, Iterable) or not hasattr(rows, "__len__") else _by_index(rows)
+        return _values(rows) if isinstance(rows, Iterable) or not hasattr(rows, "__len__") else _by_index(rows)
     hint = "Use astream for an async source." if hasattr(rows, "__aiter__") else "For one row, call the pipeline."
     raise SchemaError(f"rows must be an iterable of input rows, not a {type(rows).__name__}. {hint}")
 
 
 def is_in_memory(rows: Any) -> bool:
     """Whether asking for the next row cannot block."""
-    return isinstance(rows, list | tuple | range) or type(rows).__name__ in ("ndarray", "DataFrame", "Table")
+    if isinstance(rows, list | tuple | range | GeneratorType):
+        return not isinstance(rows, GeneratorType)
+    return bool(_kinds(rows) & {*_ARROW_TABLES, *_FRAMES, _NUMPY_ARRAY})
+
+
+def _kinds(value: object) -> set[tuple[str, str]]:
+    return {(str(kind.__module__).partition(".")[0], kind.__name__) for kind in type(value).__mro__}
 
 
 def _by_index(rows: Any) -> Iterator[Any]:
@@ -52,18 +68,17 @@ def _from_tuples(rows: Iterator[tuple[Any, ...]], width: int) -> Iterator[Any]:
 
 def _table_columns(table: Any, names: tuple[str, ...]) -> list[Iterable[Any]] | None:
     """The named columns, if `table` is one: a DataFrame, an Arrow table, a record array or a dict of columns."""
-    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(table).__mro__}
-    if kinds & {("pyarrow", "Table"), ("pyarrow", "RecordBatch")}:
+    kinds = _kinds(table)
+    if kinds & _ARROW_TABLES:
         _require(names, table.column_names)
-        return [_arrow_values(table.column(name)) for name in names]
-    if kinds & {("pandas", "DataFrame"), ("polars", "DataFrame")}:
+    elif kinds & _FRAMES:
         _require(names, list(table.columns))
-    elif ("numpy", "ndarray") in kinds and table.dtype.names:
+    elif _NUMPY_ARRAY in kinds and table.dtype.names:
         _require(names, table.dtype.names)
     elif isinstance(table, Mapping):
         _require(names, list(table), " A dict as rows holds a list for each column; for one row, use p(**row).")
         columns = [table[name] for name in names]
-        if any(isinstance(c, str | bytes) or not hasattr(c, "__len__") or len(c) != len(columns[0]) for c in columns):
+        if not all(_is_column(column) and len(column) == len(columns[0]) for column in columns):
             raise SchemaError(
                 "A dict as rows holds lists of one length, one for each column. For one row, use p(**row)."
             )
@@ -72,9 +87,18 @@ def _table_columns(table: Any, names: tuple[str, ...]) -> list[Iterable[Any]] | 
     return [table[name] for name in names]
 
 
-def _arrow_values(column: Any) -> Iterator[Any]:
-    for start in range(0, len(column), 1024):
-        yield from column.slice(start, 1024).to_pylist()
+def _is_column(values: Any) -> bool:
+    """Text, sets and dicts, such as those of `DataFrame.to_dict()`, would give letters, any order, or keys."""
+    return hasattr(values, "__len__") and not isinstance(values, str | bytes | Mapping | set | frozenset)
+
+
+def _values(column: Any) -> Iterator[Any]:
+    """A column's items. Arrow and Polars give plain Python values only when asked for a list."""
+    kinds = _kinds(column)
+    convert = "to_pylist" if kinds & _ARROW_COLUMNS else "to_list" if ("polars", "Series") in kinds else None
+    if convert is None:
+        return iter(column)  # type: ignore[no-any-return]
+    return chain.from_iterable(getattr(column.slice(at, 1024), convert)() for at in range(0, len(column), 1024))
 
 
 def _require(names: tuple[str, ...], present: Sequence[Any], hint: str = "") -> None:
