@@ -8,6 +8,7 @@ from flowline.column_types import type_name
 from flowline.engine import ops
 from flowline.engine.bounds import BUDGET, MAX_CHILDREN, most_in_flight, worker_count
 from flowline.engine.line import Flow, Line, Stage
+from flowline.engine.pulling import in_other_loops
 from flowline.engine.queues import task_of
 from flowline.engine.step import Step
 from flowline.plan.columns import INPUT_ROW, Node
@@ -86,13 +87,13 @@ def _columns(last: Node) -> Iterator[str]:
 def _growth(line: Line) -> Iterator[str]:
     for stage in line.stages:
         for op in stage.ops:
-            if (reason := _why_it_grows(op, stage)) is not None:
+            if (reason := _why_it_grows(op, stage, line)) is not None:
                 yield reason
             for branch in op.lines if isinstance(op, ops.Fork) else ():
                 yield from _growth(branch)
 
 
-def _why_it_grows(op: ops.Op, stage: Stage) -> str | None:
+def _why_it_grows(op: ops.Op, stage: Stage, line: Line) -> str | None:
     if isinstance(op, ops.Pair):
         return f"pairing {_rows(op.flow)} holds the windows by which one is ahead of the other"
     if isinstance(op, ops.Call | ops.Queue):
@@ -111,7 +112,8 @@ def _why_it_grows(op: ops.Op, stage: Stage) -> str | None:
     if isinstance(op, ops.Cut) and op.step.windowing.stamp:
         return f"{_label(op.step)} holds as many rows as its open windows get"
     if isinstance(op, ops.Pull):
-        if any(place.flow is not op.flow and op.flow.parent in place.lineage()[1:] for place in stage.leaving):
+        passing = stage.leaving.keys() - in_other_loops(op, line)
+        if any(place.flow is not op.flow and op.flow.parent in place.lineage()[1:] for place in passing):
             return f"rows that later steps need wait while {_label(op.step)} reads {scope}"
         if len(op.args) > 1:
             return f"{_label(op.step)} holds rows if it does not read its columns in step"

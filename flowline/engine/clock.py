@@ -37,7 +37,7 @@ class Clock:
         unit = how.unit or "ms"
         self._origin: Any = None  # Stamps that are not numbers count `_grain`s from here.
         self._grain: Any = _MICROSECOND
-        if isinstance(first, datetime):
+        if isinstance(first, datetime) and first == first:  # pandas' NaT is a datetime, too.
             unit, self._origin = "us", datetime(1970, 1, 1, tzinfo=None if first.utcoffset() is None else UTC)
         elif isinstance(first, timedelta):
             unit, self._origin = "us", timedelta(0)
@@ -75,7 +75,9 @@ class Clock:
         try:
             if stamp == stamp:
                 if not self.is_numeric and not _is_number(stamp):
-                    return int((stamp - self._origin) // self._grain) * self.scale
+                    since = stamp - self._origin
+                    finer = getattr(since, "nanoseconds", 0)  # Those of pandas, past the last microsecond.
+                    return int(since // self._grain) * self.scale + finer * self.scale // 1000
                 if self.is_numeric and _is_number(stamp):
                     numerator, denominator = exact(stamp)
                     return numerator * self.scale // denominator
@@ -92,11 +94,9 @@ class Clock:
 
     def bounds(self, stamp: Any, end: int) -> tuple[Any, Any]:
         """Two values between which stamps compare, if they lie from `stamp` up to the tick `end`."""
-        if type(stamp) is int:
-            return stamp, -(-end // self.scale)
         if self.is_numeric:
-            if isinstance(stamp, numbers.Integral):
-                return stamp, -(-end // self.scale)
+            if type(stamp) is int or isinstance(stamp, numbers.Integral):
+                return stamp, end // self.scale  # Rounded down, since the next stamp may be 0.5 after 0.
             return stamp, Fraction(end, self.scale) if isinstance(stamp, Decimal | Fraction) else end / self.scale
         # From the origin, in UTC: within one time zone, datetimes compare by the wall clock, which can go back.
         return self._origin + (stamp - self._origin), self._origin + end // self.scale * self._grain

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import re
 from pathlib import Path
 
 #: In a worker process: its number among its step's workers, and its share of the cores.
@@ -27,8 +28,7 @@ def usable_cores() -> int:
 def cgroup_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int | None:
     """The tightest quota of this process's cgroup and its ancestors, in cores, rounded up."""
     quotas = []
-    for entry in _read(membership).splitlines():
-        _, controllers, group = entry.split(":", 2)
+    for controllers, group in re.findall(r"^\d+:([^:\n]*):(/.*)", _read(membership), re.MULTILINE):
         if controllers and "cpu" not in controllers.split(","):
             continue
         # In a container, the group named here may be what is mounted as the root.
@@ -36,13 +36,13 @@ def cgroup_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path
             folder = root / ("cpu" if controllers else "") / path.relative_to("/")
             files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
             words = " ".join(_read(folder / name) for name in files).split()
-            if len(words) == 2 and words[0].isdigit():
+            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
                 quotas.append(math.ceil(int(words[0]) / int(words[1])))
     return min(quotas, default=None)
 
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text()
+        return os.fsdecode(path.read_bytes())
     except OSError:
         return ""

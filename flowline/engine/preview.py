@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -18,6 +18,8 @@ class _Preview(reprlib.Repr):
     def repr_instance(self, value: Any, level: int) -> str:
         if getattr(value, "shape", ()) and hasattr(value, "dtype"):
             return f"<{type(value).__name__} {value.dtype} {tuple(value.shape)}>"
+        if isinstance(value, Iterator) and not hasattr(value, "name"):  # A file's repr shows its name.
+            return "<iterator>"
         return super().repr_instance(value, level)
 
 

@@ -36,9 +36,16 @@ class ByKey(dict[Any, State], Generic[State]):
         self._nan: object = None
 
     def __missing__(self, key: object) -> State:
-        if key != key:  # Every NaN would be a key of its own.
+        if _is_nan(key):  # Each would be a key of its own.
             key = self._nan = key if self._nan is None else self._nan
             if key in self:
                 return self[key]
         state = self[key] = self._make()
         return state
+
+
+def _is_nan(key: object) -> bool:
+    try:
+        return bool(key != key)
+    except TypeError:
+        return False  # pandas' NA has no truth value, but there is only one of it.
