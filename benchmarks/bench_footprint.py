@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import compileall
 import resource
 import subprocess
 import sys
 from collections import deque
+from pathlib import Path
 
+import flowline
 from benchmarks.harness import race, target
 from flowline import pipe
 
@@ -16,13 +19,17 @@ def increment(n):
 
 
 def imports():
-    def seconds(module):
-        code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+    compileall.compile_dir(Path(flowline.__file__).parent, quiet=1)  # As pip has done for the peer.
+
+    def seconds(statement):
+        code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
         return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
 
-    rounds = [(seconds("flowline"), seconds("streamable")) for _ in range(11)]
-    ours, theirs = (sorted(times)[5] for times in zip(*rounds, strict=True))
+    first_call = "import flowline; flowline.pipe.input('n').map('n', 'n', abs).output('n')(1)"
+    rounds = [[*map(seconds, ("import flowline", "import streamable", first_call))] for _ in range(11)]
+    ours, theirs, called = (sorted(times)[5] for times in zip(*rounds, strict=True))
     print(f"\nimport: flowline {ours * 1000:.1f} ms, streamable {theirs * 1000:.1f} ms")
+    print(f"  import flowline, build a pipeline and call it: {called * 1000:.1f} ms")
     target("import flowline / import streamable", ours / theirs, at_most=1)
 
 

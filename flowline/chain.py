@@ -13,7 +13,6 @@ from flowline.options import RowOptions, StepOptions, amount, one_of, whole_numb
 from flowline.pipeline import Pipeline
 from flowline.plan.columns import Node
 from flowline.plan.lower import lower
-from flowline.runner import Runner
 from flowline.schema import Schema, parse
 from flowline.steps import complete, new_step, read_inputs, read_outputs
 
@@ -233,6 +232,8 @@ class Chain:
 
     def output(self, *names: Schema) -> Pipeline:
         """Compile the chain into a pipeline that gives these columns: one row for each row of the deepest."""
+        from flowline.runner import Runner  # Here, so that a program that only imports flowline does not pay for it.
+
         step = new_step("output", None)
         read_inputs(step, _columns(step, names))
         return Pipeline(Runner(lower(step, [self._node])))

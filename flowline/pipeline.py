@@ -10,11 +10,11 @@ from flowline.engine.failures import Failure
 from flowline.errors import SchemaError
 from flowline.options import whole_number
 from flowline.results import Result, Stream
-from flowline.runner import Form, Runner
-from flowline.training.dataset import Dataset
 
 if TYPE_CHECKING:
     from flowline.async_stream import AsyncStream
+    from flowline.runner import Runner
+    from flowline.training.dataset import Dataset
 
 _ASYNC_PREFETCH = 64
 
@@ -55,8 +55,7 @@ class Pipeline:
         """Make one run for each of `rows`. Steps with workers or `batch_size=` work across them."""
         runner = self._runner
         run = runner.new_run(seed)
-        run.per_row = True
-        lists = list(runner.events(Form(run_per_row=True), rows, run))
+        lists = list(runner.run_per_row(rows, run))
         reports: dict[int, tuple[list[Failure], dict[Any, int]]] = defaultdict(lambda: ([], {}))
         for failure in run.failures:
             reports[failure.row][0].append(failure)
@@ -97,6 +96,8 @@ class Pipeline:
         >>> len(batches), list(batches) == list(batches), batches.epoch
         (3, False, 2)
         """
+        from flowline.training.dataset import Dataset
+
         return Dataset(self._runner, source, shuffle, seed, shard, uneven, steps_per_epoch, prefetch)
 
     async def acall(self, /, *values: Any, **named: Any) -> Result:
@@ -120,9 +121,7 @@ class Pipeline:
 
     def explain(self) -> str:
         """The stages and queues, each column's level and type, and what can grow with the input."""
-        from flowline.explain import explain
-
-        return explain(self._runner.output, self._runner.line(Form()))
+        return self._runner.explain()
 
     def close(self) -> None:
         """Tear down the operators and end the worker processes. A later run starts them again."""

@@ -95,6 +95,16 @@ class Runner:
             source, run.source_is_ready = read_live(source, run, program.takes_idle), True
         return self._started(program, source, run)
 
+    def run_per_row(self, rows: Any, run: Run) -> Events:
+        """A list of output rows for each input row."""
+        run.per_row = True
+        return self.events(Form(run_per_row=True), rows, run)
+
+    def explain(self) -> str:
+        from flowline.explain import explain
+
+        return explain(self.output, self.line(Form()))
+
     def stream(self, rows: Any, run: Run, prefetch: int, live: bool = False, has_marks: bool = False) -> Stream:
         events = self.events(Form(stoppable=prefetch > 0, has_marks=has_marks), rows, run, live)
         return Stream(read_ahead(events, run, prefetch) if prefetch else events, self.columns, run)

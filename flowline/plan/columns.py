@@ -113,7 +113,8 @@ class Node:
         for parent in self.parents:
             self.history |= parent.history | parent.bit
             self.names |= parent.names
-        self.last_calls: tuple[Op, ...] = _union(parent.last_calls for parent in self.parents)
+        tips = [p for p in self.parents if not any(p.bit & other.history for other in self.parents)]
+        self.last_calls: tuple[Op, ...] = _union(tip.last_calls for tip in tips)
         #: What the steps that skip failed rows have dropped, in any branch.
         self.failed: tuple[Mask, ...] = _union(parent.failed for parent in self.parents)
         #: The steps with ordered=False, and their levels.
