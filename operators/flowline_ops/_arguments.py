@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
 
 
-def check_count(**counts: int | None) -> None:
-    """Refuse any argument that is given and is not a positive whole number."""
-    for name, count in counts.items():
-        if count is not None and (isinstance(count, bool) or not isinstance(count, (int, Integral)) or count < 1):
-            raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
+def is_whole(value: Any) -> bool:
+    # `int` comes first because it is much the quicker to test, and a rate is checked on every call.
+    return isinstance(value, (int, Integral)) and not isinstance(value, bool)
 
 
-def check_positive(**amounts: float | None) -> None:
-    """Refuse any argument that is given and is not a positive, finite number."""
-    for name, amount in amounts.items():
-        if amount is not None and not 0 < amount < math.inf:
-            raise ValueError(f"{name} must be a positive number, not {amount!r}.")
+def check_count(name: str, value: Any, at_least: int = 1) -> None:
+    if not is_whole(value) or value < at_least:
+        raise ValueError(f"{name} must be a whole number, at least {at_least}, not {value!r}.")
+
+
+def check_positive(name: str, value: Any) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive number, not {value!r}.")
+
+
+def height_and_width(name: str, size: Any) -> tuple[int, int]:
+    sides = tuple(size) if isinstance(size, Sequence) else (size, size)
+    if len(sides) != 2 or not all(is_whole(side) and side > 0 for side in sides):
+        raise ValueError(f"{name} must be a positive number of pixels or (height, width), not {size!r}.")
+    return int(sides[0]), int(sides[1])

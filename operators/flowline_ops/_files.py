@@ -68,10 +68,10 @@ def contents_if_small(source: Source, most_bytes: int) -> bytes | None:
 
 
 @contextmanager
-def open_source(source: Source) -> Iterator[IO[bytes]]:
-    """Yield a seekable binary file, at the start of the source. A file that the caller opened stays open.
+def open_source(source: Source, seekable: bool = True) -> Iterator[IO[bytes]]:
+    """Yield a binary file, at the start of the source. A file that the caller opened stays open.
 
-    What cannot seek, such as a pipe or a network response, is copied first: to disk, if it is long.
+    To be `seekable`, a pipe or a network response is copied first: to disk, if it is long.
 
     >>> with open_source(b"abc") as file:
     ...     file.read()
@@ -92,7 +92,8 @@ def open_source(source: Source) -> Iterator[IO[bytes]]:
         try:
             file.seek(0)
         except (AttributeError, OSError):
-            stream, file = file, opened.enter_context(tempfile.SpooledTemporaryFile(_MOST_SPOOLED_IN_MEMORY))
-            shutil.copyfileobj(stream, file)
-            file.seek(0)
+            if seekable:
+                stream, file = file, opened.enter_context(tempfile.SpooledTemporaryFile(_MOST_SPOOLED_IN_MEMORY))
+                shutil.copyfileobj(stream, file)
+                file.seek(0)
         yield file

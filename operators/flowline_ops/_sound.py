@@ -119,8 +119,9 @@ class Chunker(Operator):
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_positive(seconds=self.seconds)
-        check_count(sample_rate=self.sample_rate)
+        check_positive("seconds", self.seconds)
+        if self.sample_rate is not None:
+            check_count("sample_rate", self.sample_rate)
         if not 0 <= self.overlap < self.seconds:
             raise ValueError(f"overlap is in seconds, from 0 to less than {self.seconds}, not {self.overlap!r}.")
 

@@ -14,6 +14,7 @@ from functools import partial
 from typing import IO, Any, Self
 
 from flowline import Operator
+from flowline_ops._arguments import check_count
 from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, is_system_error, open_source, source_name
 
 __all__ = ["members"]
@@ -56,8 +57,7 @@ class members(Operator):
     max_bytes: int = 1 << 30
 
     def __post_init__(self) -> None:
-        if not isinstance(self.max_bytes, int) or self.max_bytes < 1:
-            raise ValueError(f"max_bytes must be a whole number, at least 1, not {self.max_bytes!r}.")
+        check_count("max_bytes", self.max_bytes)
         self._patterns = [text.lower() for text in ([self.pattern] if isinstance(self.pattern, str) else self.pattern)]
         self.thread_safe = True
         self.output_types = (str, bytes)

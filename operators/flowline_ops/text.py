@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 
 from flowline import Operator
-from flowline_ops._arguments import check_count
+from flowline_ops._arguments import check_count, is_whole
 from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, open_source, source_name
 
 __all__ = ["chunks", "lines"]
@@ -37,7 +37,7 @@ class lines(Operator):
 
     def __post_init__(self) -> None:
         "".encode(self.encoding)  # refuses a name that is unknown, or is not of a text encoding
-        check_count(max_length=self.max_length)
+        check_count("max_length", self.max_length)
 
     def __call__(self, source: Source) -> Iterator[str]:
         return chain.from_iterable(self._blocks_of_lines(source))
@@ -47,10 +47,11 @@ class lines(Operator):
         unfinished: list[str] = []
         count = length = 0
         at_start = more = True
-        with open_source(source) as file:
+        with open_source(source, seekable=False) as file:
+            read = getattr(file, "read1", file.read)  # Unlike `read`, it does not wait for a pipe to fill the block.
             while more:
                 # No block is longer than the limit, so only a line that began in an earlier one can pass it.
-                more = bool(data := file.read(min(_BLOCK_BYTES, self.max_length)))
+                more = bool(data := read(min(_BLOCK_BYTES, self.max_length)))
                 try:
                     text = decoder.decode(data, final=not more)
                 except UnicodeError as error:
@@ -101,8 +102,8 @@ class chunks(Operator):
     whole_words: bool = True
 
     def __post_init__(self) -> None:
-        check_count(size=self.size)
-        if self.overlap not in range(self.size) or isinstance(self.overlap, float):
+        check_count("size", self.size)
+        if not (is_whole(self.overlap) and 0 <= self.overlap < self.size):
             raise ValueError(f"overlap is in characters, from 0 to less than {self.size}, not {self.overlap!r}.")
 
     def __call__(self, text: str) -> Iterator[tuple[str, int]]:

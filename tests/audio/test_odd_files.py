@@ -33,12 +33,19 @@ def constant_mp3(encoded, noise):
     return encoded(noise(96000), format="MP3", bitrate_mode="CONSTANT", compression_level=0.5)
 
 
-@pytest.mark.parametrize("format", ["WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "FLAC", "OGG", "MP3"])
+@pytest.mark.parametrize("format", ["WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST", "FLAC", "OGG", "MP3"])
 @pytest.mark.parametrize("kept", [0.3, 0.99])
 def test_a_file_that_is_cut_short_is_refused_by_name(tmp_path, encoded, noise, format, kept):
     contents = encoded(noise(48000, 2), format=format)
+    assert len(audio.decode()(contents)[0]) == 48000
     (path := tmp_path / "cut").write_bytes(contents[: int(len(contents) * kept)])
     assert_refused(path)
+
+
+@pytest.mark.parametrize("format", ["VOC", "IRCAM", "PAF", "MAT5"])
+def test_a_format_in_which_a_cut_would_go_unseen_is_refused(encoded, noise, format):
+    with pytest.raises(DamagedFileError, match=f"its format is {format}"):
+        audio.decode()(encoded(noise(500), format=format))
 
 
 @pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG"])
@@ -161,3 +168,8 @@ def test_files_joined_end_to_end_are_all_read(encoded, tone, format, between):
 def test_joined_files_of_different_rates_are_refused(tmp_path, encoded, tone, format):
     (path := tmp_path / "joined").write_bytes(encoded(tone(), 48000, format) + encoded(tone(), 44100, format))
     assert_refused(path, "rate")
+
+
+def test_joined_flac_files_do_not_pass_for_the_first(tmp_path, encoded, noise):
+    (path := tmp_path / "joined").write_bytes(2 * encoded(noise(9000), format="FLAC"))
+    assert_refused(path, "holds more")

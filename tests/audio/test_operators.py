@@ -125,6 +125,24 @@ def test_pad_or_trim_gives_the_length_asked_for():
     assert audio.pad_or_trim(2)(sound, 2).tolist() == [[0, 1], [2, 3], [4, 5], [0, 0]]
 
 
+@pytest.mark.parametrize("seconds", [1, 2, 3])
+def test_a_stretch_of_sound_does_not_keep_its_recording_alive(seconds):
+    sound = np.ones(200, np.float32)
+    for operator in audio.pad_or_trim(seconds), audio.random_crop(seconds):
+        assert not np.shares_memory(operator(sound, 100), sound)
+
+
+def test_none_is_refused_where_a_number_is_needed():
+    with pytest.raises(ValueError, match="sample_rate must"):
+        audio.resample(None)
+    with pytest.raises(ValueError, match="seconds must"):
+        audio.chunks(None)
+    with pytest.raises(ValueError, match="max_samples must"):
+        audio.decode(max_samples=None)
+    with pytest.raises(ValueError, match="rate must"):
+        audio.log_mel()(np.zeros(400), None)
+
+
 def test_random_crop_reaches_every_place_and_pads_a_short_sound():
     crop, rng = audio.random_crop(3), np.random.default_rng(0)
     assert {tuple(crop(np.arange(5.0), 1, rng=rng)) for _ in range(50)} == {(0, 1, 2), (1, 2, 3), (2, 3, 4)}

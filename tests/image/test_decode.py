@@ -10,7 +10,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from flowline_ops import image
+from flowline_ops import DamagedFileError, image
 from tests.image.helpers import encoded, noise, oriented, photo
 
 
@@ -151,6 +151,51 @@ def test_raw_gives_the_stored_samples():
     depth = image.decode("raw")(tiff(DEEP, byteorder=">"))
     assert depth.dtype == np.dtype(np.uint16) and np.array_equal(depth[..., 0], DEEP)
     assert image.decode("raw")(encoded(Image.new("CMYK", (8, 8), (0, 255, 0, 0))))[0, 0].tolist() == [0, 255, 0, 0]
+
+
+def tiff(samples, **options):
+    tifffile.imwrite(file := io.BytesIO(), samples, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "uint16", "uint32", "float32"])
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_tiff_reads_alike_in_any_type_byte_order_and_compression(dtype, byteorder, compression):
+    least, most = (0, 1) if dtype == "float32" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    samples = np.linspace(least, most, 6).astype(dtype)[None]
+    data = tiff(samples, byteorder=byteorder, compression=compression)
+    if (dtype, byteorder) == ("uint32", ">"):
+        with pytest.raises(DamagedFileError, match="unknown pixel mode"):
+            image.decode()(data)
+        return
+    assert image.decode("raw")(data)[..., 0].tolist() == samples.tolist()
+    assert image.decode("L")(data).ravel().tolist() == [0, 51, 102, 153, 204, 255]
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">"}, {"tile": (16, 16)}, {"compression": "zlib"}])
+def test_a_tiff_stored_plane_by_plane_gives_its_colours(bits, options):
+    pages = noise(2, 20, 30, 3)
+    planes = pages.transpose(0, 3, 1, 2).astype(f"uint{bits}") << (bits - 8)
+    data = tiff(planes, photometric="rgb", planarconfig="separate", **options)
+    assert np.array_equal(list(image.frames()(data)), pages)
+
+
+def test_raw_samples_stay_on_the_files_own_scale():
+    raw = image.decode("raw")
+    assert raw(png(4, 2, 0, bytes([0b00011011]))).ravel().tolist() == [0, 1, 2, 3]
+    assert raw(png(2, 4, 0, b"\x1f")).ravel().tolist() == [1, 15]
+    assert raw(b"P2 2 1 20 3 20 ").ravel().tolist() == [3, 20]
+    assert raw(b"P5 1001 1 1000 " + np.arange(1001, dtype=">u2").tobytes()).ravel().tolist() == list(range(1001))
+    assert raw(tiff(np.uint8([[0, 9]]), photometric="miniswhite")).ravel().tolist() == [0, 9]
+
+
+def test_raw_never_drops_the_low_bits_of_deep_colour():
+    deep = np.uint16([[[1, 2, 3]]])
+    for data in png(1, 16, 2, deep.tobytes()), tiff(deep, photometric="rgb"), b"P6 1 1 65535 " + deep.tobytes():
+        with pytest.raises(ValueError, match="16-bit samples of one channel only"):
+            image.decode("raw")(data)
 
 
 def test_the_format_comes_from_the_contents_and_not_the_name(tmp_path):

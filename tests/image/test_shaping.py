@@ -114,6 +114,7 @@ def test_crop_takes_the_box_from_a_second_column():
         ((50, 0, 60, 9), "holds no pixel"),
         ((9, 9, 3, 3), "holds no pixel"),
         ((0.1, 0.2, 0.9, 0.8), "fractions"),
+        ((0, 0.2, 1, 0.8), "fractions"),
         ((1, 2, 3), "four finite numbers"),
         ((0, 0, np.nan, 5), "four finite numbers"),
         (None, "four finite numbers"),
@@ -122,6 +123,33 @@ def test_crop_takes_the_box_from_a_second_column():
 def test_a_senseless_box_is_refused(box, cause):
     with pytest.raises(ValueError, match=cause):
         image.crop()(noise(30, 41, 3), box)
+
+
+@pytest.mark.parametrize("fill", [0.5, 300, -1, np.int64(256), np.nan, (1, 2), "white", None])
+def test_a_fill_that_the_image_cannot_hold_is_refused(fill):
+    for operator in image.pad(1, fill=fill), image.center_crop(9, fill=fill), image.random_crop(9, fill=fill):
+        with pytest.raises(ValueError, match="fill must"):
+            operator(noise(4, 4, 3))
+
+
+def test_an_image_with_its_channels_first_is_refused():
+    x = image.normalize()(noise(40, 50, 3))
+    for operator in image.resize(8), image.center_crop(8), image.pad(1), image.random_flip(), image.random_crop(8):
+        with pytest.raises(ValueError, match="channels first"):
+            operator(x)
+    assert image.pad(1)(noise(3, 50, 13)).shape == (5, 52, 13)
+
+
+def test_a_pillow_image_keeps_its_depth_and_its_transparent_colour():
+    assert image.center_crop(1)(Image.frombytes("I;16B", (1, 1), b"\1\2")).tolist() == [[[258]]]
+    clear = Image.new("L", (1, 1), 7)
+    clear.info["transparency"] = 7
+    assert image.center_crop(1)(clear).tolist() == [[[7, 7, 7, 0]]]
+
+
+def test_pad_refuses_to_blow_up_a_thin_strip():
+    with pytest.raises(FileTooLargeError, match="max_pixels"):
+        image.pad(size="square")(np.zeros((1, 400_000, 3), np.uint8))
 
 
 def test_pad_adds_a_border_or_reaches_a_size():

@@ -1,7 +1,9 @@
 import gzip
 import io
+import os
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -25,6 +27,17 @@ def test_line_endings_and_a_byte_order_mark_make_no_difference(ending, mark, clo
 def test_lines_are_pythons_wherever_a_block_ends(contents, limit, encoding):
     expected = [line.removesuffix("\n") for line in io.StringIO(contents, newline=None)]
     assert list(text.lines(encoding, max_length=limit)(contents.encode(encoding))) == expected
+
+
+def test_a_pipe_gives_each_line_as_it_arrives():
+    reading, writing = os.pipe()
+    with open(reading, "rb") as source, ThreadPoolExecutor() as pool, open(writing, "wb", buffering=0) as sink:
+        sink.write(b"first\nsec")
+        lines = text.lines()(source)
+        assert pool.submit(next, lines).result(timeout=10) == "first"
+        sink.write(b"ond\n")
+        sink.close()
+        assert list(lines) == ["second"]
 
 
 def test_a_path_and_open_files_read_alike_and_stay_open(tmp_path):

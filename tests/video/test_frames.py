@@ -188,6 +188,22 @@ def test_a_video_that_is_cut_short_is_refused_by_name_before_any_row(tmp_path, f
             next(operator(path))
 
 
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [("flv", "libx264"), ("asf", "wmv2"), ("ogg", "libvpx"), ("gif", "gif"), ("mpegts", "libx264")],
+)
+def test_a_cut_inside_a_packet_is_refused_in_the_other_containers_too(film, format, codec):
+    def prepare(stream):
+        stream.pix_fmt = "rgb8" if format == "gif" else "yuv420p"
+
+    contents = film(format, codec, count=40, prepare=prepare)
+    assert len(list(video.frames()(contents))) == 40
+    for length in 5, 9, 20, *(int(len(contents) * kept) | 1 for kept in (0.3, 0.5, 0.9)):
+        for operator in video.frames(), video.frames(1), video.audio_chunks(0.1):
+            with pytest.raises(DamagedFileError):
+                next(operator(contents[:length]))
+
+
 @pytest.mark.parametrize("kind", ["h264", "hevc", "vp9", "mpeg4", "h264 broadcast", "h264 refreshed gradually"])
 def test_a_hole_in_a_video_is_refused(film, kind):
     contents = bytearray(film(*FILMS[kind]))

@@ -36,7 +36,9 @@ class decode(Operator):
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_count(sample_rate=self.sample_rate, max_samples=self.max_samples)
+        if self.sample_rate is not None:
+            check_count("sample_rate", self.sample_rate)
+        check_count("max_samples", self.max_samples)
 
     def __call__(self, source: Source) -> tuple[Samples, int]:
         with open_recording(source, self.mono) as recording:

@@ -30,10 +30,10 @@ class resample(Operator):
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_count(sample_rate=self.sample_rate)
+        check_count("sample_rate", self.sample_rate)
 
     def __call__(self, samples: Sound, rate: int) -> tuple[Samples, int]:
-        check_count(rate=rate)
+        check_count("rate", rate)
         sound = checked(samples).astype(np.float32, copy=False)
         if rate != self.sample_rate:
             frames = resampled_length(len(sound), int(rate), self.sample_rate)
@@ -46,10 +46,10 @@ class _FixedLength(Operator):
     seconds: float
 
     def __post_init__(self) -> None:
-        check_positive(seconds=self.seconds)
+        check_positive("seconds", self.seconds)
 
     def _frames(self, rate: int) -> int:
-        check_count(rate=rate)
+        check_count("rate", rate)
         return frames_in(self.seconds, rate)
 
 
@@ -61,8 +61,7 @@ class pad_or_trim(_FixedLength):
     """
 
     def __call__(self, samples: Sound, rate: int) -> Samples:
-        frames = self._frames(rate)
-        return fitted(checked(samples)[:frames].astype(np.float32, copy=False), frames)
+        return _stretch(checked(samples), 0, self._frames(rate))
 
 
 class random_crop(_FixedLength):
@@ -76,9 +75,13 @@ class random_crop(_FixedLength):
 
     def __call__(self, samples: Sound, rate: int, *, rng: np.random.Generator | None = None) -> Samples:
         sound, frames = checked(samples), self._frames(rate)
-        start = np.random.default_rng(rng).integers(max(0, len(sound) - frames) + 1)
-        # A copy, so that a crop in a shuffle buffer does not keep its whole recording alive.
-        return fitted(sound[start : start + frames].astype(np.float32), frames)
+        return _stretch(sound, int(np.random.default_rng(rng).integers(max(0, len(sound) - frames) + 1)), frames)
+
+
+def _stretch(sound: Sound, start: int, frames: int) -> Samples:
+    part = sound[start : start + frames]
+    # Never a view, which in a shuffle buffer would keep its whole recording alive. Padding makes a copy by itself.
+    return fitted(part.astype(np.float32, copy=len(part) == frames), frames)
 
 
 @dataclass(eq=False)

@@ -69,8 +69,9 @@ class spectrogram(Operator):
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_count(n_fft=self.n_fft, hop_length=self.hop_length)
-        check_positive(power=self.power)
+        check_count("n_fft", self.n_fft)
+        check_count("hop_length", self.hop_length)
+        check_positive("power", self.power)
 
     def __call__(self, samples: Sound, rate: int | None = None) -> Features:
         return _by_channel(self._of_signal, samples)
@@ -101,10 +102,12 @@ class log_mel(Operator):
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_count(n_fft=self.n_fft, hop_length=self.hop_length, n_mels=self.n_mels)
+        check_count("n_fft", self.n_fft)
+        check_count("hop_length", self.hop_length)
+        check_count("n_mels", self.n_mels)
 
     def __call__(self, samples: Sound, rate: int) -> Features:
-        check_count(rate=rate)
+        check_count("rate", rate)
         return _by_channel(
             lambda signal: _mel_decibels(signal, rate, self.n_fft, self.hop_length, self.n_mels), samples
         )
@@ -128,7 +131,7 @@ class mfcc(Operator):
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_count(n_mfcc=self.n_mfcc)
+        check_count("n_mfcc", self.n_mfcc)
         self._log_mel = log_mel(self.n_fft, self.hop_length, self.n_mels)
         if self.n_mfcc > self.n_mels:
             raise ValueError(f"n_mfcc cannot exceed n_mels, which is {self.n_mels}, but is {self.n_mfcc}.")
@@ -156,7 +159,8 @@ class rms(Operator):
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_count(frame_length=self.frame_length, hop_length=self.hop_length)
+        check_count("frame_length", self.frame_length)
+        check_count("hop_length", self.hop_length)
 
     def __call__(self, samples: Sound, rate: int | None = None) -> Features:
         return _by_channel(self._of_signal, samples)
@@ -185,10 +189,10 @@ class whisper_features(Operator):
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_count(n_mels=self.n_mels)
+        check_count("n_mels", self.n_mels)
 
     def __call__(self, samples: Sound, rate: int) -> Features:
-        check_count(rate=rate)
+        check_count("rate", rate)
         if checked(samples).ndim != 1:
             raise ValueError(f"Whisper takes mono sound, not the shape {np.shape(samples)}. Decode with mono=True.")
         if len(samples) > 30 * rate:

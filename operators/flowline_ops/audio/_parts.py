@@ -6,8 +6,9 @@ libsndfile reads a file that is cut short as a shorter one, and stops after the 
 from __future__ import annotations
 
 import io
+import math
+import re
 import struct
-import zlib
 from typing import IO, Any, NamedTuple
 
 from flowline_ops._damage import Damage, read_at
@@ -78,30 +79,10 @@ def _is_placeholder(length: int, file: IO[bytes], position: int, held: int) -> b
     return length > held and -length % (1 << 31) <= 1 << 17
 
 
-_OGG_PAGE = struct.Struct("<4sxB16xIB")  # the mark, the flags, the checksum and the number of segments
-_OPENS_STREAM, _ENDS_STREAM = 2, 4
-_BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-
-
-def ogg_parts(file: IO[bytes], size: int) -> list[Part]:
-    """Check that an Ogg file is a run of intact pages, and split it where a new stream is chained on."""
-    starts, position, previous_flags = [0], file.seek(0), _OPENS_STREAM
-    while position < size:
-        head = file.read(_OGG_PAGE.size)
-        mark, flags, checksum, segments = _OGG_PAGE.unpack(head.ljust(_OGG_PAGE.size))
-        if mark != b"OggS" and previous_flags & _ENDS_STREAM:
-            break  # a tag after the sound
-        lengths = file.read(segments)
-        page = head[:22] + bytes(4) + head[26:] + lengths + file.read(sum(lengths))
-        if mark != b"OggS" or _ogg_checksum(page) != checksum:
-            raise Damage(f"it is corrupt or cut short after byte {position:,}")
-        if flags & _OPENS_STREAM and not previous_flags & _OPENS_STREAM:
-            starts.append(position)
-        position, previous_flags = position + len(page), flags
-    return [Part(start, end) for start, end in zip(starts, [*starts[1:], position], strict=True)]
-
-
-def _ogg_checksum(page: bytes) -> int:
-    """Ogg's CRC has zlib's polynomial, with the bits in the other order and without its inversions."""
-    mirrored = zlib.crc32(page.translate(_BITS_REVERSED), 0xFFFFFFFF) ^ 0xFFFFFFFF
-    return int.from_bytes(mirrored.to_bytes(4, "little").translate(_BITS_REVERSED))
+def nist_parts(file: IO[bytes], size: int) -> list[Part]:
+    """Check that a NIST SPHERE file holds all the samples that it declares."""
+    header = read_at(file, 0, 1024)
+    factors = re.findall(rb"(?:sample_count|sample_n_bytes|channel_count) -\w+ (\d+)", header)
+    if len(factors) == 3 and b"embedded-" not in header and size < 1024 + math.prod(map(int, factors)):
+        raise Damage("it is cut short")
+    return [Part(0, size)]

@@ -15,17 +15,20 @@ from numpy.typing import NDArray
 
 from flowline_ops._damage import Damage, read_at
 from flowline_ops._files import DamagedFileError, Source, open_source, source_name
+from flowline_ops._ogg import ogg_streams
 from flowline_ops._scratch import scratch
 from flowline_ops._sound import BLOCK_SAMPLES, Samples, to_samples
 from flowline_ops.audio._flac import flac_reader
 from flowline_ops.audio._mp3 import after_id3, mp3_parts
-from flowline_ops.audio._parts import Part, PartFile, ogg_parts, wav_parts
+from flowline_ops.audio._parts import Part, PartFile, nist_parts, wav_parts
 
 # libsndfile's own conversion to floats is several times slower than NumPy's.
 _INTEGERS = dict.fromkeys(("PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"), "int16") | {"PCM_32": "int32"}
+# libsndfile reads more formats, but a file of those that is cut short would pass for a whole one.
+_FORMATS = ("WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST", "FLAC", "OGG", "MP3")
 _UNKNOWN_LENGTH = 2**63 - 1
-# How libsndfile's log reports a header that declares more bytes than an AU or W64 file has.
-_WRONG_SIZE = re.compile(r"(?:Data Size|riff) +: (\d+) \(should be (\d+)\)")
+# How libsndfile's log reports a header that declares more bytes than an AU, W64 or CAF file has.
+_WRONG_SIZE = re.compile(r"(?:Data Size|riff|data) +: (\d+) \(should be (\d+)\)")
 
 
 class Recording(NamedTuple):
@@ -84,8 +87,10 @@ class _Reader:
         if mark in (b"RIFF", b"RIFX", b"RF64", b"FORM"):
             return wav_parts(self._file, size)
         if mark == b"OggS":
-            return ogg_parts(self._file, size)
-        if read_at(self._file, after_id3(self._file, 0), 4) in (b"fLaC", b".snd", b"caff", b"NIST", b"riff"):
+            return [Part(start, end) for start, end in ogg_streams(self._file, size)]
+        if mark == b"NIST":
+            return nist_parts(self._file, size)
+        if read_at(self._file, after_id3(self._file, 0), 4) in (b"fLaC", b".snd", b"caff", b"riff"):
             return [self._whole]
         return mp3_parts(self._file, size)  # It has no mark, and one recorded from a stream begins anywhere.
 
@@ -104,7 +109,9 @@ class _Reader:
                 yield from self._blocks_of(part, sound, mono)
 
     def _blocks_of(self, part: Part, sound: ForwardFile, mono: bool) -> Iterator[Samples]:
-        if sound.format in ("AU", "W64"):
+        if sound.format not in _FORMATS:
+            raise Damage(f"its format is {sound.format}. Convert it to WAV or FLAC")
+        if sound.format in ("AU", "W64", "CAF"):
             for wanted, held in _WRONG_SIZE.findall(sound.extra_info):
                 if int(wanted) > int(held):
                     raise Damage("it is cut short")
@@ -118,6 +125,8 @@ class _Reader:
                     break
                 done += count
                 yield to_samples(block[:count], mono)
+            if sound.format == "FLAC" and read_into(scratch("decoded", (1, sound.channels), dtype)):
+                raise Damage(f"it holds more than the {declared:,} frames that it declares, as joined FLAC files do")
         if done < (part.frames.start if part.frames else declared % _UNKNOWN_LENGTH):
             raise Damage(f"it is corrupt or cut short, and only {done:,} of {declared:,} frames can be decoded")
 

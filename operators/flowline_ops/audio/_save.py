@@ -45,7 +45,7 @@ class save(Operator):
             )
 
     def __call__(self, samples: Sound, rate: int, path: str | os.PathLike[str]) -> str:
-        check_count(rate=rate)
+        check_count("rate", rate)
         name = os.fspath(path)
         try:
             contents = self._encode(checked(samples), int(rate), Path(name).suffix.lower())

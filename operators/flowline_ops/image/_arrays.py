@@ -10,8 +10,12 @@ from PIL import Image
 from flowline import Operator
 from flowline_ops.image._colour import shown
 from flowline_ops.image._memory import Pixels
+from flowline_ops.image._samples import typed_samples
 
 ImageLike: TypeAlias = Pixels | Image.Image
+
+# More than a multispectral camera has bands.
+_MOST_LIKELY_CHANNELS = 16
 
 
 class ImageOperator(Operator):
@@ -23,14 +27,19 @@ class ImageOperator(Operator):
 def as_array(img: ImageLike) -> Pixels:
     """Return an image as an array. One of (height, width) alone, such as a mask, stays as it is."""
     if isinstance(img, Image.Image):
-        if img.mode in ("L", "LA", "RGBA", "F", "I", "I;16"):
-            return np.atleast_3d(np.asarray(img))
+        if img.mode.startswith(("I", "F")) or (img.mode in ("L", "LA", "RGBA") and "transparency" not in img.info):
+            return np.atleast_3d(typed_samples(img))
         return shown(img, "L" if img.mode == "1" else "RGBA" if img.has_transparency_data else "RGB", None)
     if not isinstance(img, np.ndarray):
         hint = " Read a file with image.decode() or image.load() first." if _could_be_a_file(img) else ""
         raise TypeError(f"Expected an image, as a NumPy array or a Pillow image, not {type(img).__name__}.{hint}")
     if img.ndim not in (2, 3) or not img.size:
         raise ValueError(f"Expected an image of shape (height, width, channels), not {img.shape}.")
+    if img.ndim == 3 and len(img) in (1, 3) and min(img.shape[1:]) > _MOST_LIKELY_CHANNELS:
+        raise ValueError(
+            f"Expected an image of shape (height, width, channels), and {img.shape} has its channels first. "
+            "Put this step before normalize, or pass img.transpose(1, 2, 0)."
+        )
     return img
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from flowline_ops.image._memory import Pixels, rgb_from_pillow
+from flowline_ops.image._samples import misread_type, stored_samples, typed_samples
 
 Mode: TypeAlias = Literal["RGB", "RGBA", "L", "LA", "raw"]
 Colour: TypeAlias = tuple[int, int, int]
@@ -19,18 +20,14 @@ WHITE: Colour = (255, 255, 255)
 
 def shown(image: Image.Image, mode: Mode, background: Colour | None) -> Pixels:
     """Return the pixels in `mode`. If that has no alpha, they are laid over `background`, or `None` drops alpha."""
-    if mode != "raw":
-        image = _converted(image, mode, background)
-    if image.mode == "RGB":
-        return rgb_from_pillow(image)
-    pixels = np.array(image)
-    if image.mode == "1":
-        pixels = (pixels.view(np.uint8) != 0).view(np.uint8)  # Pillow's true is 255, which is no valid bool.
-    return np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
+    if mode == "raw":
+        return np.atleast_3d(stored_samples(image))
+    image = _converted(image, mode, background)
+    return rgb_from_pillow(image) if mode == "RGB" else np.atleast_3d(np.array(image))
 
 
 def _converted(image: Image.Image, mode: str, background: Colour | None) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
+    if image.mode.startswith(("I", "F")) or misread_type(image):
         image = _eight_bit_grey(image)
     elif image.mode == "CMYK" and (transform := _ink_to_screen(image.info.get("icc_profile"))):
         image = transform.apply(image)
@@ -51,7 +48,7 @@ def _in_mode(image: Image.Image, mode: str) -> Image.Image:
 
 def _eight_bit_grey(image: Image.Image) -> Image.Image:
     """Scale deep samples down. Pillow's own conversion clips them, which leaves most such images white."""
-    samples = np.asarray(image)
+    samples = typed_samples(image)
     tags = getattr(image, "tag_v2", {})
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
         levels = samples >> (tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 8)

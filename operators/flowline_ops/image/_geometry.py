@@ -70,8 +70,22 @@ def cut(pixels: Pixels, box: Box, fill: Fill = 0) -> Pixels:
     out = np.empty(shape_of(box) + pixels.shape[2:], pixels.dtype)
     # Filling by whole rows is many times faster than repeating one pixel.
     blank = np.empty(out.shape[1:], pixels.dtype)
-    blank[:] = fill
+    blank[:] = _as_pixel(fill, pixels)
     out[:] = blank
     if min(shape_of(inside)) > 0:
         view(out, moved(inside, box[0], box[1]))[:] = view(pixels, inside)
     return out
+
+
+def _as_pixel(fill: Fill, pixels: Pixels) -> Pixels:
+    """Return `fill` in the image's type, where NumPy would quietly round it or wrap it around."""
+    levels = np.asarray(fill)
+    if levels.dtype.kind in "biuf" and levels.shape in ((), (1,), pixels.shape[2:]):
+        with np.errstate(invalid="ignore"):
+            pixel = levels.astype(pixels.dtype)
+        if pixels.dtype.kind == "f" or (pixel == levels).all():
+            return pixel
+    raise ValueError(
+        f"fill must be one number, or one for each channel, that fits {pixels.dtype} pixels "
+        f"of shape {pixels.shape}, not {fill!r}."
+    )

@@ -11,6 +11,7 @@ from PIL import Image, ImageFile, JpegImagePlugin
 
 from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, is_system_error, source_name
 from flowline_ops.image._jpeg import SIGNATURE
+from flowline_ops.image._samples import note_white
 
 #: Above the 200 megapixels of the largest phone cameras. As RGB, that many pixels take 750 MB.
 MAX_PIXELS = 250_000_000
@@ -61,6 +62,7 @@ def open_image(file: IO[bytes], max_pixels: int) -> ImageFile.ImageFile:
         image: ImageFile.ImageFile = JpegImagePlugin.JpegImageFile(cast(IO[bytes], _Whole(file, reads_ahead=True)))
     else:
         image = _open_other(file, start)
+        note_white(image)
     check_size(image.width, image.height, max_pixels)
     return image
 

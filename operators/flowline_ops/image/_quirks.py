@@ -10,6 +10,9 @@ from PIL import ExifTags, Image, ImageSequence
 
 # For the grey PNG samples that Pillow rescales, what brings the transparent colour to the same scale.
 _PNG_KEY_SCALES = {"L;2": 85, "L;4": 17}
+# libtiff gives samples in the machine's byte order, and Pillow would swap these as if they were still in the file's.
+_LIBTIFF_SAMPLES = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
+_UNCOMPRESSED, _LZW, _PLANES = 1, 5, 2
 _TIFF_DATA_TAGS = (
     (ExifTags.Base.StripOffsets, ExifTags.Base.StripByteCounts),
     (ExifTags.Base.TileOffsets, ExifTags.Base.TileByteCounts),
@@ -61,6 +64,14 @@ def prepare_page(tiff: Any, file: IO[bytes]) -> None:
     # The pixels are all there, so metadata that points past the end of the file may be passed over from here on.
     tiff.fp = file
     tiff.decodermaxblock = 1 << 20
+    if not tiff.use_load_libtiff and tiff.tag_v2.get(ExifTags.Base.PlanarConfiguration) == _PLANES:
+        # Pillow's own reader takes every plane for plain bytes. It leaves a page that seems compressed to libtiff.
+        tiff.tag_v2[ExifTags.Base.Compression] = _LZW
+        tiff._setup()
+        tiff.tag_v2[ExifTags.Base.Compression] = _UNCOMPRESSED
+    if tiff.use_load_libtiff:
+        samples, *others = tiff.tile[0].args
+        tiff.tile = [tiff.tile[0]._replace(args=(_LIBTIFF_SAMPLES.get(samples, samples), *others))]
     if Image.MAX_IMAGE_PIXELS and tiff.width * tiff.height > Image.MAX_IMAGE_PIXELS:
         # Pillow would apply its process-wide limit when it allocates the page.
         tiff.im = Image.new(tiff.mode, getattr(tiff, "_tile_size", tiff.size), None).im

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from flowline.atomic import atomic_write
+from flowline_ops._arguments import is_whole
 from flowline_ops.image._arguments import check_choice
 from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array, to_pillow
 from flowline_ops.image._colour import WHITE, shown
@@ -85,7 +86,7 @@ def _format_named(what: str, name: str) -> str:
 
 
 def _check_quality(quality: int) -> None:
-    if not isinstance(quality, int) or not 1 <= quality <= 100:
+    if not is_whole(quality) or not 1 <= quality <= 100:
         raise ValueError(f"quality must be a whole number from 1 to 100, not {quality!r}.")
 
 
@@ -103,8 +104,8 @@ def _encoded(pixels: Pixels, format: str, quality: int) -> bytes:
     if channels in (2, 4) and format in ("JPEG", "BMP", "GIF"):
         pixels = shown(to_pillow(pixels), "RGB" if channels == 4 else "L", WHITE)
     if format == "JPEG":
-        return encode_jpeg(pixels, quality)
+        return encode_jpeg(pixels, int(quality))
     image = to_pillow(pixels)
     file = io.BytesIO()
-    image.save(file, format, **({"quality": quality} if format == "WEBP" else {}))
+    image.save(file, format, **({"quality": int(quality)} if format == "WEBP" else {}))
     return file.getvalue()

@@ -8,7 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import product
 from typing import Any, Literal
 
-from flowline_ops.image._arguments import Size, check_choice, check_count, height_and_width
+from flowline_ops._arguments import check_count, height_and_width
+from flowline_ops.image._arguments import Size, check_choice
 from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
 from flowline_ops.image._geometry import Fill, Shape, centre_box, clipped, cut, resized_shape, shape_of
 from flowline_ops.image._memory import Pixels
@@ -98,13 +99,13 @@ class crop(ImageOperator):
     def __call__(self, img: ImageLike, box: Sequence[float] | Pixels) -> Pixels:
         pixels = as_array(img)
         try:
-            left, top, right, bottom = map(float, box)
+            left, top, right, bottom = numbers = [float(number) for number in box]
             if self.layout == "xywh":
                 right, bottom = left + right, top + bottom
             edges = round(left), round(top), round(right), round(bottom)
         except (TypeError, ValueError, OverflowError):
             raise ValueError(f"A box is four finite numbers, in the layout {self.layout!r}, not {box!r}.") from None
-        if not (left.is_integer() and right.is_integer()) and 0 <= min(left, top) <= max(right, bottom) <= 1:
+        if all(0 <= number <= 1 for number in numbers) and not all(map(float.is_integer, numbers)):
             raise ValueError(f"The box {box!r} looks like fractions of the image. Multiply it by the image's size.")
         if self.fill is None:
             edges = clipped(edges, Shape(*pixels.shape[:2]))
@@ -129,6 +130,7 @@ class pad(ImageOperator):
 
     `padding` is one number, or (left, top, right, bottom). `size` is a side, (height, width) or "square";
     a larger image is never cut. `center=False` keeps the image at the top left, so that its boxes stay valid.
+    A result past `max_pixels` is refused.
     """
 
     padding: int | Sequence[int] | None = None
@@ -137,8 +139,10 @@ class pad(ImageOperator):
     multiple_of: int | None = None
     center: bool = True
     fill: Fill = 0
+    max_pixels: int = MAX_PIXELS
 
     def __post_init__(self) -> None:
+        check_count("max_pixels", self.max_pixels)
         if (self.padding is None) == (self.size is None and self.multiple_of is None):
             raise ValueError("Give pad either padding=, or size= or multiple_of=.")
         self._border = tuple(self.padding) if isinstance(self.padding, Sequence) else (self.padding or 0,) * 4
@@ -157,7 +161,10 @@ class pad(ImageOperator):
         padded = Shape(*(math.ceil(max(sides) / step) * step for sides in zip(shape, least, strict=True)))
         left, top, right, bottom = centre_box(shape, padded) if self.center else padded.box
         border = self._border
-        return cut(pixels, (left - border[0], top - border[1], right + border[2], bottom + border[3]), self.fill)
+        box = left - border[0], top - border[1], right + border[2], bottom + border[3]
+        height, width = shape_of(box)
+        check_size(width, height, self.max_pixels)
+        return cut(pixels, box, self.fill)
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,7 +24,7 @@ class Display:
         frame = first.frame
         self._transpose, self._row_step, self._column_step = _orientation(frame)
         height, width = frame.height, max(1, round(frame.width * first.pixel_aspect))
-        if isinstance(resize, tuple | list):
+        if isinstance(resize, Sequence):
             height, width = resize[::-1] if self._transpose else resize
         elif resize is not None:
             short = min(height, width)

@@ -10,7 +10,7 @@ import numpy as np
 from more_itertools import windowed
 
 from flowline import Operator
-from flowline_ops._arguments import check_count, check_positive
+from flowline_ops._arguments import check_count, check_positive, height_and_width
 from flowline_ops._files import FileTooLargeError, Source, source_name
 from flowline_ops.video._container import MAX_PIXELS, open_video, pyav
 from flowline_ops.video._display import Display, Pixels, Size
@@ -39,13 +39,11 @@ class frames(Operator):
 
     def __post_init__(self) -> None:
         pyav()  # A missing extra shows when the pipeline is built, and not as a failure of every row.
-        check_positive(fps=self.fps)
-        check_count(max_pixels=self.max_pixels)
-        pair = self.resize if isinstance(self.resize, tuple | list) else (self.resize, self.resize)
-        if len(pair) != 2:
-            raise ValueError(f"resize is the short side or (height, width), not {self.resize!r}.")
-        for side in pair:
-            check_count(resize=side)
+        if self.fps is not None:
+            check_positive("fps", self.fps)
+        check_count("max_pixels", self.max_pixels)
+        if self.resize is not None:
+            height_and_width("resize", self.resize)
 
     def __call__(self, source: Source) -> Iterator[tuple[Pixels, int]]:
         display = None
@@ -86,7 +84,9 @@ class clips(Operator):
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_count(size=self.size, step=self.step)
+        check_count("size", self.size)
+        if self.step is not None:
+            check_count("step", self.step)
         self._frames = frames(self.fps, self.resize, max_pixels=self.max_pixels)
 
     def __call__(self, source: Source) -> Iterator[tuple[Pixels, int]]:

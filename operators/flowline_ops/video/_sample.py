@@ -18,7 +18,7 @@ def sample_film(seconds: int = 3) -> bytes:
     >>> sample_film()[4:8]
     b'ftyp'
     """
-    check_count(seconds=seconds)
+    check_count("seconds", seconds)
     av, contents = pyav(), io.BytesIO()
     tone = 0.5 * np.sin(2 * np.pi * 500 * np.arange(_RATE // _FPS, dtype=np.float32) / _RATE)
     with av.open(contents, "w", format="mp4") as film:

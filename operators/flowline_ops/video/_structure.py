@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import IO
 
 from flowline_ops._damage import Damage, read_at
+from flowline_ops._ogg import ogg_streams
 
 _MP4_BOXES = (b"ftyp", b"moov", b"moof", b"mdat", b"free", b"wide", b"skip")
 _EBML, _SEGMENT, _CLUSTER = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+_ASF = b"\x30\x26\xb2\x75\x8e\x66\xcf\x11"
 # Besides the four-byte sections of a segment: a cluster's time, silent tracks, position, predecessor's size and
 # three kinds of block, and the padding and checksum that may stand anywhere.
 _IN_A_CLUSTER = (b"\xe7", b"\x58\x54", b"\xa7", b"\xab", b"\xa3", b"\xa0", b"\xaf", b"\xec", b"\xbf")
@@ -22,6 +24,14 @@ def check_structure(file: IO[bytes]) -> None:
         end = _matroska_end(file, size)
     elif head.startswith(b"RIFF") and head[8:] == b"AVI ":
         end = _avi_end(file)
+    elif head.startswith(b"FLV"):
+        end = _flv_end(file, size)
+    elif head.startswith(_ASF):
+        end = _asf_end(file, size)
+    elif head.startswith(b"OggS"):
+        end = ogg_streams(file, size)[-1][1]
+    elif head.startswith(b"GIF8"):
+        end = _gif_end(file, size)
     else:
         end = _broadcast_end(file, size)
     if not size:
@@ -52,8 +62,33 @@ def _avi_end(file: IO[bytes]) -> int:
     return end
 
 
+def _flv_end(file: IO[bytes], size: int) -> int:
+    position = int.from_bytes(read_at(file, 5, 4)) + 4
+    while position < size:
+        head = read_at(file, position, 4)
+        if head[0] & 0x1F not in (8, 9, 18):  # sound, picture or notes
+            raise Damage(f"it is corrupt from byte {position:,}")
+        position += 15 + int.from_bytes(head[1:])
+    # Each packet is followed by its length, which some writers leave off the last.
+    return size if position == size + 4 else position
+
+
+def _asf_end(file: IO[bytes], size: int) -> int:
+    """A WMV or WMA file opens with its header and its data, which each state their length after a 16-byte name."""
+    header = int.from_bytes(read_at(file, 16, 8), "little")
+    if header + 24 > size:
+        return header + 24
+    return header + int.from_bytes(read_at(file, header + 16, 8), "little")
+
+
+def _gif_end(file: IO[bytes], size: int) -> int:
+    """A GIF closes with an empty block and a semicolon, which padding may follow."""
+    tail = read_at(file, max(0, size - 4096), 4096)
+    return size if tail.rstrip(b"\0\r\n").endswith(b"\0;") else size + 1
+
+
 def _broadcast_end(file: IO[bytes], size: int) -> int:
-    """A transport stream declares no length, but each of its packets opens with the same byte."""
+    """A transport stream declares no length, but its packets have one size and open with the same byte."""
     for first, step in ((0, 188), (4, 192)):
         if read_at(file, first, 4 * step)[::step] == b"GGGG":
             position = file.seek(first)
@@ -62,6 +97,7 @@ def _broadcast_end(file: IO[bytes], size: int) -> int:
                 if lost := len(marks.lstrip(b"G")):
                     raise Damage(f"it is corrupt from byte {position + (len(marks) - lost) * step:,}")
                 position += len(block)
+            return size + -size % step
     return size
 
 

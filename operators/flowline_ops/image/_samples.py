@@ -1,0 +1,55 @@
+"""The numbers that a file stores, which Pillow rescales or gives the wrong type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from flowline_ops.image._memory import Pixels
+
+_PNG_WHITES = {"2": 3, "4": 15, "16B": 65535}
+_UNSIGNED, _SIGNED = 1, 2
+
+
+def note_white(image: Any) -> None:
+    """Record the largest sample that a PNG or PPM file can hold, which Pillow forgets on loading."""
+    if image.format == "PNG" and image.tile:
+        image.stored_white = _PNG_WHITES.get(image.tile[0].args.partition(";")[2])
+    elif image.format == "PPM" and image.mode in ("L", "I", "RGB"):
+        is_rescaled = image.tile[0].codec_name != "raw"
+        image.stored_white = image.tile[0].args[-1] if is_rescaled else 65535 if image.mode == "I" else 255
+
+
+def misread_type(image: Image.Image) -> str | None:
+    """Return the type of a TIFF's samples, if Pillow holds their bits in a type of the other signedness."""
+    if not (tags := getattr(image, "tag_v2", None)):
+        return None
+    kind = tags.get(ExifTags.Base.SampleFormat, (_UNSIGNED,))[0]
+    return {("L", _SIGNED): "int8", ("I", _UNSIGNED): "uint32"}.get((image.mode, kind))
+
+
+def typed_samples(image: Image.Image) -> Pixels:
+    """Return Pillow's samples as a new array, in their true type and the machine's byte order."""
+    samples: Pixels = np.array(image)
+    if image.mode == "1":
+        return np.minimum(samples.view(np.uint8), 1)  # Pillow's true is 255, which is no valid bool.
+    samples = samples.astype(samples.dtype.newbyteorder("="), copy=False)
+    return samples.view(misread_type(image) or samples.dtype)
+
+
+def stored_samples(image: Image.Image) -> Pixels:
+    """Return the samples on the file's own scale."""
+    samples = typed_samples(image)
+    white = getattr(image, "stored_white", None)
+    if (tags := getattr(image, "tag_v2", None)) and samples.dtype == np.uint8 and image.mode != "1":
+        white = 2 ** tags.get(ExifTags.Base.BitsPerSample, (8,))[0] - 1
+        if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # Zero is white, and Pillow has inverted it.
+            samples = 255 - samples
+    if white is None or image.mode in ("P", "PA"):
+        return samples
+    if white > 255 and samples.dtype == np.uint8:
+        raise ValueError("mode='raw' gives 16-bit samples of one channel only. Any other mode gives their high 8 bits")
+    full, dtype = (255, np.uint8) if white <= 255 else (65535, np.uint16)
+    return (samples if white == full else np.rint(samples * (white / full))).astype(dtype, copy=False)
