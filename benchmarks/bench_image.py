@@ -25,8 +25,6 @@ Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
 # The jitters come in another order, and the two JPEG encoders round differently.
 LOOSELY_ALIKE = {"color_jitter", "encode JPEG", "save JPEG"}
-# Here both sides spend their time in the same codec, so level means within the noise of 5%.
-PILLOWS_OWN_WORK = {"decode PNG", "decode WebP", "decode TIFF", "frames", "encode PNG"}
 
 
 def encoded(picture: Image.Image, format: str, **options: Any) -> bytes:
@@ -128,8 +126,7 @@ def beside_pillow(name: str, size: tuple[int, int], *runs: Callable[[], Any]) ->
         calls = max(1, round(0.05 / timeit.timeit(run, number=1)))
         timed[contender] = partial(timeit.timeit, run, number=calls), calls
     rates = harness.race(title, "calls", timed, lambda contender, seconds: None, rounds=3)
-    least = 0.95 if name in PILLOWS_OWN_WORK else 1
-    harness.target(f"{title}, times Pillow", rates["flowline"] / rates["Pillow"], at_least=least)
+    harness.target(f"{title}, times Pillow", rates["flowline"] / rates["Pillow"], at_least=1)
 
 
 def operators(size: tuple[int, int]) -> None:
