@@ -114,3 +114,9 @@ def test_a_tokenizers_dicts_are_padded_key_by_key():
 def test_pad_never_cuts_wraps_or_guesses(pad, columns, message):
     with pytest.raises(ValueError, match=message):
         pad(*columns)
+
+
+@pytest.mark.parametrize("rows", [[[2**63 + 1, -1], [1, 2]], [np.uint64(2**63 + 1), np.int64(1)]])
+def test_integers_never_turn_into_rounded_floats(rows):
+    with pytest.raises(ValueError, match="too far apart"):
+        collate.stack()(rows)

@@ -93,6 +93,16 @@ def test_a_jpeg_with_a_harmless_quirk_is_read(quirk):
     assert np.abs(image.load(64, 56)(quirk(data)).astype(int) - image.load(64, 56)(data)).max() <= 1
 
 
+@pytest.mark.parametrize("gap", [b"\0\0\0", b""], ids=["gap in the header", "unknown JFIF version"])
+def test_a_harmless_quirk_does_not_hide_damage_after_it(gap):
+    data = encoded(photo(500, 375), quality=90)
+    data = data[:20] + gap + data[20:] if gap else data[:11] + b"\x02" + data[12:]
+    for spoiled in data[:9000] + data[13_000:], data[:9000] + b"\xff\xd9":
+        for read in image.decode(), image.load(64, 56):
+            with pytest.raises(DamagedFileError):
+                read(spoiled)
+
+
 def test_what_is_no_image_says_so(tmp_path):
     with pytest.raises(DamagedFileError, match=r"<15 bytes>.*<!DOCTYPE"):
         image.decode()(b"<!DOCTYPE html>")
