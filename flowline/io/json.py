@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import field
@@ -18,10 +19,12 @@ from flowline.io.exposed import Documents
 from flowline.io.file import File, saving
 from flowline.io.numbers import float_or_decimal
 from flowline.io.plain import builtin_base, decimal_as_number, plain
-from flowline.io.records import is_frame, is_lazy, items_of, one_or_many
+from flowline.io.records import is_a, is_frame, is_lazy, is_numbered, items_of, one_or_many
 
 _decoder = json.JSONDecoder(parse_float=float_or_decimal)
 _encoder = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+# The encoder cannot write a Decimal, so its digits pass through as a text with a prefix that no other has.
+_DIGITS = os.urandom(16).hex()
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -40,6 +43,8 @@ def dumps(value: Any) -> str:
         text = _encoder.encode(plain(value, _json_scalar))
     except RecursionError:
         raise DataError("The data is nested too deeply for JSON, or holds itself.") from None
+    if _DIGITS in text:
+        text = re.sub(f'"{_DIGITS}([^"]*)"', r"\1", text)
     # Half of a surrogate pair has no UTF-8 form, but JSON can escape it.
     return text if text.isascii() else _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", text)
 
@@ -48,7 +53,7 @@ def _json_scalar(value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Decimal):
-        return decimal_as_number(value)
+        return number if isinstance(number := decimal_as_number(value), float) else f"{_DIGITS}{number}"
     return str(value) if isinstance(value, UUID) else builtin_base(value, "JSON")
 
 
@@ -116,6 +121,8 @@ class JSONLines(Documents, File):
 
 
 def _lines(data: Any) -> Iterator[str]:
+    if is_a(data, "pandas", "Series") and not is_numbered(data):  # Its labels are part of the data.
+        data = data.to_frame("value" if data.name is None else data.name)
     return (dumps(row) + "\n" for row in items_of(data))
 
 

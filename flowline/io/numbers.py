@@ -9,6 +9,8 @@ from decimal import Decimal
 FLOAT_DIGITS = 17
 #: Up to here, every whole number is a float.
 FLOAT_INTEGERS = 2**53
+#: Below here, the last of 17 digits is too fine to be a cent, so it may be one that printing a float made up.
+FLOAT_ROUNDS = 1e13
 
 
 def float_keeps(text: str) -> bool:
@@ -24,7 +26,7 @@ def float_keeps(text: str) -> bool:
     if written == Decimal(repr(value)):
         return True
     digits = len(written.as_tuple().digits)
-    if digits <= FLOAT_DIGITS and 1e-300 < abs(value) < 1e15:
+    if digits <= FLOAT_DIGITS and 1e-300 < abs(value) < FLOAT_ROUNDS:
         return True
     return written == Decimal(f"{value:.{digits - 1}e}")
 

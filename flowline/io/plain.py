@@ -9,7 +9,7 @@ from typing import Any
 
 import flowline
 from flowline.io.errors import DataError, brief
-from flowline.io.records import as_record, is_a, is_frame, is_lazy, items_of
+from flowline.io.records import as_record, is_a, is_frame, is_lazy, is_numbered, items_of
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
@@ -36,8 +36,10 @@ def plain(value: Any, other: Callable[[Any], Any], *, any_keys: bool = False) ->
             return convert(Decimal(str(value)))
         if is_frame(value) or is_lazy(value):
             return [convert(row) for row in items_of(value)]
-        if is_a(value, "pandas", "Series") and value.index.dtype.kind != "i":
-            return convert(value.to_dict())  # Its labels are part of the data.
+        if is_a(value, "pandas", "Series") and not is_numbered(value):  # Its labels are part of the data.
+            if not value.index.is_unique:
+                raise DataError("The Series repeats a label, which a key cannot. Save its reset_index().")
+            return convert(value.to_dict())
         if hasattr(value, "tolist"):
             return convert(value.tolist())
         if isinstance(value, os.PathLike):
@@ -67,9 +69,9 @@ def _numpy_times(value: Any) -> Any:
     return value.tolist()
 
 
-def decimal_as_number(value: Decimal) -> float | str:
-    """Return a float that prints as the same number, or else the digits as text."""
-    return float(value) if value.is_finite() and Decimal(repr(float(value))) == value else str(value)
+def decimal_as_number(value: Decimal) -> float | Decimal:
+    """Return a float if it prints as the same number."""
+    return float(value) if not value.is_finite() or Decimal(repr(float(value))) == value else value
 
 
 def builtin_base(value: Any, format_name: str) -> Any:

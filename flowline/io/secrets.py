@@ -13,7 +13,15 @@ from flowline.io.errors import DataError
 _SECRETS = (
     # Up to the last "@", since people leave "@" and "/" unescaped. But a port may precede a path or query with "@".
     re.compile(r"(?!https?://[^/:]*:\d+/)(\b\w+://[^/:\[]*:)(?!\d+/[^@]*\?\w+=)([^?]*(?=@)|.*(?=@))", re.DOTALL),
-    re.compile(r"((?:^|[?&; ,=])[\w-]*(?:password|passwd|pwd|secret|token|signature|sig|key)[=:])([^&; ]+)", re.I),
+    # The same without a scheme, and a token in place of a web user.
+    re.compile(r"^(?!.*://)([\w.+-]{2,}:)(.*(?=@))", re.DOTALL),
+    re.compile(r"(\bhttps?://)([^/:@?]+(?=@))"),
+    # A value ends where the next option starts. An ODBC string has its options escaped, and its password in braces.
+    re.compile(
+        r"((?:^|[?&; ,=]|%3B)[\w-]*(?:password|passwd|pwd|secret|token|signature|sig|key|auth|credential)(?:[=:]|%3D))"
+        r"(\{[^}]*}|(?:(?! \w+=)[^&;])+)",
+        re.I,
+    ),
 )
 
 

@@ -22,7 +22,7 @@ _TAG = "tag:yaml.org,2002:"
 # PyYAML follows version 1.1, where `NO` is False, `0042` is 34, `12:30` is 750 and `1e-3` is text.
 _SCALARS = {
     "bool": ("tTfF", r"true|True|TRUE|false|False|FALSE"),
-    "int": ("-0123456789", r"-?(0|[1-9][0-9]*(_[0-9]{3})*)|0x[0-9a-fA-F]+"),
+    "int": ("-0123456789", r"-?(0|[1-9][0-9]*(_[0-9]{3})*)|0x[0-9a-fA-F]+|0o[0-7]+"),
     "float": (
         "-+.0123456789",
         r"[-+]?(((0|[1-9][0-9]*)\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9][eE][0-9]+|[1-9][0-9]*[eE][-+][0-9]+"
@@ -88,7 +88,12 @@ def _dumper() -> Any:
     """A dumper that quotes any text which either version of YAML would take for something else."""
     import yaml
 
-    return _with_scalars(type("Dumper", (getattr(yaml, "CSafeDumper", yaml.SafeDumper),), {}))
+    def represent_decimal(dumper: Any, value: Decimal) -> Any:
+        return dumper.represent_scalar(_TAG + ("int" if str(value).lstrip("-").isdigit() else "float"), str(value))
+
+    dumper: Any = type("Dumper", (getattr(yaml, "CSafeDumper", yaml.SafeDumper),), {})
+    dumper.add_multi_representer(Decimal, represent_decimal)
+    return _with_scalars(dumper)
 
 
 @cache
@@ -114,9 +119,10 @@ def _loader() -> Any:
             seen = set()
             for key, _ in node.value:
                 if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
-                    if (key.tag, key.value) in seen:
+                    # By value, since 1, 1.0 and true are one key in a dict.
+                    if (value := self.construct_object(key, deep=True)) in seen:
                         raise DataError(f"Line {key.start_mark.line + 1} repeats the key {key.value!r}.")
-                    seen.add((key.tag, key.value))
+                    seen.add(value)
             return node
 
         def construct_number(self, node: Any) -> Any:

@@ -285,3 +285,8 @@ def test_a_compressed_file_that_is_cut_short_is_refused():
     assert read(whole, "t.csv.gz") == CLEAN
     with pytest.raises(DataError, match="Not a whole"):
         read(whole[:-10], "t.csv.gz")
+
+
+def test_an_amount_whose_cents_no_float_keeps_stays_text():
+    write("t.csv", "amount\n1.5\n999999999999999.99\n")
+    assert CSV("t.csv", exposed_type="values").load() == ["1.5", "999999999999999.99"]

@@ -99,3 +99,17 @@ def test_categories_and_time_zones_are_saved_as_their_values():
     at = pd.to_datetime(["2024-07-01 12:00:00.000000001"]).tz_localize("Europe/Oslo")
     CSV("t.csv").save(pd.DataFrame({"kind": pd.Categorical(["a"]), "at": at}))
     assert CSV("t.csv").load().iloc[0].tolist() == ["a", at[0]]
+
+
+def test_text_that_would_load_as_numbers_is_not_appended_to_an_empty_column():
+    CSV("t.csv").save([{"a": None, "b": 1}])
+    with pytest.raises(DataError, match="would not load back as text"):
+        CSV("t.csv").append([{"a": "1,234", "b": 2}])
+
+
+def test_every_row_of_a_stream_too_large_for_memory_is_checked_before_an_append():
+    (node := CSV("t.csv", exposed_type="records")).save([{"x": 0.5, "note": "a"}])
+    rows = [{"x": 2**60 if number == 39 else 1, "note": "a" * 1_000_000} for number in range(40)]
+    with pytest.raises(DataError, match="No one type keeps"):
+        node.append(iter(rows))
+    assert node.load() == [{"x": 0.5, "note": "a"}]

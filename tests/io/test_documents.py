@@ -198,3 +198,26 @@ def test_named_arrays_share_a_npz_file():
         "file": [1, 2],
         "y": [[1, 0], [0, 1]],
     }
+
+
+@pytest.mark.parametrize("kind", [JSON, JSONLines, YAML])
+def test_a_number_that_no_float_holds_is_saved_as_a_number(kind):
+    numbers = [Decimal("0.10000000000000000001"), Decimal("-1e400"), Decimal(10**30 + 1), "0.10000000000000000001"]
+    kind("t").save(numbers)
+    assert kind("t").load() == numbers
+
+
+def test_the_labels_of_a_series_are_never_dropped():
+    counts = pd.Series([2024, 2024, 2020], name="year").value_counts()
+    JSONLines("t").save(counts)
+    assert JSONLines("t").load() == [{"year": 2024, "count": 2}, {"year": 2020, "count": 1}]
+    YAML("t").save(counts)
+    assert YAML("t").load() == {2024: 2, 2020: 1}
+    with pytest.raises(DataError, match="repeats a label"):
+        JSON("t").save(pd.Series([1, 2], index=["a", "a"]))
+
+
+@pytest.mark.parametrize("text", ["1: a\n1.0: b", "1: a\ntrue: b", "16: a\n0o20: b", "~: a\nnull: b"])
+def test_yaml_keys_that_are_one_key_in_a_dict_are_refused(text):
+    with pytest.raises(DataError, match="Line 2 repeats the key"):
+        YAML(write("t.yaml", text)).load()

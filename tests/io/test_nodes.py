@@ -303,3 +303,24 @@ CSV("t").load()
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout == "set()\n"
     assert "the extra 'data'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Text("https://hunter2@127.0.0.1/a.csv"),
+        lambda: Text("https://127.0.0.1/a.csv?auth=hunter2"),
+        lambda: SQL("postgresql://127.0.0.1/shop?password=my hunter2", table="t"),
+        lambda: SQL("mssql+pyodbc:///?odbc_connect=UID%3Dann%3BPWD%3Dhunter2", table="t"),
+        lambda: SQL("mssql+pyodbc:///?odbc_connect=UID=ann;PWD={a;hunter2}", table="t"),
+        lambda: Mongo("ann:hunter2@127.0.0.1", "shop", "t"),
+    ],
+)
+def test_a_secret_is_hidden_however_the_url_carries_it(make):
+    assert "hunter2" not in repr(make()) + make().place
+
+
+def test_a_database_url_without_its_scheme_does_not_become_a_file_name():
+    with pytest.raises(ValueError, match="a path or a URL") as raised:
+        SQL("ann:hunter2@127.0.0.1/shop", table="t")
+    assert "hunter2" not in str(raised.value)

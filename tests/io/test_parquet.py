@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from flowline import pipe
 from flowline.io import DataError, Parquet
 from tests.io.support import records, typed, write
 
@@ -128,3 +129,18 @@ def test_a_table_larger_than_the_memory_for_saving_is_whole(monkeypatch):
     monkeypatch.setattr("flowline.io.tabular.spool._MEMORY_BYTES", 100)
     node().save({"n": n, "v": np.full((2, 2), n)} for n in range(3000))
     assert [(row["n"], row["v"].sum()) for row in node().rows()] == [(n, 4 * n) for n in range(3000)]
+
+
+def test_labels_that_pandas_stored_as_a_range_are_a_column_and_survive_an_append():
+    frame = pd.DataFrame({"v": [1.5, 2.5, 3.5]}, index=pd.RangeIndex(10, 16, 2, name="id"))
+    frame.to_parquet("t.parquet", row_group_size=2)
+    pd.testing.assert_frame_equal(Parquet("t.parquet").load(), frame)
+    assert list(pipe.input("id").output("id").stream(node())) == [10, 12, 14]
+    node().append([{"id": 99, "v": 4.5}])
+    assert [row["id"] for row in records(node())] == [10, 12, 14, 99]
+
+
+def test_a_repeated_column_name_is_an_error_that_names_it():
+    pq.write_table(pa.table([[1], [2]], ["a", "a"]), "t.parquet")
+    with pytest.raises(DataError, match="'a'"):
+        node().load()

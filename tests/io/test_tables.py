@@ -245,3 +245,21 @@ def tables(draw):
 def test_what_was_saved_loads_back_equal(node, rows):
     node.save(rows)
     assert records(node) == rows
+
+
+@pytest.mark.parametrize("make", NODES.values(), ids=NODES)
+@pytest.mark.parametrize(("old", "new"), [(1, "42"), ("x", 42), (1.5, 2**60 + 1), (date(2024, 1, 31), 5), (True, 2)])
+def test_appending_another_sort_of_value_is_refused_and_changes_nothing(make, old, new):
+    node = make(exposed_type="records")
+    node.save([{"a": old}])
+    with pytest.raises(DataError, match="'a'"):
+        node.append([{"a": new}])
+    assert typed(records(node)) == typed([{"a": old}])
+
+
+@pytest.mark.parametrize("make", NODES.values(), ids=NODES)
+def test_a_save_does_not_take_its_types_from_the_one_before(make):
+    node = make(exposed_type="values")
+    for value in (1.5, 2, True, 3, 4.5, datetime(2024, 1, 31, 12), date(2024, 1, 31), datetime(2024, 1, 31)):
+        node.save([{"a": value}])
+        assert typed(node.load()) == typed([value])

@@ -141,6 +141,7 @@ def read_head(node: CSV, lines: Iterator[str]) -> Head:
     sparingly = not any(
         quoted and not _MAY_BE_QUOTED.search(cell) and delimiter not in cell
         for record in table
+        if '"' in record.raw
         for cell, quoted in zip(record.cells, dialect.quoted(record), strict=True)
     )
     header = []
@@ -159,9 +160,9 @@ def _has_content(dialect: Dialect, record: Record) -> bool:
 
 def _unquoted_lines(node: CSV, lines: list[str]) -> list[str]:
     text = "".join(lines)
-    if node.quotes:
+    if node.quotes and '"' in text:
         text = re.sub(rf'(?:(?<=[{DELIMITERS}\r\n ])|\A)(?:"[^"]*+(?:"|\Z))++', "_", text)
-    return [line for line in re.split(r"[\r\n]+", text) if line.strip(" ")]
+    return [line for line in text.replace("\r", "\n").split("\n") if line.strip(" ")]
 
 
 def _detect_delimiter(node: CSV, lines: list[str]) -> str:

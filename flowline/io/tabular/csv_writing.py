@@ -20,7 +20,7 @@ from flowline.io.tabular import inference, spelling
 from flowline.io.tabular.columns import text_column
 from flowline.io.tabular.csv_dialect import NEEDS_QUOTES, default_delimiter
 from flowline.io.tabular.csv_reading import TypedCSV, ahead
-from flowline.io.tabular.kinds import is_json, is_text
+from flowline.io.tabular.kinds import is_json, is_text, sort_of
 from flowline.io.tabular.spool import Spool, regrouped
 from flowline.io.tabular.values import values_of
 
@@ -47,7 +47,7 @@ def write(node: CSV, spool: Spool, file: BinaryIO) -> None:
     refuse_unkept_types(spool.schema, declared, "CSV")
     if node.header and not all(name.strip() for name in names):
         raise DataError("A column has no name. Name it, or pass header=False.")
-    _refuse_mistakable_text(node, spool, style, [name for name in names if name not in declared])
+    _refuse_mistakable_text(spool, style, [name for name in names if name not in declared])
     top = "\n" * (node.skip_rows or 0)
     if node.header:
         top += style.delimiter.join(_quoted(pa.array(names, pa.string()), style, mark_text=False).to_pylist()) + "\n"
@@ -70,6 +70,16 @@ def extend(node: CSV, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None
     decimal = node.decimal or ("," if "," in map(spelling.mark_of, spelled.values()) else ".")
     head = existing.head
     style = _Style(head.dialect.delimiter, decimal, node.quotes, head.newline, head.dialect.spaced, formats)
+    for index, name in enumerate(existing.names):
+        if name not in source or name in declared:
+            continue
+        if existing.evidence[index].fits is None:
+            _refuse_mistakable_text(spool, style, [source[name]], marks_text=head.quotes_sparingly)
+        elif name in spelled:
+            refuse_other_sort(spool, source[name], spelling.read(pa.nulls(0, pa.string()), spelled[name]).type)
+            _refuse_misfits(spool, source[name], style, existing.evidence[index])
+        else:
+            refuse_other_sort(spool, source[name], pa.string())
     continue_text(old, new, _lines(spool, [source.get(name) for name in existing.names], style), node.encoding)
 
 
@@ -89,15 +99,34 @@ def refuse_unkept_types(schema: pa.Schema, declared: Any, format_name: str) -> N
             )
 
 
-def _refuse_mistakable_text(node: CSV, spool: Spool, style: _Style, names: list[str]) -> None:
+def refuse_other_sort(spool: Spool, name: str, held: pa.DataType) -> None:
+    """Refuse to append what would turn a whole column into text, or would itself load as something else."""
+    old, new = sort_of(held), sort_of(spool.schema.field(name).type)
+    if old != new and not spool.is_blank(name):
+        raise DataError(
+            f"The column {name!r} holds {old}, but the new rows have {new} there. "
+            "Convert them, or declare the column's type with types=."
+        )
+
+
+def _refuse_misfits(spool: Spool, name: str, style: _Style, evidence: inference.Evidence) -> None:
+    for column in (chunk for part in spool.column(name) for chunk in part.chunks):
+        if not (evidence := evidence & inference.survey(_spelled(column, name, style))[0]).fits:
+            raise DataError(
+                f"No one type keeps both the old and the new values of the column {name!r}, so it would load as "
+                "text. Convert them, or declare the column's type with types=."
+            )
+
+
+def _refuse_mistakable_text(spool: Spool, style: _Style, names: list[str], *, marks_text: bool = True) -> None:
     """Quotes mark a column as text only if its first value does not need them anyway, as "1,234" does."""
     for name in names:
         if not is_text(spool.schema.field(name).type):
             continue
         evidence, first = inference.Evidence(), None
-        for cells in (chunk for batch in spool.batches() for chunk in batch[name].chunks):
+        for cells in (chunk for part in spool.column(name) for chunk in part.chunks):
             first = first or inference.first_value(cells)
-            if first and style.quotes and style.delimiter not in first:
+            if first and marks_text and style.quotes and style.delimiter not in first:
                 break
             if (evidence := evidence & inference.survey(cells)[0]).fits == ():
                 break
@@ -132,14 +161,16 @@ def _cells(column: pa.Array, name: str, style: _Style) -> pa.Array:
     if is_text(kind) or is_json(kind):
         texts = (column.storage if is_json(kind) else column).cast(pa.string())
         return _quoted(texts, style, mark_text=is_text(kind))
-    if name in style.formats and (pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
-        texts = _formatted(column, name, style.formats[name])
-    elif pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        texts = _numbers(column, style)
-    else:
-        texts = iso_text(column)
+    texts = _spelled(column, name, style)
     unusual = style.delimiter not in ",;\t|" or style.delimiter == style.decimal or name in style.formats
     return _enclosed(texts, pc.match_substring(texts, style.delimiter), style) if unusual else texts
+
+
+def _spelled(column: pa.Array, name: str, style: _Style) -> pa.Array:
+    kind = column.type
+    if name in style.formats and (pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
+        return _formatted(column, name, style.formats[name])
+    return _numbers(column, style) if pa.types.is_floating(kind) or pa.types.is_decimal(kind) else iso_text(column)
 
 
 def iso_text(column: pa.Array) -> pa.Array:

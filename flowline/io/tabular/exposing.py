@@ -21,6 +21,8 @@ from flowline.io.tabular.widening import in_column
 
 # Python values of this many rows stay in the processor's cache while a pipeline reads them.
 _SLICE_ROWS = 4096
+# pandas warns about a frame with this many columns that are not joined in blocks.
+_LOOSE_COLUMNS = 100
 
 
 def expose(table: pa.Table, exposed_type: str, *, named: bool = True) -> Any:
@@ -104,8 +106,11 @@ def _as_pandas(table: pa.Table) -> Any:
     saved_types = {column["field_name"]: column["numpy_type"] for column in saved.get("columns", [])}
     indexes = saved.get("index_columns", [])
     # Arrow's own conversion makes floats of integers beside missing ones, in lists and structs too.
-    replacements, originals = {}, table.columns
-    for index, (name, column) in enumerate(zip(table.schema.names, table.columns, strict=True)):
+    replacements, originals, names = {}, table.columns, table.schema.names
+    columns, position = list(originals), -1
+    placeholder = pa.array(np.zeros(len(table), bool))
+    for index, (name, column) in enumerate(zip(names, originals, strict=True)):
+        position += name not in indexes
         kind, saved_type = column.type, saved_types.get(name)
         if name in indexes or re.search(r"^U?Int|^boolean|\[pyarrow]$", saved_type or ""):
             continue
@@ -118,14 +123,20 @@ def _as_pandas(table: pa.Table) -> Any:
             replacement = pandas.arrays.ArrowExtensionArray(column)
         else:
             continue
-        replacements[index - sum(earlier in indexes for earlier in table.schema.names[:index])] = replacement
-        table = table.set_column(index, name, pa.array(np.zeros(len(table), bool)))
+        replacements[position], columns[index] = replacement, placeholder
+    if replacements:
+        table = pa.table(columns, names, metadata=table.schema.metadata)
     # Columns of several chunks are copied anyway. Others would be read-only views unless joined in blocks.
-    copied = table.num_columns < 100 and all(sum(len(chunk) > 0 for chunk in c.chunks) > 1 for c in originals)
+    copied = len(names) < _LOOSE_COLUMNS and all(sum(len(chunk) > 0 for chunk in c.chunks) > 1 for c in originals)
     frame = table.to_pandas(split_blocks=copied)
-    for index, replacement in replacements.items():
-        frame.isetitem(index, pandas.Series(replacement, frame.index, replacement.dtype, copy=False))
-    return frame
+    if not replacements:
+        return frame
+    # Built anew, since setting columns one by one takes time in proportion to all the others.
+    series = {index: column for index, (_, column) in enumerate(frame.items())}
+    series |= {index: pandas.Series(new, frame.index, new.dtype, copy=False) for index, new in replacements.items()}
+    whole = pandas.DataFrame(series, frame.index, copy=len(series) >= _LOOSE_COLUMNS)
+    whole.columns, whole.attrs = frame.columns, frame.attrs
+    return whole
 
 
 def _as_numpy(table: pa.Table, named: bool) -> Any:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,7 +88,9 @@ def survey(cells: pa.Array) -> tuple[Evidence, pa.Array | None]:
 
 def first_value(cells: pa.Array) -> str | None:
     """Return the first cell that is not blank, without its spaces."""
-    for part in (cells[:1], cells[:64], cells):
+    if len(cells) and (first := cells[0].as_py()) and first.isascii() and (first := first.strip()):
+        return str(first)
+    for part in (cells[:64], cells):
         if len(present := tidy(part).drop_null()):
             return str(present[0].as_py())
     return None
@@ -103,8 +106,15 @@ def _survey_numbers(cells: pa.Array, first: str) -> tuple[Evidence, pa.Array | N
         return Evidence(tuple(fits)), values
     if whole_first and (values := _attempt(cells, UNSIGNED)) is not None:
         return Evidence((UNSIGNED,)), values
-    candidates = [spelling for spelling in MARKS if re.match(number_pattern(spelling), first)]
+    # Python's patterns rule out most spellings, since Arrow compiles its own anew for every column.
+    top = [first, *filter(None, cells[:16].to_pylist())]
+    candidates = [spelling for spelling in MARKS if all(map(_fits_number(spelling), top))]
     return _compare(cells, {spelling: _attempt(cells, spelling) for spelling in candidates})
+
+
+@cache
+def _fits_number(spelling: str) -> Callable[[str], object]:
+    return re.compile(number_pattern(spelling)).match
 
 
 def _survey_iso(cells: pa.Array) -> tuple[Evidence, pa.Array | None]:

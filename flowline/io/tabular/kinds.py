@@ -32,5 +32,15 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
+def sort_of(kind: pa.DataType) -> str:
+    """Name a type's values as a user would. A column of a CSV file or a sheet keeps only one sort."""
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "numbers"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "dates with a time zone" if getattr(kind, "tz", None) else "dates"
+    sorts = {pa.types.is_boolean: "truth values", pa.types.is_time: "times", pa.types.is_duration: "durations"}
+    return next((sort for test, sort in sorts.items() if test(kind)), "text")
+
+
 def is_nested(kind: pa.DataType) -> bool:
     return bool(pa.types.is_nested(kind) or is_tensor(kind))

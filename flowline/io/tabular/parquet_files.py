@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import reduce
@@ -10,13 +11,14 @@ from itertools import chain
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from more_itertools import peekable
 
 from flowline.io import storage
 from flowline.io.errors import DataError, as_data_error
-from flowline.io.names import match_names
+from flowline.io.names import check_names, match_names
 from flowline.io.table import Pick
 from flowline.io.tabular import inference, spelling
 from flowline.io.tabular.converting import with_declared_types
@@ -55,10 +57,42 @@ def _opened(location: storage.Location, name: str = "") -> Iterator[pq.ParquetFi
             yield parquet
 
 
+def _named_range(schema: pa.Schema) -> dict[str, Any] | None:
+    """pandas stores evenly spaced labels, such as those of `set_index("id")`, in its notes and not as a column."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = (index for index in indexes if isinstance(index, dict) and isinstance(index.get("name"), str))
+    return next((index for index in ranges if index["name"] not in schema.names), None)
+
+
+def _schema(parquet: pq.ParquetFile) -> pa.Schema:
+    schema = parquet.schema_arrow
+    check_names(schema.names)
+    if (labels := _named_range(schema)) is None:
+        return schema
+    notes, name = schema.pandas_metadata, labels["name"]
+    about = {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+    notes |= {"index_columns": [name], "columns": [*notes["columns"], about]}
+    if len(range(labels["start"], labels["stop"], labels["step"])) != parquet.metadata.num_rows:
+        return schema  # The notes were copied from another table.
+    return schema.append(pa.field(name, pa.int64())).with_metadata(schema.metadata | {b"pandas": json.dumps(notes)})
+
+
 def _batches(parquet: pq.ParquetFile, names: list[str], *, whole: bool = False) -> Iterator[pa.Table]:
+    labels = _named_range(parquet.schema_arrow)
+    if labels is None or labels["name"] not in names:
+        yield from _stored_batches(parquet, names, whole)
+        return
+    start, step = labels["start"], labels["step"]
+    for batch in _stored_batches(parquet, names + parquet.schema_arrow.names[:1], whole):
+        yield batch.append_column(labels["name"], pa.array(start + step * np.arange(len(batch), dtype=np.int64)))
+        start += step * len(batch)
+
+
+def _stored_batches(parquet: pq.ParquetFile, names: list[str], whole: bool) -> Iterator[pa.Table]:
     # By position, since Arrow takes the name "a.b" to include the field b of a column a.
     paths = parquet.reader.column_paths
-    leaves = [index for index, path in enumerate(paths) if path[0] in names]
+    wanted = set(names)
+    leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
     if whole:
         yield parquet.reader.read_all(column_indices=leaves)
         return
@@ -81,7 +115,7 @@ def scan(
 
     if not storage.is_folder(location):
         with _opened(location) as parquet:
-            wanted = picked(schema := parquet.schema_arrow)
+            wanted = picked(schema := _schema(parquet))
             if not parquet.metadata.num_rows:
                 yield finished(_no_rows(wanted), wanted, schema)
                 return
@@ -93,7 +127,7 @@ def scan(
     yield finished(_no_rows(wanted := picked(schema)), wanted, schema)
     for number, name in enumerate(parts):
         with _opened(location, name) as parquet:
-            stored = parquet.schema_arrow.names
+            stored = _schema(parquet).names
             # A part that has none of the wanted columns still has its number of rows.
             names = [column for column in wanted.names if column in stored] or stored[:1]
             for batch in _batches(parquet, names, whole=whole_files):
@@ -114,7 +148,7 @@ def _folder_schema(folder: storage.Location, parts: list[str]) -> tuple[pa.Schem
     schemas = []
     for name in parts:
         with _opened(folder, name) as parquet:
-            schema = without_index(_no_rows(parquet.schema_arrow)).schema.remove_metadata()
+            schema = without_index(_no_rows(_schema(parquet))).schema.remove_metadata()
         schemas.append(pa.schema([*schema, *((key, keys[key].type) for key in keys if key not in schema.names)]))
     return reduce(common_schema, schemas) if schemas else pa.schema([]), keys
 
@@ -181,7 +215,7 @@ def extend(old: BinaryIO | None, new: BinaryIO, spool: Spool) -> None:
         write(new, spool.schema, spool.batches())
         return
     with _parsed(old) as parquet:
-        stored = without_index(_no_rows(parquet.schema_arrow)).schema
+        stored = without_index(_no_rows(_schema(parquet))).schema
         added, batches = _renamed(spool, stored.names)
         schemas = [
             schema

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowline.extras import require
-from flowline.io.numbers import FLOAT_DIGITS, FLOAT_INTEGERS, float_keeps
+from flowline.io.numbers import FLOAT_DIGITS, FLOAT_INTEGERS, FLOAT_ROUNDS, float_keeps
 
 INTEGER, UNSIGNED, BOOLEAN, TIME = "1234", "unsigned 1234", "true", "12:30:00"
 #: For each decimal mark: whole numbers with their thousands marked, then any numbers.
@@ -169,7 +169,7 @@ def _floats(cells: pa.Array) -> pa.Array:
     suspects = (lengths - zero > FLOAT_DIGITS + 1) | (first < ord("0"))
     suspects |= zero & (lengths > 1) & (data.take(begins + 1, mode="clip") != ord("."))
     if lengths.max() > 15:
-        suspects |= np.abs(np.frombuffer(values.buffers()[1], np.float64, len(values))) >= 1e15
+        suspects |= np.abs(np.frombuffer(values.buffers()[1], np.float64, len(values))) >= FLOAT_ROUNDS
     if data.max() > ord("9"):
         suspects[np.searchsorted(ends, np.flatnonzero(data > ord("9")), side="right")] = True
     if suspects.any():
@@ -181,6 +181,8 @@ def _floats(cells: pa.Array) -> pa.Array:
 
 
 def _is_float(text: str) -> bool:
+    if text == f"{float(text):.18e}":  # As NumPy saves every number.
+        return True
     if re.fullmatch(r"-?[1-9]\d*", text):
         return abs(int(text)) <= FLOAT_INTEGERS
     # Neither +4712345678 nor 007.5 is a quantity, and nor is the gene 2310009E13.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, BinaryIO
@@ -59,6 +60,21 @@ class Spool:
                 self._file.seek(held[0])
                 held = pa.ipc.open_stream(self._file.read(held[1])).read_all()
             yield conform(held, self.schema)
+
+    def column(self, name: str) -> Iterator[pa.ChunkedArray]:
+        """Yield one column of each batch, at a cost that does not grow with the other columns."""
+        schema = pa.schema([self.schema.field(name)])
+        for held in self._held:
+            if isinstance(held, tuple):
+                assert self._file is not None
+                self._file.flush()
+                mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+                held = pa.ipc.open_stream(mapped.slice(*held)).read_all()
+            present = held.schema.get_field_index(name) >= 0
+            yield conform(pa.table([held[name] if present else pa.nulls(len(held))], [name]), schema)[0]
+
+    def is_blank(self, name: str) -> bool:
+        return all(part.null_count == len(part) for part in self.column(name))
 
     def close(self) -> None:
         self._held.clear()

@@ -145,7 +145,7 @@ def _restores(spool: Spool, name: str, holds: pa.DataType | None) -> bool:
     if holds is None or not spool.count or holds == spool.schema.field(name).type or is_text(holds):
         return False
     with suppress(ValueError, ArithmeticError, pa.ArrowException):
-        kinds = {_restored(batch[name], holds).type for batch in spool.batches() if batch[name].null_count < len(batch)}
+        kinds = {_restored(part, holds).type for part in spool.column(name) if part.null_count < len(part)}
         return len(kinds) <= 1 or holds == ANY_DECIMAL
     return False
 

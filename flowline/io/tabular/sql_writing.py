@@ -16,7 +16,7 @@ from flowline.io.tabular.exposing import in_slices
 from flowline.io.tabular.kinds import is_json
 from flowline.io.tabular.spool import Spool
 from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, sa, transaction
-from flowline.io.tabular.sql_types import Column, as_held, columns_of, new_column
+from flowline.io.tabular.sql_types import NO_NUMERALS, Column, as_held, columns_of, new_column
 from flowline.io.tabular.values import values_of
 
 if TYPE_CHECKING:
@@ -60,7 +60,8 @@ class _Change:
     def _define(self, name: str) -> str:
         """Note a new column for the given one, and return its definition."""
         sql_type, holds = new_column(self._connection, name, self._spool.schema.field(name).type)
-        self.columns = {**(self.columns or {}), name: Column(holds)}
+        self.columns = self.columns or {}
+        self.columns[name] = Column(holds)
         return f"{self._name(name)} {sql_type}"
 
     def create(self) -> None:
@@ -76,10 +77,16 @@ class _Change:
                 raise DataError(f"Deleting its rows would change those of {listed(others)} too. Use upsert.")
         self._run(f"DELETE FROM {self.table}")
 
-    def _fits(self, given: str, column: Column) -> bool:
+    def _fits(self, given: str, column: Column, *, designed: bool) -> bool:
+        """Whether the column keeps the values. In a table that nobody designed, it must keep their type too."""
+        kind, holds = self._spool.schema.field(given).type, column.holds
+        if not designed and holds is not None and not pa.types.is_decimal(holds) and not is_json(holds):
+            tests = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_date)
+            if any(test(kind) != test(holds) for test in tests) and holds != NO_NUMERALS:
+                return self._spool.is_blank(given)
         try:
-            for batch in self._spool.batches():
-                as_held(batch[given], column.holds)
+            for part in self._spool.column(given):
+                as_held(part, holds)
         except ValueError:
             return False
         return True
@@ -97,7 +104,8 @@ class _Change:
             kept = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
         else:
             kept, new = len(old), old  # A table that somebody designed keeps its order.
-        kept = next((i for i, name in enumerate(old[:kept]) if not self._fits(name, self.columns[name])), kept)
+        fitting = (self._fits(name, self.columns[name], designed=bool(bound)) for name in old[:kept])
+        kept = next((index for index, fits in enumerate(fitting) if not fits), kept)
         if kept == len(old) == len(new):
             return
         spare = self._name(f"flowline_{os.urandom(6).hex()}")  # A table cannot be without columns meanwhile.
@@ -157,7 +165,7 @@ class _Change:
             raise DataError(f"The data has no key column {listed(absent)}. Its columns are: {listed(self._given)}.")
         if self._spool.sparse:
             raise DataError("Some rows lack columns that others have, and would erase those values. Upsert them apart.")
-        if any(batch[name].null_count for batch in self._spool.batches() for name in given.values()):
+        if any(part.null_count for name in given.values() for part in self._spool.column(name)):
             raise DataError(f"A row has no value for its key, {listed(key)}.")
         keys = [self._name(targets[self._given.index(name)]) for name in given.values()]
         names = list(map(self._name, targets))

@@ -119,7 +119,7 @@ class Worksheet:
                 cells[names[0]][index] = None
         present = [n for n in names if not (self._node.header and n in made_up and all(map(is_blank, cells[n])))]
         declared = declared_types(self._node.types, present)
-        return pa.table({name: self._column(name, cells[name], declared.get(name)) for name in pick(present)})
+        return pa.table({name: self.column(name, cells[name], declared.get(name)) for name in pick(present)})
 
     def _plain(self, cells: list[Any], missing: Any) -> list[Any]:
         """Return errors as their text, whole numbers as integers, and what stands for a missing value as None."""
@@ -133,7 +133,7 @@ class Worksheet:
 
         return list(map(plain, cells))
 
-    def _column(self, name: str, cells: list[Any], declared: str | None) -> pa.Array:
+    def column(self, name: str, cells: list[Any], declared: str | None) -> pa.Array:
         kinds = set(map(type, cells)) - {type(None)}
         if kinds == {float} and not self._node.na:
             column = pa.array(cells, pa.float64())

@@ -17,7 +17,7 @@ from flowline.io.declared import declared_types
 from flowline.io.errors import DataError, brief
 from flowline.io.names import columns_to_fill
 from flowline.io.numbers import FLOAT_INTEGERS
-from flowline.io.tabular.csv_writing import refuse_unkept_types
+from flowline.io.tabular.csv_writing import refuse_other_sort, refuse_unkept_types
 from flowline.io.tabular.exposing import in_slices
 from flowline.io.tabular.kinds import is_json
 from flowline.io.tabular.layout import is_blank
@@ -57,7 +57,7 @@ def write(node: Excel, spool: Spool, old: bytes, file: BinaryIO, *, append: bool
     refuse_unkept_types(spool.schema, declared, "a workbook")
     cells = _Cells(package, spool, declared)
     if append and name and (sheet := Worksheet(node, old, book, name)).layout()[0]:
-        package.write(file, part, _extended(package.read(part), sheet, spool, cells))
+        package.write(file, part, _extended(package.read(part), sheet, spool, cells, declared))
     else:
         package.clear_sheet(part)
         package.write(file, part, _whole(node, spool, cells))
@@ -69,7 +69,7 @@ def _whole(node: Excel, spool: Spool, cells: _Cells) -> Iterator[bytes]:
     if node.header and (odd := [name for name in names if name != name.strip() or not name]):
         raise DataError(f"The column name {odd[0]!r} is empty or has spaces at an end, and would not load back so.")
     for name in [] if node.header or not spool.count else [names[0], names[-1]]:
-        if all(batch[name].null_count == len(batch) for batch in spool.batches()):
+        if spool.is_blank(name):
             raise DataError(f"The column {name!r} has no values, so without a header it would not load back.")
     # A date in a column of the usual width shows as #####.
     widths = f'<cols><col min="1" max="{len(names)}" width="19" customWidth="1"/></cols>' if names else ""
@@ -82,9 +82,14 @@ def _whole(node: Excel, spool: Spool, cells: _Cells) -> Iterator[bytes]:
     yield b"</sheetData></worksheet>"
 
 
-def _extended(xml: bytes, sheet: Worksheet, spool: Spool, cells: _Cells) -> Iterator[bytes]:
-    names = sheet.layout()[0]
+def _extended(xml: bytes, sheet: Worksheet, spool: Spool, cells: _Cells, declared: dict[str, str]) -> Iterator[bytes]:
+    names, _, old_rows = sheet.layout()
     targets = columns_to_fill(spool.schema.names, names, by_position=spool.unnamed)
+    positions = list(map({name: index for index, name in enumerate(names)}.__getitem__, targets))
+    for name, position in zip(spool.schema.names, positions, strict=True):
+        held = [] if name in declared else [row[position] for row in old_rows if not is_blank(row[position])]
+        if (column := sheet.column(name, held, None)).null_count < len(column):
+            refuse_other_sort(spool, name, column.type)
     above, left = sheet.corner
     last = above + max(i + 1 for i, row in enumerate(sheet.rows) if not all(map(is_blank, row)) or row[0] == "")
     closing = re.search(rb"</(\w+:)?sheetData>", xml)
@@ -100,7 +105,7 @@ def _extended(xml: bytes, sheet: Worksheet, spool: Spool, cells: _Cells) -> Iter
         last, cut = number, end
     _check_size(last + spool.count, 0)
     yield re.sub(rb"<(\w+:)?dimension\b[^>]*/>", b"", xml[:cut], count=1)
-    for rows in cells.rows([left + names.index(target) for target in targets], last + 1, left):
+    for rows in cells.rows([left + position for position in positions], last + 1, left):
         yield rows.replace(b"<row ", f'<row xmlns="{MAIN}" '.encode()) if closing[1] else rows
     yield xml[end:]
 
