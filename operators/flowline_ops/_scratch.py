@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-_MOST_KEPT_BYTES = 4 << 20
+_MOST_KEPT_BYTES = 16 << 20
 _kept = threading.local()
 
 
-def scratch(purpose: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def scratch(purpose: str, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
     """Return an array with undefined contents, which is valid until this thread next asks for the same purpose."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = getattr(_kept, purpose, None)

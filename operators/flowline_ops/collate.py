@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flowline import Operator
+from flowline_ops._arguments import check_count
 
 __all__ = ["pad", "stack"]
 
@@ -61,9 +61,8 @@ class pad(Operator):
     side: Literal["right", "left"] = "right"
 
     def __post_init__(self) -> None:
-        for name, count in ("length", 1 if self.length is None else self.length), ("multiple_of", self.multiple_of):
-            if not isinstance(count, Integral) or count < 1:
-                raise ValueError(f"{name} must be a whole number, at least 1, not {count!r}.")
+        check_count("length", 1 if self.length is None else self.length)
+        check_count("multiple_of", self.multiple_of)
         if self.side not in ("right", "left"):
             raise ValueError(f"side must be 'right' or 'left', not {self.side!r}.")
         self._axes = self.axis if isinstance(self.axis, tuple) else (self.axis,)
@@ -191,9 +190,15 @@ def _numbers(values: Any, what: str) -> NDArray[Any]:
         raise ValueError(f"{what} holds sequences of differing lengths.") from None
     if array.dtype.kind in "OUS" and not _is_array_of(values, array.dtype.kind):
         raise ValueError(f"{what} is {values!r:.60}, where numbers that fit one array are expected.")
-    if array.dtype == np.float64 and isinstance(values, list) and values and all(type(n) is int for n in values):
+    if array.dtype == np.float64 and array.size and _are_integers(values):
         raise ValueError(f"{what} holds integers too far apart to fit one array.")
     return array
+
+
+def _are_integers(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return all(map(_are_integers, values))
+    return np.asarray(values).dtype.kind in "iub"
 
 
 def _is_array_of(values: Any, kind: str) -> bool:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
-from flowline_ops._arguments import check_count, height_and_width, is_whole
-
-__all__ = ["Size", "check_background", "check_choice", "check_count", "height_and_width"]
+from flowline_ops._arguments import is_whole
 
 #: One number of pixels, or (height, width).
 Size: TypeAlias = int | Sequence[int]

@@ -74,6 +74,22 @@ def decode_jpeg(
     return pixels
 
 
+def check_scans(data: bytes) -> None:
+    """Raise for damage that a quirk in the header would hide, since the decoder stops at its first complaint.
+
+    It decodes a copy without the metadata segments and the stray bytes between segments, where the quirks are.
+    """
+    segments, at = [data[:2]], 2
+    while 0 <= (at := data.find(b"\xff", at)) < len(data) - 1 and data[at : at + 2] != _START_OF_SCAN:
+        marker = data[at + 1]
+        end = at + 1 if marker in (0, 0xFF) else at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if marker not in (0, 0xFF, *range(0xE0, 0xF0)):
+            segments.append(data[at:end])
+        at = end
+    if header := read_header(plain := b"".join([*segments, data[at:]])):
+        decode_jpeg(plain, header.shape, header.mode)
+
+
 def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
     """Encode uint8 pixels of one or three channels, with Pillow's default settings."""
     colourspace, sampling = ("RGB", "420") if pixels.shape[2] == 3 else ("GRAY", "Gray")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -12,26 +10,12 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 from PIL import Image
 
+from flowline_ops._scratch import scratch
+
 Pixels: TypeAlias = NDArray[Any]
 
-_MOST_KEPT_BYTES = 1 << 24
 # A large image is moved in strips that stay in the cache.
 _STRIP_PIXELS = 100_000
-_kept = threading.local()
-
-
-def scratch(name: str, *shape: int) -> Pixels:
-    """Return uninitialised bytes, which stay valid until this thread asks for `name` again.
-
-    Fresh memory costs a page fault for every 4 KB, which for a small photo takes as long as decoding it.
-    """
-    size = math.prod(shape)
-    memory = getattr(_kept, name, None)
-    if memory is None or len(memory) < size:
-        memory = np.empty(size, np.uint8)
-        if size <= _MOST_KEPT_BYTES:
-            setattr(_kept, name, memory)
-    return np.ndarray(shape, np.uint8, memory)
 
 
 # NumPy copies a three-byte pixel in a loop of its own, and a four-byte word ten times as fast. So RGB pixels
@@ -41,7 +25,7 @@ def scratch(name: str, *shape: int) -> Pixels:
 def widened(rgb: Pixels) -> Pixels:
     """Return any view of uint8 RGB pixels in scratch memory, with a fourth, meaningless channel."""
     height, width, _ = rgb.shape
-    wide = scratch("widened", height, width, 4)
+    wide = scratch("widened", (height, width, 4))
     if width < 3 or rgb.strides[2] != 1:
         wide[..., :3] = rgb
         return wide
@@ -86,7 +70,7 @@ def rgb_from_pillow(image: Image.Image) -> Pixels:
     width, height = image.size
 
     def strip(top: int, bottom: int) -> Pixels:
-        wide = scratch("widened", bottom - top, width, 4)
+        wide = scratch("widened", (bottom - top, width, 4))
         shared(wide, "RGBX").im.paste(image.im, (0, -top, width, height - top))
         return wide
 

@@ -11,10 +11,11 @@ from typing import IO, TypeAlias
 from PIL import Image, ImageFile
 
 from flowline_ops._files import Source, contents_if_small, open_source
+from flowline_ops._scratch import scratch
 from flowline_ops.image._colour import Colour, Mode, shown
 from flowline_ops.image._geometry import Shape
-from flowline_ops.image._jpeg import SIGNATURE, Header, decode_jpeg, has_exif_or_xmp, read_header
-from flowline_ops.image._memory import Pixels, scratch
+from flowline_ops.image._jpeg import SIGNATURE, Header, check_scans, decode_jpeg, has_exif_or_xmp, read_header
+from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import blaming, check_size, open_image
 from flowline_ops.image._orientation import Orientation, orientation_of
 from flowline_ops.image._quirks import prepare_page, rescale_transparent_colour, visit_frames
@@ -70,7 +71,7 @@ class JpegPicture:
             return None
         shape = Shape(-(-self.stored_shape.height // shrink), -(-self.stored_shape.width // shrink))
         with blaming(self.source):
-            return decode_jpeg(self.data, shape, "RGBX", scratch("decoded", *shape, 4), rough)
+            return decode_jpeg(self.data, shape, "RGBX", scratch("decoded", (*shape, 4)), rough)
 
 
 Picture: TypeAlias = DecodedPicture | JpegPicture
@@ -119,6 +120,8 @@ def _current(source: Source, file: IO[bytes], image: ImageFile.ImageFile, max_pi
         data = file.read()
         if header := read_header(data):
             return JpegPicture(source, header.shape, orientation_of(image), data, header)
+        check_size(image.width, image.height, max_pixels)
+        check_scans(data)
     if image.format == "TIFF":
         check_size(image.width, image.height, max_pixels)
         prepare_page(image, file)

@@ -12,9 +12,10 @@ import numpy as np
 import PIL
 from PIL import Image
 
+from flowline_ops._scratch import scratch
 from flowline_ops.image._arrays import to_pillow
 from flowline_ops.image._geometry import FractionalBox, Shape
-from flowline_ops.image._memory import Pixels, narrowed, scratch, shared, widened
+from flowline_ops.image._memory import Pixels, narrowed, shared, widened
 
 Interpolation: TypeAlias = Literal["bilinear", "bicubic", "lanczos", "nearest"]
 
@@ -91,7 +92,7 @@ def resample_padded(rgbx: Pixels, shape: Shape, interpolation: Interpolation, bo
     """Like `resample` for RGB pixels that are padded to four bytes, which is faster. Returns three channels."""
     if not HAS_SIMD:
         return resample(narrowed(np.ascontiguousarray(rgbx)), shape, interpolation, box)
-    out = scratch("resized", *shape, 4)
+    out = scratch("resized", (*shape, 4))
     _convolve(rgbx, box, out, "CMYK", _FILTERS[interpolation])  # As CMYK, the fourth byte is not taken for alpha.
     return narrowed(out)
 
@@ -108,7 +109,7 @@ def _by_simd(pixels: Pixels, shape: Shape, box: FractionalBox, interpolation: In
     left, top, right, bottom = box
     reach = kernel.radius * max((right - left) / shape.width, 1) + 1
     first, last = max(int(left - reach), 0), min(math.ceil(right + reach), width)
-    rows = scratch("rows", shape.height, last - first, 3)
+    rows = scratch("rows", (shape.height, last - first, 3))
     _convolve(pixels, (first * 3, top, last * 3, bottom), rows, "L", kernel)
     return resample_padded(widened(rows), shape, interpolation, (left - first, 0, right - first, shape.height))
 
