@@ -51,7 +51,7 @@ class _Uses:
             self.last_read.update(dict.fromkeys(slots, len(line.stages)))
 
     def born(self, place: Place) -> int:
-        return self._born.get(place, 0)
+        return 0 if place.flow is self._root.flow else self._born.get(place, 0)
 
     def _note(self, op: Op, index: int) -> None:
         self._use(op.place, index)
@@ -69,7 +69,8 @@ class _Uses:
             for slot in _results(inner):
                 self.written[slot] = index + isinstance(op, Queue)
             if isinstance(inner, Makes):
-                for place in inner.flow.places if isinstance(op, Fork) else [inner.flow.place()]:
+                is_in_branch = isinstance(op, Fork) and inner is not op.pair  # It sends all phases of its rows.
+                for place in inner.flow.places if is_in_branch else [inner.flow.place()]:
                     self._born[place] = index
         maker = op.pair if isinstance(op, Fork) else op
         if isinstance(maker, Cut | Pull | Pair | Queue):
