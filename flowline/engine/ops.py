@@ -18,7 +18,7 @@ class Slot:
 
     bit: int = 0  # A flag's own bit.
     implies: int = 0  # The bits of all flags that are true whenever this one is, its own included.
-    absent: bool | None = None  # What it holds beside a sibling's row that has no partner.
+    absent: bool | tuple[()] | None = None  # What it holds beside a sibling's row that has no partner.
     constant: int | None = None
     op: Op = field(init=False)
     place: Place = field(init=False)

@@ -179,7 +179,9 @@ class Layout:
             pack.end = flow.parent.following()
             self.ops.append(pack)
             self._senders.append((pack, flow))
-            replay = Replay(pack=pack, args=[Value(self._carry(_write(Slot(), pack.end, pack, pack.outs), parent))])
+            replay = Replay(
+                pack=pack, args=[Value(self._carry(_write(Slot(absent=()), pack.end, pack, pack.outs), parent))]
+            )
             replay.place = parent
             loop.sources.append(replay)
             self._carriers.setdefault(loop.flow, []).append(Carrier(flow, pack, replay.outs, loop))
