@@ -1,4 +1,4 @@
-"""A dataset as PyTorch's `IterableDataset`. Only this module imports torch."""
+"""A dataset as PyTorch's `IterableDataset`. Importing this module imports torch."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from flowline.engine import cores
 from flowline.errors import SchemaError
 from flowline.extras import require
 from flowline.training.dataset import Dataset
+from flowline.training.loader_epochs import LoaderEpochs, in_worker
 from flowline.training.order import Split
+from flowline.training.state import Position
 
 torch = require("torch", extra="torch")
 if TYPE_CHECKING:
     IterableDataset = object
 else:
     IterableDataset = torch.utils.data.IterableDataset
-
-_MAX_WORKERS = 1024
 
 
 def as_torch(dataset: Dataset, *, pin_memory: bool = False) -> TorchDataset:
@@ -42,41 +42,16 @@ def as_torch(dataset: Dataset, *, pin_memory: bool = False) -> TorchDataset:
     return TorchDataset(dataset, pin_memory)
 
 
-class _NextEpochs:
-    """The epoch that each worker is to read next, in shared memory, since a worker may be a new copy each time."""
-
-    def __init__(self) -> None:
-        # The last entry says whether the latest pass was made by workers.
-        self._entries = torch.zeros(_MAX_WORKERS + 1, dtype=torch.int64).share_memory_()
-
-    def of(self, split: Split) -> int:
-        return int(self._entries[split.worker[0]])
-
-    def go_to(self, epoch: int, split: Split) -> None:
-        """Each worker keeps its own entry. The first also keeps the unused ones, for a later loader with more."""
-        index, count = split.worker
-        self._entries[index] = epoch
-        if not index:
-            self._entries[count:-1] = epoch
-        self._entries[-1] = _in_worker()
-
-    def have_moved_on(self) -> bool:
-        return bool(self._entries[-1]) and not _in_worker()
-
-
-def _in_worker() -> bool:
-    return torch.utils.data.get_worker_info() is not None
-
-
 class TorchDataset(IterableDataset):
     """What `as_torch` gives. Iterate it directly, or give it to a DataLoader, with `batch_size=None` if it batches."""
 
     def __init__(self, dataset: Dataset, pin_memory: bool) -> None:
         self.dataset, self._pin_memory = dataset, pin_memory
-        if not isinstance(dataset._copies, _NextEpochs):
-            dataset._copies = _NextEpochs()
-            dataset._copies.go_to(dataset._position.epoch + dataset._is_begun, dataset._split)
+        if dataset._copies is None:
+            dataset._copies, at = LoaderEpochs(), dataset._position
+            dataset._copies.go_to(at.epoch + dataset._is_begun, at.is_within and not dataset._is_begun)
         self._epochs = dataset._copies
+        self._was_loaded_in_worker = False
         self._find_split()
 
     def set_epoch(self, epoch: int) -> None:
@@ -91,6 +66,7 @@ class TorchDataset(IterableDataset):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._find_split()
         self.dataset.load_state_dict(state)
+        self._was_loaded_in_worker = in_worker()
 
     def __len__(self) -> int:
         """This rank's rows, if one process reads them. Each DataLoader worker can add a short last window."""
@@ -98,15 +74,16 @@ class TorchDataset(IterableDataset):
 
     def __iter__(self) -> Iterator[Any]:
         dataset, split = self.dataset, self._find_split()
-        if self._pin_memory and _in_worker():
+        if not in_worker():
+            is_misplaced = dataset._next_position().is_within and dataset._restored_for != split
+        elif self._pin_memory:
             raise SchemaError("Memory cannot be pinned in a DataLoader worker. Give pin_memory=True to the DataLoader.")
-        dataset.set_epoch(self._epochs.of(split))
-        if dataset._position.rows and dataset._restored_for != split:
-            raise ValueError(
-                "The position that was restored within an epoch is for another split over ranks and workers. "
-                "With DataLoader workers, save and load the state of torchdata's StatefulDataLoader."
-            )
-        return _Pass(dataset, self._epochs, self._pin_memory)
+        elif self._was_loaded_in_worker:
+            is_misplaced = self._was_loaded_in_worker = False
+            self._epochs.follow(dataset._position.epoch)
+        elif not (is_misplaced := self._epochs.is_within()):
+            dataset._move_to(Position(self._epochs.join()))
+        return _refusal() if is_misplaced else _Pass(dataset, self._epochs, self._pin_memory)
 
     def __getstate__(self) -> dict[str, Any]:
         self._find_split()  # A spawned worker has no process group to ask.
@@ -123,21 +100,29 @@ class TorchDataset(IterableDataset):
         return dataset._split
 
 
+def _refusal() -> Iterator[Any]:
+    """It raises at the first row, since an error from `__iter__` kills a persistent worker without a message."""
+    yield from ()
+    raise ValueError(
+        "The position that was restored within an epoch is for another split over ranks and workers. "
+        "With DataLoader workers, save and load the state of torchdata's StatefulDataLoader."
+    )
+
+
 class _Pass:
     """One epoch's iterator. StatefulDataLoader saves its state, in which an epoch that has ended stays ended."""
 
-    def __init__(self, dataset: Dataset, epochs: _NextEpochs, pin_memory: bool) -> None:
+    def __init__(self, dataset: Dataset, epochs: LoaderEpochs, pin_memory: bool) -> None:
         self._dataset, self._epochs, self._pin_memory = dataset, epochs, pin_memory
-        self._begin()
-
-    def _begin(self) -> None:
-        self._rows, self._position = iter(self._dataset), self._dataset._position
-        self._epochs.go_to(self._position.epoch + 1, self._dataset._split)
+        self._rows: Iterator[Any] | None = None
+        self._position = dataset._next_position()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
+        if self._rows is None:
+            self._rows, self._position = iter(self._dataset), self._dataset._position
         return _as_tensors(next(self._rows), self._pin_memory)
 
     def state_dict(self) -> dict[str, Any]:
@@ -145,13 +130,19 @@ class _Pass:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._dataset.load_state_dict(state)
-        self._begin()
+        self._rows, self._position = None, self._dataset._position
+        if self._position.is_finished:
+            self._rows = iter(())
+            self._dataset.set_epoch(self._position.epoch + 1)
+        if in_worker():
+            self._epochs.follow(self._position.epoch)
 
 
 def _as_tensors(value: Any, pin_memory: bool) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-        # A tensor can share only memory that is writable, in this machine's byte order, and runs forwards.
-        if not (value.flags.writeable and value.dtype.isnative) or min(value.strides, default=0) < 0:
+        # A tensor can share only memory that is writable, in this machine's byte order, and in whole steps forwards.
+        has_odd_steps = any(step < 0 or step % value.itemsize for step in value.strides)
+        if has_odd_steps or not (value.flags.writeable and value.dtype.isnative):
             value = value.astype(value.dtype.newbyteorder("="), order="C")
         value = torch.from_numpy(value)
     if isinstance(value, torch.Tensor):

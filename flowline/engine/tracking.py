@@ -21,6 +21,7 @@ from typing import Any
 
 from flowline.engine.run import Run
 from flowline.engine.step import Step
+from flowline.markers import EMPTY
 
 
 class TrackedRun(Run):
@@ -94,5 +95,23 @@ def time_window_mark(run: TrackedRun, step_number: int, step: Step) -> Callable[
         while recent and recent[0][0] <= position - distance and position >= clear_of_zero:
             address = recent.popleft()[1]
         return address, position
+
+    return mark
+
+
+def paired_mark(run: TrackedRun, step_number: int) -> Callable[..., Any]:
+    """The mark of paired time windows over the input: the earliest input row that any of them needs.
+
+    A time window may start earlier than its own mark says, so one that is absent keeps its last address.
+    """
+    start = ((run.marks or {}).get(step_number) or (None,))[0] or 0
+    needed: dict[int, int] = {}
+
+    def mark(*sides: Any) -> Any:
+        for side, own in enumerate(sides):
+            if own is not EMPTY:
+                address, position = own
+                needed[side] = address[0] if type(address) is tuple else address or 0
+        return min(needed.get(side, start) for side in range(len(sides))), position
 
     return mark

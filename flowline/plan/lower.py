@@ -30,7 +30,7 @@ from flowline.errors import SchemaError
 from flowline.markers import EMPTY, STREAM
 from flowline.plan.columns import INPUT_ROW, Column, Family, Mask, Node, level_of_starts, merge
 from flowline.plan.levels import Expansion, Level, bits_of, common_level, covers
-from flowline.plan.tracking import Gathering, random_key, track_children, track_input, where_not
+from flowline.plan.tracking import Gathering, random_key, top_mark, track_children, track_input, where_not
 
 MAX_DEPTH = 200
 
@@ -96,7 +96,7 @@ def _output(node: Node, step: Step) -> None:
             for name, kind in zip(step.inputs, step.input_types, strict=True)
         )
         node.level = rows.level
-        marks = [Value(top.mark) for top in rows.level[0]] if node.family.has_marks else []
+        marks = [Value(top_mark(node, rows.level, rows.guard))] if node.family.has_marks else []
         node.ops.append(Output(guard=rows.guard, args=rows.values(step.inputs, rows.guard) + marks))
 
 

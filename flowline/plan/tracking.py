@@ -10,6 +10,7 @@ from flowline.engine import tracking
 from flowline.engine.ops import Choose, Guard, IsNot, Local, Slot, Value
 from flowline.plan.columns import Node
 from flowline.plan.levels import Expansion, Level
+from flowline.plan.lineage import siblings
 
 
 def _local(make: Callable[..., Any], guard: Guard, *args: Slot) -> Slot:
@@ -25,11 +26,21 @@ def where_not(node: Node, slot: Slot, marker: object, guard: Guard) -> Guard:
 
 def _identity(level: Level) -> list[Slot]:
     """The identity of a level's rows. The whole run needs none."""
-    siblings = sorted(level[-1], key=lambda rows: rows.exists.bit) if level else []
-    if len(siblings) < 2:
-        return [rows.identity for rows in siblings]
-    candidates = [Value(rows.identity, Guard.of(rows.exists)) for rows in siblings]
-    return Choose(args=candidates, rivals=[[] for _ in siblings], outs=[Slot()]).outs
+    paired = siblings(level[-1]) if level else []
+    if len(paired) < 2:
+        return [rows.identity for rows in paired]
+    candidates = [Value(rows.identity, Guard.of(rows.exists)) for rows in paired]
+    return Choose(args=candidates, rivals=[[] for _ in paired], outs=[Slot()]).outs
+
+
+def top_mark(node: Node, level: Level, guard: Guard) -> Slot:
+    """The mark of the top-level row that a level's rows belong to."""
+    first, *others = siblings(level[0])
+    if not others:
+        return first.mark
+    make = partial(tracking.paired_mark, step_number=node.family.number(first.step))
+    sides = [Value(side.mark, Guard.of(side.exists)) for side in (first, *others)]
+    return Local(make=make, guard=guard, args=sides, outs=[Slot()]).outs[0]
 
 
 def track_input(rows: Expansion) -> None:
@@ -62,8 +73,7 @@ class Gathering:
         if self.has_identity:
             self.args += map(Value, _identity(rows))
         if self.has_address:
-            (top,) = rows[0]
-            address = top.mark
+            address = top_mark(node, rows, guard)
             if len(rows) > 1:
                 address = _local(partial(tracking.numbered, step_number=node.family.number(node.step)), guard, address)
                 self.guard = where_not(node, address, None, guard)

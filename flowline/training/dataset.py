@@ -5,28 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 from flowline.engine.failures import Failure
-from flowline.engine.run import Run
+from flowline.engine.run import MAX_FAILURES, Run
 from flowline.errors import SchemaError
 from flowline.options import one_of, whole_number
 from flowline.plan.lineage import lineage, output_count, split_mark
 from flowline.plan.lower import recipe_of
 from flowline.results import Outcome, Skipped, Stream
 from flowline.runner import Runner
-from flowline.training.mixing import Mix
 from flowline.training.order import Split
 from flowline.training.source import EpochSource
 from flowline.training.state import Position, restored, saved, shape_of
 
+if TYPE_CHECKING:
+    from flowline.training.loader_epochs import LoaderEpochs
 
-class Copies(Protocol):
-    """The copies of a dataset in a DataLoader's worker processes."""
-
-    def go_to(self, epoch: int, split: Split) -> None: ...
-
-    def have_moved_on(self) -> bool: ...
+#: Where chance decides what passes, `steps_per_epoch` tries so many input rows in vain before it gives up.
+_PATIENCE = 1000
 
 
 class Dataset(Outcome):
@@ -55,35 +52,31 @@ class Dataset(Outcome):
         self._steps = None if steps_per_epoch is None else whole_number(steps_per_epoch, "steps_per_epoch", "dataset")
         self._prefetch = whole_number(prefetch, "prefetch", "dataset", least=0)
         self._source = EpochSource(source, runner.names, shuffle, self._seed)
-        self._mix = [source.weights, source.seed] if isinstance(source, Mix) else None
         recipe = recipe_of(runner.output)
         self._shape = shape_of(recipe)
         self._unordered = next((str(step) for step, _ in recipe if not step.options.ordered), None)
         self._position = Position(0)
         self._is_begun = False  # Whether a pass has taken `_position`, or the next one will.
         self._runs: list[Run] = []
-        self._copies: Copies | None = None
+        self._copies: LoaderEpochs | None = None
         self._restored_for: Split | None = None
 
     @property
     def epoch(self) -> int:
         """The epoch of the pass under way. Once that has ended, or if there is none, the epoch of the next."""
+        if (epoch := self._epoch_after_workers()) is not None:
+            return epoch
         return self._position.epoch + (self._is_begun and self._position.is_finished)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, from its start. A position restored in this epoch is kept."""
         epoch = whole_number(epoch, "the epoch", "set_epoch", least=0)
-        if self._is_begun or epoch != self._position.epoch:
-            self._position, self._is_begun = Position(epoch), False
-        if self._copies:
-            self._copies.go_to(epoch, self._split)
+        position = self._next_position()
+        self._move_to(position if position.epoch == epoch else Position(epoch))
 
     def __iter__(self) -> Iterator[Any]:
-        if self._is_begun:
-            self._position = Position(self._position.epoch + 1)
-        self._is_begun = True
-        self._runs = []
-        return self._rows(self._position, self._split, self._runs)
+        self._next_position()
+        return self._rows()
 
     def __len__(self) -> int:
         """The rows of a whole epoch. It raises TypeError where they cannot be counted without running it."""
@@ -94,7 +87,7 @@ class Dataset(Outcome):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last row given, as a small dict of JSON's types."""
-        if self._copies and self._copies.have_moved_on():
+        if self._epoch_after_workers() is not None:
             raise RuntimeError(
                 "This dataset was read in DataLoader workers, whose positions this process cannot know. "
                 "Use torchdata's StatefulDataLoader and its state_dict(), or num_workers=0."
@@ -104,15 +97,33 @@ class Dataset(Outcome):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass give the rest of the saved epoch. A state that does not fit raises ValueError."""
-        self._position, self._is_begun = restored(state, self._settings(), lineage(self._runner.output)), False
+        position = restored(state, self._settings(), lineage(self._runner.output))
+        if self._unordered and position.rows and not position.is_finished:
+            raise ValueError(f"This state is from within an epoch, and {self._unordered} has ordered=False.")
         self._restored_for = self._split
-        self.set_epoch(self._position.epoch)
+        self._move_to(position)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_runs": []}
 
     def __repr__(self) -> str:
         return f"<Dataset of ({', '.join(self.columns)}) at epoch {self.epoch}>"
+
+    def _epoch_after_workers(self) -> int | None:
+        return self._copies.moved_to() if self._copies else None
+
+    def _move_to(self, position: Position) -> None:
+        self._position, self._is_begun = position, False
+        if self._copies:
+            self._copies.go_to(position.epoch, position.is_within)
+
+    def _next_position(self) -> Position:
+        """Leave any pass that has begun, here or in workers."""
+        if (epoch := self._epoch_after_workers()) is not None:
+            self._move_to(Position(epoch))
+        elif self._is_begun:
+            self._move_to(Position(self._position.epoch + 1))
+        return self._position
 
     def _state(self, position: Position) -> dict[str, Any]:
         if self._unordered and position.rows and not position.is_finished:
@@ -125,7 +136,7 @@ class Dataset(Outcome):
             "seed": self._seed,
             "shuffle": self._shuffle,
             "source_length": self._source.length(),
-            "mix": self._mix,
+            "mix": self._source.mixture(),
             "shard": self._split.shard,
             "uneven": self._split.uneven,
             "worker": self._split.worker,
@@ -155,13 +166,21 @@ class Dataset(Outcome):
         skipped: dict[Any, int] = {}
         for lap, run in enumerate(self._runs):
             skipped |= {(step, kind, lap): count for (step, kind, _), count in list(run.skipped.items())}
-        return [failure for run in self._runs for failure in run.failures], skipped
+        return [failure for run in self._runs for failure in run.failures][:MAX_FAILURES], skipped
 
-    def _rows(self, at: Position, split: Split, runs: list[Run]) -> Iterator[Any]:
-        quota, is_bare = self._quota(split), len(self.columns) == 1
+    def _rows(self) -> Iterator[Any]:
+        """A pass takes its epoch only when asked for a row, since libraries call `iter` just to see if they can."""
+        runs: list[Run] = []
+        at, split = self._next_position(), self._split
+        self._is_begun, self._runs = True, runs
+        if self._copies:
+            self._copies.go_to(at.epoch + 1)
+        quota, is_bare, empty_laps = self._quota(split), len(self.columns) == 1, 0
         while not at.is_finished and at.rows != quota:
             stream, has_marks = self._open(at, split)
-            runs[:] = [*(run for run in runs if run.skipped), stream._run]
+            if runs and not runs[-1].skipped:
+                runs.pop()
+            runs.append(stream._run)
             with stream:
                 rows = iter(stream)
                 _catch_up(rows, at, has_marks)
@@ -175,10 +194,16 @@ class Dataset(Outcome):
                     yield row
             if quota is None or at.rows == quota:
                 break
-            if not at.skip:
+            empty_laps = 0 if at.skip else empty_laps + 1
+            if empty_laps > self._further_tries(split):
                 raise ValueError(f"steps_per_epoch cannot be reached: a pass over shard {split.shard} gave no row.")
             at.lap, at.mark, at.skip = at.lap + 1, None, 0
         at.is_finished = True
+
+    def _further_tries(self, split: Split) -> int:
+        length = self._source.length()
+        rows = 100 if length is None else len(split.positions(length))
+        return _PATIENCE // rows if rows and (self._shuffle or self._runner.random_steps) else 0
 
     def _open(self, at: Position, split: Split) -> tuple[Stream, bool]:
         """A run from the position's mark on, and whether each of its rows ends with a mark."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from flowline.sources import open_rows
+_TABLES = {"pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"}
 
 
 def _kinds(source: object) -> set[str]:
@@ -26,19 +25,13 @@ def length_of(source: Any, names: tuple[str, ...]) -> int | None:
         return None
 
 
-def take(source: Any, blocks: Iterable[Sequence[int]], names: tuple[str, ...]) -> Iterator[Any]:
-    """The input rows at the indexes in `blocks`."""
-    return chain.from_iterable(_take(source, block, names) for block in blocks)
-
-
-def _take(source: Any, indexes: Sequence[int], names: tuple[str, ...]) -> Iterable[Any]:
+def take(source: Any, indexes: Sequence[int], names: tuple[str, ...]) -> Iterable[Any]:
+    """The input rows at `indexes`."""
     kinds = _kinds(source)
     has_fields = "numpy.ndarray" in kinds and source.dtype.names
-    if isinstance(source, Mapping) or has_fields or kinds & {"pandas.DataFrame", "polars.DataFrame"}:
+    if isinstance(source, Mapping) or has_fields or kinds & _TABLES:
         columns = [_values(source[name], indexes) for name in names]
         return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
-    if kinds & {"pyarrow.Table", "pyarrow.RecordBatch"}:
-        return open_rows(source.select(names).take(list(indexes)), names)
     return _values(source, indexes)
 
 
@@ -49,5 +42,7 @@ def _values(column: Any, indexes: Sequence[int]) -> Iterable[Any]:
     if "pandas.Series" in kinds:
         return column.iloc[list(indexes)]  # type: ignore[no-any-return]
     if "polars.Series" in kinds:
-        return column.gather(list(indexes))  # type: ignore[no-any-return]
+        return column.gather(list(indexes)).to_list()  # type: ignore[no-any-return]
+    if kinds & {"pyarrow.Array", "pyarrow.ChunkedArray"}:
+        return (column[index].as_py() for index in indexes)  # Not take(), which first joins all the chunks.
     return (column[index] for index in indexes)  # Not map(), which a StopIteration from the user's code would end.

@@ -10,6 +10,7 @@ from flowline.engine.events import stop
 from flowline.errors import SchemaError
 from flowline.options import amount, whole_number
 from flowline.sources import open_rows
+from flowline.training.indexing import is_indexable, length_of
 
 _DRAWS_AT_ONCE = 256
 _END = object()
@@ -41,33 +42,44 @@ class Mix:
         self.sources, self.weights, self.seed = sources, weights, seed
 
     def __iter__(self) -> Iterator[Any]:
-        return self.interleave(lambda _, source: iter(source))
+        return self._rows(iter, None)
 
     def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[Any]:
-        rows = self.interleave(lambda _, source: open_rows(source, names))
+        rows = self._rows(lambda source: open_rows(source, names), names)
         try:
             yield from zip(rows) if len(names) == 1 else rows
         finally:
             stop(rows)
 
-    def interleave(self, open_source: Callable[[int, Any], Iterator[Any]], epoch: int = 0) -> Iterator[Any]:
+    def _rows(self, open_source: Callable[[Any], Iterator[Any]], names: tuple[str, ...] | None) -> Iterator[Any]:
+        opened: list[Iterator[Any]] = []
+        try:
+            opened += map(open_source, self.sources)
+            if all(map(is_indexable, self.sources)):
+                from flowline.training.turns import Turns
+
+                lengths = [length_of(source, names) if names else len(source) for source in self.sources]
+                for choice in Turns(lengths, self.weights, (self.seed, "mix", 0)):
+                    yield next(opened[choice])
+            else:
+                yield from self._drawn(list(opened))
+        finally:
+            stop(*opened)
+
+    def _drawn(self, live: list[Iterator[Any]]) -> Iterator[Any]:
+        """For sources whose ends show only when they are reached."""
         import numpy as np
 
         from flowline.engine.randomness import fractions
 
-        opened: list[Iterator[Any]] = []
-        try:
-            opened += (open_source(number, source) for number, source in enumerate(self.sources))
-            live, weights = list(opened), list(self.weights)
-            for block in count():
-                if not live:
-                    return
-                edges = np.cumsum(weights)
-                draws = fractions((self.seed, "mix", epoch), block * _DRAWS_AT_ONCE, _DRAWS_AT_ONCE) * edges[-1]
-                for choice in np.searchsorted(edges[:-1], draws, side="right").tolist():
-                    if (row := next(live[choice], _END)) is _END:
-                        del live[choice], weights[choice]
-                        break
-                    yield row
-        finally:
-            stop(*opened)
+        weights = list(self.weights)
+        for block in count():
+            if not live:
+                return
+            edges = np.cumsum(weights)
+            draws = fractions((self.seed, "mix", 0), block * _DRAWS_AT_ONCE, _DRAWS_AT_ONCE) * edges[-1]
+            for choice in np.searchsorted(edges[:-1], draws, side="right").tolist():
+                if (row := next(live[choice], _END)) is _END:
+                    del live[choice], weights[choice]
+                    break
+                yield row

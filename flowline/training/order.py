@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -89,25 +89,28 @@ class Permutation:
 
 
 class Order:
-    """The rows that a split reads in one lap over an indexable source. With a `key`, they are shuffled."""
+    """The rows that a split reads in one lap over an indexable source.
 
-    def __init__(self, length: int, split: Split, key: tuple[Any, ...] | None, lap: int = 0) -> None:
-        self._length, self._positions = length, split.positions(length)
-        self._of_source = None if key is None else Permutation((key, "order"), length)
-        # A further lap has the same rows, in a new order.
-        self._of_split = None if key is None or not lap else Permutation((key, "lap", lap), len(self._positions))
+    `indexes_at` gives the indexes at an array of places in the epoch's order. `lap_key` shuffles the split's own rows.
+    """
+
+    def __init__(
+        self, length: int, split: Split, indexes_at: Callable[[Any], Any] | None, lap_key: tuple[Any, ...] | None
+    ) -> None:
+        self._length, self._positions, self._indexes_at = length, split.positions(length), indexes_at
+        self._of_split = lap_key and Permutation(lap_key, len(self._positions))
 
     def identities(self, first: int, count: int = _BLOCK) -> Sequence[int]:
         """Those of `count` rows from its `first` on: each one's index, plus the length for each wrap of padding."""
         positions = self._positions[first : first + count]
-        if self._of_source is None or not positions:
+        if self._indexes_at is None or not positions:
             return positions
         import numpy as np
 
         numbers = np.arange(first, first + len(positions))
         numbers = self._of_split.at(numbers) if self._of_split else numbers
         wraps, places = np.divmod(self._positions.start + numbers * self._positions.step, self._length)
-        return (self._of_source.at(places) + wraps * self._length).tolist()  # type: ignore[no-any-return]
+        return (self._indexes_at(places) + wraps * self._length).tolist()  # type: ignore[no-any-return]
 
     def identity_blocks(self, first: int) -> Iterator[Sequence[int]]:
         return (self.identities(start) for start in range(first, len(self._positions), _BLOCK))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from itertools import chain, count
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain, count
 from typing import Any, NamedTuple
 
 from flowline.engine.events import stop
@@ -11,7 +13,7 @@ from flowline.errors import SchemaError
 from flowline.sources import is_in_memory, open_rows
 from flowline.training.indexing import is_indexable, length_of, take
 from flowline.training.mixing import Mix
-from flowline.training.order import Order, Split
+from flowline.training.order import Order, Permutation, Split
 
 
 class Lap(NamedTuple):
@@ -24,12 +26,14 @@ class EpochSource:
     def __init__(self, source: Any, names: tuple[str, ...], shuffle: bool, seed: int) -> None:
         self._source, self._names, self._shuffle, self._seed = source, names, shuffle, seed
         self._parts = source.sources if isinstance(source, Mix) else [source]
-        self._is_indexable = is_indexable(source)
+        self._is_indexable = all(map(is_indexable, self._parts))
         self.is_in_memory = all(is_in_memory(part) or isinstance(part, dict) for part in self._parts)
         self._was_opened = self._had_rows = False
         for part in self._parts:
             if is_indexable(part) or not hasattr(part, "__iter__"):
                 open_rows(part, names)  # It refuses what is no source, and a table that lacks a column.
+            if isinstance(part, set | frozenset):
+                raise SchemaError("A set's order differs between processes, so shards would overlap. Pass sorted(it).")
             if shuffle and not is_indexable(part):
                 raise SchemaError(
                     f"shuffle=True needs a source with a length and indexing, which a {type(part).__name__} lacks. "
@@ -37,32 +41,63 @@ class EpochSource:
                 )
 
     def length(self) -> int | None:
-        lengths = [length_of(part, self._names) for part in self._parts]
-        return None if None in lengths else sum(filter(None, lengths))
+        lengths = self._lengths()
+        return None if None in lengths else sum(lengths)
+
+    def mixture(self) -> list[Any] | None:
+        source = self._source
+        return [source.weights, source.seed, self._lengths()] if isinstance(source, Mix) else None
+
+    def _lengths(self) -> list[Any]:
+        return [length_of(part, self._names) for part in self._parts]
 
     def open(self, epoch: int, lap: int, split: Split, first: int) -> Lap:
         """The split's rows from its `first` on."""
         if self._is_indexable:
-            order = self._order(self._source, split, (self._seed, epoch), lap)
-            rows = take(self._source, order.index_blocks(first), self._names)
+            lap_key = ((self._seed, epoch), "lap", lap) if self._shuffle and lap else None
+            order = Order(sum(self._lengths()), split, self._indexes_at(epoch), lap_key)
+            rows = chain.from_iterable(map(self._take, order.index_blocks(first)))
             return Lap(rows, chain.from_iterable(order.identity_blocks(first)), order.index_at)
         if self._was_opened and any(isinstance(part, Iterator) for part in self._parts):
             raise _used_up("is an iterator, which can be read only once")
         self._was_opened = True
         identities = count(split.start + first * split.stride, split.stride)
-        return Lap(self._read(epoch, split, first), identities, lambda number: split.start + number * split.stride)
+        return Lap(self._read(split, first), identities, lambda number: split.start + number * split.stride)
 
-    def _order(self, source: Any, split: Split, key: tuple[int, ...], lap: int = 0) -> Order:
-        return Order(length_of(source, self._names) or 0, split, key if self._shuffle else None, lap)
+    def _indexes_at(self, epoch: int) -> Callable[[Any], Any] | None:
+        """The epoch's order. The rows of a mix are numbered as if its sources were joined end to end."""
+        source, lengths, key = self._source, self._lengths(), (self._seed, epoch)
+        if not isinstance(source, Mix):
+            return Permutation((key, "order"), lengths[0]).at if self._shuffle else None
+        import numpy as np
 
-    def _read(self, epoch: int, split: Split, first: int) -> Iterator[Any]:
-        def open_part(number: int, part: Any) -> Iterator[Any]:
-            if not self._shuffle:
-                return open_rows(part, self._names)
-            return take(part, self._order(part, Split(), (self._seed, epoch, number)).index_blocks(0), self._names)
+        from flowline.training.turns import Turns
 
-        source = self._source
-        rows = source.interleave(open_part, epoch * self._shuffle) if isinstance(source, Mix) else open_part(0, source)
+        turns = Turns(lengths, source.weights, (source.seed, "mix", key if self._shuffle else 0))
+        orders = [Permutation((key, "order", part), length) for part, length in enumerate(lengths) if self._shuffle]
+        offsets = np.cumsum([0, *lengths])
+
+        def indexes_at(places: Any) -> Any:
+            parts, numbers = turns.at(places)
+            for part in np.unique(parts).tolist() if orders else ():
+                numbers[parts == part] = orders[part].at(numbers[parts == part])
+            return offsets[parts] + numbers
+
+        return indexes_at
+
+    def _take(self, indexes: Sequence[int]) -> Iterable[Any]:
+        if len(self._parts) == 1:
+            return take(self._parts[0], indexes, self._names)
+        offsets = [0, *accumulate(self._lengths())]
+        parts = [bisect_right(offsets, index) - 1 for index in indexes]
+        wanted: dict[int, list[int]] = defaultdict(list)
+        for part, index in zip(parts, indexes, strict=True):
+            wanted[part].append(index - offsets[part])
+        rows = {part: iter(take(self._parts[part], numbers, self._names)) for part, numbers in wanted.items()}
+        return (next(rows[part]) for part in parts)
+
+    def _read(self, split: Split, first: int) -> Iterator[Any]:
+        rows = open_rows(self._source, self._names)
         try:
             for row in rows:
                 self._had_rows = True

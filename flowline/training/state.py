@@ -11,7 +11,7 @@ from typing import Any
 from flowline.plan.lineage import Link, split_mark
 from flowline.plan.lower import Recipe
 
-#: A saved position also depends on `order`, `randomness.hashes`, `shuffling` and `mixing` giving the same order.
+#: A position also depends on `order`, `randomness.hashes`, `shuffling`, `mixing` and `turns` giving the same order.
 VERSION = 1
 
 
@@ -25,6 +25,10 @@ class Position:
     mark: Any = None  # Where a run starts that makes the last row again. None is the start of the lap.
     skip: int = 0  # The rows of that run up to and including the last one.
     is_finished: bool = False
+
+    @property
+    def is_within(self) -> bool:
+        return bool(self.rows or self.is_finished)
 
 
 def shape_of(recipe: Recipe) -> str:
@@ -63,7 +67,7 @@ def restored(state: Any, settings: Mapping[str, Any], links: Sequence[Link] | No
     if not _is_mark(position.mark, links):
         raise ValueError(f"This state is damaged: {state['mark']!r} is no position in this pipeline.")
     # Between epochs, the rows may be dealt out anew, as to another number of ranks.
-    for name in settings if position.rows else ("seed", "shuffle", "source_length", "mix"):
+    for name in settings if position.is_within else ("seed", "shuffle", "source_length", "mix"):
         if _as_tuples(state[name]) != _as_tuples(expected[name]):
             what = name.replace("_", " ") if name == "source_length" else name
             raise ValueError(f"This state was saved with {what} {state[name]}, and this dataset has {expected[name]}.")

@@ -2,11 +2,12 @@
 
 import random
 import zlib
+from functools import partial
 
-from flowline import STREAM, pipe
+from flowline import EMPTY, STREAM, pipe
 
 KINDS = ["map", "batch", "expand", "expand", "pair", "filter", "skip", "if", "inner", "share"] * 2
-KINDS += ["window"] * 4 + ["shuffle"] * 3 + ["time"] * 4 + ["key", "all"]
+KINDS += ["window"] * 4 + ["shuffle"] * 3 + ["time"] * 4 + ["key", "all"] + ["paired time"] * 3
 
 
 def digest(*values):
@@ -33,6 +34,23 @@ def fails_sometimes(value):
 
 def both(values, stamps, rng):
     return draw(values, rng=rng), stamps[0]
+
+
+def keeps(name, value):
+    return digest(value, name) % 3
+
+
+def paired_time_windows(chain, choose, how):
+    sides, step = [], choose.randint(1, 3)
+    a, b = (f"side{choose.getrandbits(32)}" for _ in range(2))
+    for name in (a, b):
+        side = chain.flat_map("v", "v", children, random=True) if choose.random() < 0.3 else chain
+        side = side.filter("v", "v", "v", partial(keeps, name))
+        late = {"lateness": choose.choice([0, 0, 1, 3]), "on_late": "skip", "unit": "s", "per": STREAM}
+        columns = (("v", "t"), (name, name + "t"))
+        sides.append(side.time_window(*columns, "t", choose.randint(1, 5), step, both, random=True, **late, **how))
+    joined = sides[0].concat(sides[1]).map((a, b), "v", draw, random=True, on_empty="pass")
+    return joined.map((a + "t", b + "t"), "t", lambda a, b: b if a is EMPTY else a, on_empty="pass")
 
 
 def build(seed, workers=1, executor="thread"):
@@ -75,6 +93,8 @@ def build(seed, workers=1, executor="thread"):
         elif kind == "time":
             late = {"lateness": choose.choice([0, 0, 1, 3]), "on_late": "skip", "unit": "s", "per": STREAM}
             chain = chain.time_window(("v", "t"), ("v", "t"), "t", size, step, both, random=True, **late, **how)
+        elif kind == "paired time":
+            chain = paired_time_windows(chain, choose, how)
         elif kind == "key":
             chain = chain.map("v", "k", lambda v: v % 3)
             chain = chain.window(("v", "t"), ("v", "t"), size, step, both, key="k", per=STREAM, random=True, **how)

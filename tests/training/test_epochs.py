@@ -223,3 +223,72 @@ def test_a_dataset_pickles_with_its_position():
     ds = pipe.input("n").map("n", "n", abs).output("n").dataset(range(9), shuffle=True)
     list(ds)
     assert list(pickle.loads(pickle.dumps(ds))) == list(ds)
+
+
+def test_an_iterator_that_is_never_read_takes_no_epoch_and_no_restored_position():
+    plain, ds = (same.dataset(range(9), shuffle=True) for _ in range(2))
+    first, second = list(plain), list(plain)
+    next(iter(ds))
+    ds.load_state_dict(ds.state_dict())
+    iter(ds)
+    assert list(ds) == first[1:]
+    iter(ds)
+    assert list(ds) == second
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        pa.array([[1], [2], None]),
+        {"n": pa.chunked_array([[[1]], [[2], None]])},
+        pa.table({"n": [[1], [2], None]}),
+        pl.DataFrame({"n": [[1], [2], None]}),
+    ],
+)
+def test_arrow_and_polars_give_the_plain_values_that_a_stream_gives(source):
+    assert repr(list(same.dataset(source))) == repr(list(same.stream(source))) == "[[1], [2], None]"
+
+
+def test_a_set_is_refused_since_each_process_would_order_it_differently():
+    with pytest.raises(SchemaError, match="sorted"):
+        same.dataset({"a", "b"}, shard=(0, 2))
+
+
+def test_steps_per_epoch_outlasts_a_pass_that_chance_left_empty():
+    rare = pipe.input("n").filter("n", "n", "n", lambda n, rng: rng.random() < 0.1, random=True).output("n")
+    assert len([*rare.dataset(range(3), steps_per_epoch=30)]) == 30
+    never = pipe.input("n").filter("n", "n", "n", lambda n, rng: False, random=True).output("n")
+    with pytest.raises(ValueError, match="gave no row"):
+        list(never.dataset(range(3), steps_per_epoch=1))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_shard_of_a_mix_reads_only_its_own_rows(shuffle):
+    sources = [Counting(5000), Counting(0), Counting(70)]
+    rows = list(same.dataset(mix(sources, [5, 1, 1]), shuffle=shuffle, shard=(1, 3)))
+    assert len(rows) == sum(len(source.read) for source in sources) == 1690
+
+
+@pytest.mark.parametrize("weights", [[1, 1, 1], [3, 1, 0.01], [1e-300, 1, 1e300], [1, 1000, 1]])
+@pytest.mark.parametrize("ends", [(3, 4, 9), (9000, 9000, 12288), (4096, 10_000, 10_001), (0, 0, 0)])
+def test_a_mix_has_one_order_however_it_is_read(weights, ends):
+    mixed = mix([range(ends[0]), range(*ends[:2]), range(*ends[1:])], weights)
+    whole = list(mixed)
+    assert sorted(whole) == sorted(same.dataset(mixed, shuffle=True)) == list(range(ends[-1]))
+    assert list(same.dataset(mixed)) == whole
+    assert list(same.dataset(mixed, shard=(2, 7), uneven="pad")) == (whole + whole[: -len(whole) % 7])[2::7]
+
+
+@pytest.mark.parametrize("length", [400, 40_000])
+def test_a_mix_of_lists_holds_its_weights_in_every_shard_until_a_source_ends(length):
+    mixed = mix([[0] * length, [1] * length], [3, 1])
+    for rank in range(4):
+        rows = list(same.dataset(mixed, shard=(rank, 4)))
+        assert np.mean(rows[: length // 4]) == pytest.approx(0.25, abs=3 / length**0.5)
+        assert all(rows[-length // 8 :])
+
+
+def test_a_row_of_a_mix_draws_the_same_wherever_it_is_shuffled_to():
+    p = pipe.input("n").map("n", "x", lambda n, rng: rng.random(), random=True).output("n", "x")
+    mixed = mix([range(9), range(9, 20)])
+    assert sorted(p.dataset(mixed, shuffle=True)) == sorted(p.dataset(mixed))

@@ -103,6 +103,11 @@ SHAPES = {
     ),
     "a shuffle, then batches": lambda chain: chain.shuffle("n", "n", 20).window("n", "n", 4, 4, tuple),
     "time windows": lambda chain: chain.time_window("n", "n", "n", 8, 2, sum, unit="s", lateness=3),
+    "paired time windows": lambda chain: (
+        chain.time_window("n", "long", "n", 8, 2, sum, unit="s")
+        .concat(chain.time_window("n", "short", "n", 2, 2, sum, unit="s"))
+        .map(("long", "short"), "n", max)
+    ),
 }
 
 
@@ -118,6 +123,50 @@ def test_resuming_reads_only_the_rows_near_the_position(shape):
     assert next(iter(resumed)) == next(rows)
     assert len(source.read) < 70
     assert len(json.dumps(state)) < 400
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_resuming_jumps_into_a_mix_of_indexable_sources(shuffle):
+    sources = [Counting(10**11), Counting(10**9), Counting(10**12)]
+    ds = pipe.input("n").output("n").dataset(mix(sources, [2, 5, 1]), shuffle=shuffle)
+    far = 10**11
+    ds.load_state_dict(ds.state_dict() | {"rows": far, "mark": far - 1, "skip": 1})
+    rows = list(islice(ds, 900))
+    first, ended, last = (len(source.read) for source in sources)
+    assert (first + last, ended) == (901, 0)
+    assert 550 < first < 650
+    ds.load_state_dict(ds.state_dict() | {"rows": far + 500, "mark": far + 499})
+    assert list(islice(ds, 400)) == rows[500:]
+
+
+def test_a_state_is_refused_by_a_mix_whose_sources_have_other_lengths():
+    p = pipe.input("n").output("n")
+    with pytest.raises(ValueError, match="saved with mix"):
+        p.dataset(mix([range(3), range(5)])).load_state_dict(p.dataset(mix([range(5), range(3)])).state_dict())
+
+
+def test_a_position_is_refused_by_a_pipeline_that_gives_up_its_order():
+    def dataset(ordered):
+        return pipe.input("n").map("n", "n", abs, workers=2, ordered=ordered).output("n").dataset(range(9))
+
+    _, states = rows_and_states(dataset(True))
+    with pytest.raises(ValueError, match="ordered=False"):
+        dataset(False).load_state_dict(states[4])
+
+
+def test_time_windows_that_only_decide_a_filter_are_rebuilt_too():
+    rows = pipe.input("n")
+    long = rows.time_window("n", "long", "n", 9, 2, len, unit="s")
+    both = rows.time_window("n", "short", "n", 2, 2, sum, unit="s").concat(long)
+    late = rows.window("n", "n", 3, 3, max).time_window("n", "long", "n", 9, 2, sum, unit="s")
+    for chain in (both, rows.time_window("n", "short", "n", 2, 2, sum, unit="s").concat(late)):
+        p = chain.filter("short", "short", ("short", "long"), lambda a, b: (a + b) % 5, on_empty="skip").output("short")
+        expected, states = rows_and_states(p.dataset(range(60)))
+        assert len(expected) > 9
+        for position, state in enumerate(states):
+            ds = p.dataset(range(60))
+            ds.load_state_dict(state)
+            assert list(ds) == expected[position:]
 
 
 def test_a_state_resumes_in_a_new_process_with_other_workers():

@@ -1,5 +1,8 @@
+import copy
 import json
+import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 from itertools import islice
@@ -39,7 +42,8 @@ def test_arrays_become_tensors_that_share_their_memory():
 @pytest.mark.filterwarnings("error")
 def test_arrays_that_torch_cannot_share_are_copied():
     arrays = [np.arange(3)[::-1], np.frombuffer(b"\2\1\0", np.uint8), np.array([2, 1, 0], ">i4")]
-    assert [tensor.tolist() for tensor in as_torch(same.dataset(arrays))] == [[2, 1, 0]] * 3
+    arrays.append(np.array([(2, 9), (1, 9), (0, 9)], "i4, i1")["f0"])
+    assert [tensor.tolist() for tensor in as_torch(same.dataset(arrays))] == [[2, 1, 0]] * 4
 
 
 @pytest.mark.parametrize("workers", [0, 1, 4, 12])
@@ -70,6 +74,75 @@ def test_epochs_go_on_across_loaders_and_this_process():
         plain.set_epoch(7)
         inner.set_epoch(7)
         assert list(DataLoader(ds, batch_size=None, num_workers=2)) == list(plain)
+
+
+def epochs(count):
+    plain = same.dataset(range(30), shuffle=True)
+    return [list(plain) for _ in range(count)]
+
+
+def loader_of(ds, **options):
+    return DataLoader(ds, batch_size=None, num_workers=2, **options)
+
+
+def test_the_dataset_itself_keeps_the_same_count_of_epochs():
+    inner = same.dataset(range(30), shuffle=True)
+    ds = as_torch(inner)
+    assert [list(inner), list(ds), list(loader_of(ds)), list(inner), list(loader_of(ds))] == epochs(5)
+    assert inner.epoch == 5
+
+
+def test_workers_that_are_seeded_alike_each_time_still_move_on():
+    ds = as_torch(same.dataset(range(30), shuffle=True))
+    assert [list(loader_of(ds, generator=torch.Generator().manual_seed(0))) for _ in range(3)] == epochs(3)
+
+
+def test_a_worker_that_never_began_its_pass_is_in_step_in_the_next():
+    ds = as_torch(same.dataset(range(30), shuffle=True))
+    with pytest.raises(ZeroDivisionError):
+        list(loader_of(ds, worker_init_fn=lambda worker: 1 / (1 - worker)))
+    assert list(loader_of(ds)) == epochs(2)[1]
+
+
+def test_a_slow_worker_does_not_take_the_epoch_that_was_set_for_the_next_pass():
+    ds, may_start = as_torch(same.dataset(range(30), shuffle=True)), multiprocessing.Event()
+    loader = loader_of(ds, persistent_workers=True, worker_init_fn=lambda worker: worker and may_start.wait())
+    next(iter(loader))
+    ds.set_epoch(3)
+    may_start.set()
+    assert list(loader) == epochs(4)[3]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda ds: pickle.loads(pickle.dumps(ds))])
+def test_a_copy_counts_its_own_epochs(duplicate):
+    ds = as_torch(same.dataset(range(30), shuffle=True))
+    list(loader_of(ds))
+    for each in (duplicate(ds), ds):
+        assert [list(loader_of(each)), list(loader_of(each))] == epochs(3)[1:]
+
+
+def read_two_epochs(ds, results):
+    from torch.utils.data import DataLoader
+
+    results.put([list(DataLoader(ds, None, num_workers=2, multiprocessing_context="fork")) for _ in range(2)])
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_processes_that_are_handed_one_dataset_count_their_own_epochs(method):
+    context, ds = multiprocessing.get_context(method), as_torch(same.dataset(range(30), shuffle=True))
+    results = context.Queue()
+    process = context.Process(target=read_two_epochs, args=(ds, results))
+    process.start()
+    assert results.get(timeout=100) == epochs(2) == [list(ds), list(ds)]
+    process.join()
+
+
+def test_an_unread_iterator_keeps_the_restored_position():
+    ds = as_torch(same.dataset(range(5)))
+    next(iter(ds))
+    ds.load_state_dict(ds.state_dict())
+    iter(ds)
+    assert list(ds) == [1, 2, 3, 4]
 
 
 def test_draws_in_workers_are_those_of_a_single_process():
@@ -146,12 +219,15 @@ def test_a_state_that_only_the_workers_know_is_an_error():
     assert ds.state_dict()["rows"] == 3
 
 
-def test_a_position_from_one_process_is_not_spread_over_workers():
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_position_from_one_process_is_not_spread_over_workers(persistent):
     ds = as_torch(same.dataset(range(10)))
+    loader = loader_of(ds, persistent_workers=persistent)
+    list(loader)
     next(iter(ds))
     ds.load_state_dict(ds.state_dict())
     with pytest.raises(ValueError, match="another split"):
-        list(DataLoader(ds, batch_size=None, num_workers=2))
+        list(loader)
 
 
 def test_two_gloo_ranks_see_each_row_once(tmp_path):
