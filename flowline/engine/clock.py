@@ -96,7 +96,8 @@ class Clock:
         """Two values between which stamps compare, if they lie from `stamp` up to the tick `end`."""
         if self.is_numeric:
             if type(stamp) is int or isinstance(stamp, numbers.Integral):
-                return stamp, end // self.scale  # Rounded down, since the next stamp may be 0.5 after 0.
+                # Never rounded up, since 0.5 may follow 0. A float is exact enough only for small numbers.
+                return stamp, end / self.scale if end % self.scale and abs(end) < 2**53 else end // self.scale
             return stamp, Fraction(end, self.scale) if isinstance(stamp, Decimal | Fraction) else end / self.scale
         # From the origin, in UTC: within one time zone, datetimes compare by the wall clock, which can go back.
         return self._origin + (stamp - self._origin), self._origin + end // self.scale * self._grain

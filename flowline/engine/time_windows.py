@@ -6,9 +6,10 @@ to the current run for as long as stamps stay within `lane`, and calls `advance`
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from heapq import heappop, heappush
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from flowline.engine.clock import Clock
@@ -18,6 +19,10 @@ from flowline.engine.windows import Window
 from flowline.errors import LateRowError
 
 _BEFORE_ALL: Any = float("-inf")
+#: A run: its first window, its last window, its turn to arrive, and a list for each column.
+_Run = tuple[Any, ...]
+_NO_RUN: _Run = (None, None, 0)
+_ARRIVAL = itemgetter(2)
 
 
 class _Never:
@@ -35,6 +40,7 @@ class Timing:
         self.step, self.run = step, run
         self.clock: Clock | None = None
         self.scope_is_new = True
+        self.columns = [itemgetter(3 + index) for index in range(len(step.inputs))]  # Of a run.
 
     def clock_for(self, stamp: Any) -> Clock:
         if self.clock is None or (self.scope_is_new and not self.clock.reads(stamp)):
@@ -49,23 +55,20 @@ class TimeWindows:
     """The open windows of one scope, or of one key in it."""
 
     __slots__ = (
-        "_arrivals", "_clock", "_closed", "_columns", "_disordered", "_negative", "_only", "_runs", "_spans", "_timing",
+        "_clock", "_closed", "_columns", "_current", "_negative", "_only", "_shared", "_timing", "_waiting",
         "_wants_start", "lane",
     )  # fmt: skip
 
     def __init__(self, timing: Timing) -> None:
-        self._timing = timing
+        self._timing, self._columns = timing, timing.columns
         self._clock: Clock | None = None
         self._wants_start = timing.step.windowing.start is not None
-        # For each run, in order of time: its first and last window, its turn to arrive, and its rows by column.
-        self._spans: list[tuple[int, int]] = []
-        self._arrivals: list[int] = []
-        self._columns: list[list[list[Any]]] = [[] for _ in timing.step.inputs]
-        self._runs = 0
+        self._waiting: list[_Run] = []  # A heap of the runs of which no window has closed.
+        self._shared: list[_Run] = []  # The runs that closed windows share with open ones, in order of arrival.
+        self._current = _NO_RUN
         self._only: int | None = None  # The open window, where there is never more than one.
         self._closed: int = _BEFORE_ALL  # Windows up to this one are closed.
         self._negative: int = _BEFORE_ALL  # Of those that start before 0, windows up to this one were opened.
-        self._disordered: int = _BEFORE_ALL  # Windows up to this one may hold runs that overtook each other.
         #: The least stamp that the current run takes, the first that it does not, and its list for each column.
         self.lane: tuple[Any, ...] = (_NEVER, None, *self._columns)
 
@@ -87,10 +90,8 @@ class TimeWindows:
 
     def _leave_shortcut(self) -> None:
         if self._only is not None:
-            self._spans[0], self._closed = (self._only, self._only), self._only - 1
-            self._negative = min(self._only, -1)
-            for runs, rows in zip(self._columns, self.lane[2:], strict=True):
-                runs[0] = rows
+            self._current = (self._only, self._only, 0, *self.lane[2:])
+            self._waiting, self._closed, self._negative = [self._current], self._only - 1, min(self._only, -1)
             self._only = None
 
     def _advance(self, clock: Clock, stamp: Any, ticks: int, first: int, last: int, row: Any) -> Iterator[Window]:
@@ -108,51 +109,37 @@ class TimeWindows:
         if is_late or first > last:  # The second lies in a gap between windows.
             self.lane = (_NEVER, None, *([] for _ in self._columns))
             return
-        span, spans = (first, last), self._spans
-        at = bisect_right(spans, span)
-        if at and spans[at - 1] == span and self._arrivals[at - 1] == self._runs:
-            at -= 1
-        else:
-            if at < len(spans):
-                self._disordered = max(self._disordered, last)
-            self._runs += 1
-            spans.insert(at, span)
-            self._arrivals.insert(at, self._runs)
-            for runs in self._columns:
-                runs.insert(at, [])
+        run = self._current
+        if run[0] != first or run[1] != last:
+            run = self._current = (first, last, run[2] + 1, *[[] for _ in self._columns])
+            heappush(self._waiting, run)
         next_closing = (self._closed + 1) * step + size + clock.lateness
         end = min((last + 1) * step, first * step + size, next_closing)
-        self.lane = (*clock.bounds(stamp, end), *[runs[at] for runs in self._columns])
+        self.lane = (*clock.bounds(stamp, end), *run[3:])
         if size == step and not clock.lateness:
-            self._only = last
+            self._only, self._waiting, self._current = last, [], _NO_RUN
 
     def finish(self) -> Iterator[Window]:
         """The windows that are open when their scope ends."""
         self._timing.scope_is_new = True
         self._leave_shortcut()
-        return self._close(self._spans[-1][1]) if self._spans else iter(())
+        return self._close(-_BEFORE_ALL)
 
     def _close(self, through: int) -> Iterator[Window]:
-        spans, position = self._spans, self._closed + 1
+        waiting, runs, position = self._waiting, self._shared, self._closed + 1
         self._closed = through
-        while spans:
-            position = max(position, spans[0][0])
+        while runs or waiting:
+            if not runs:
+                position = max(position, waiting[0][0])
             if self._negative < position < 0:
                 position = 0
             if position > through:
                 return
-            count = bisect_right(spans, (position + 1, _BEFORE_ALL))
-            if position <= self._disordered:
-                order = sorted(range(count), key=self._arrivals.__getitem__)
-                window = [list(chain.from_iterable(map(runs.__getitem__, order))) for runs in self._columns]
-            else:
-                window = [list(chain.from_iterable(runs[:count])) for runs in self._columns]
-            done = 0
-            while done < count and spans[done][1] <= position:
-                done += 1
-            del spans[:done], self._arrivals[:done]
-            for runs in self._columns:
-                del runs[:done]
+            while waiting and waiting[0][0] <= position:
+                runs.append(heappop(waiting))
+            runs.sort(key=_ARRIVAL)
+            window = [list(chain.from_iterable(map(column, runs))) for column in self._columns]
+            runs = self._shared = [run for run in runs if run[1] > position]
             assert self._clock
             yield position, self._clock.start(position * self._clock.step) if self._wants_start else None, window
             position += 1
