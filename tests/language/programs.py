@@ -26,6 +26,7 @@ STYLES = {
     "any": [4, 3, 4, 3, 3, 1, 1, 5],
     "siblings": [6, 6, 4, 1, 1, 1, 1, 0],
     "paired windows": [5, 1, 4, 1, 1, 1, 1, 3],
+    "paired windows, then anything": [3, 4, 2, 2, 2, 2, 3, 3],
     "held rows": [6, 3, 2, 1, 1, 4, 4, 1],
     "concats": [6, 0.5, 6, 0, 0, 0.3, 0.3, 0],
 }
@@ -85,6 +86,7 @@ class Program:
         self.clock = rng.choice(["ms", "ms", *CLOCKS])
         moments = rng.choice([[0, 500, 1000, 4000, 4100], [-2500, -300, 0, 700, 3000], [1000, 200, 2500, 1900, 6000]])
         self.rows = [(3 + i, 10 * i, CLOCKS[self.clock][1](ms), i % 2) for i, ms in enumerate(moments)]
+        self._is_strict = rng.random() < 0.25  # Whether steps may raise for a late or unpaired row.
         self._step = rng.choice([0.3, 1, 1, 2])
         self._lines, self._known, self._tips = [], [], set()
         self._scope = {"pipe": model.pipe, "STREAM": model.STREAM, **functions(self.clock, {})}
@@ -103,7 +105,7 @@ class Program:
 
     def _grow(self):
         rng, many_concats = self._rng, self._style == "concats"
-        if self._style == "paired windows":
+        for _ in range(rng.choice([1, 1, 1, 2]) if self._style.startswith("paired") else 0):
             self._paired_windows()
         for _ in range(rng.randint(6, 20) if many_concats else rng.randint(1, 9)):
             last = len(self._known) - 1
@@ -128,16 +130,21 @@ class Program:
         self._lines.append(f"p = {last}")
 
     def _paired_windows(self):
-        """Time windows of one step, over one flat_map, separate ones or nested ones."""
-        rng, chained, scope = self._rng, self._rng.random() < 0.4, self._rng.choice(["", "", ", per=STREAM"])
+        """Time windows of one step, over one flat_map, separate ones or nested ones, and a step that pairs them."""
+        rng, root, parents = self._rng, len(self._known) - 1, "ab"
+        chained, scope = rng.random() < 0.4, rng.choice(["", "", ", per=STREAM"])
+        if root or rng.random() < 0.25:  # Under rows of their own, or under an earlier pair.
+            parents = [self._known[root][-1] if root else "v1"]
+            root = root or self._expand(0, "a")
+            scope = rng.choice([scope, f", per={parents[0]!r}", f", per={parents[0]!r}"])
         ends, source = [], None
         for _ in range(rng.choice([2, 2, 3])):
-            at = len(self._known) - 1 if chained else source if source and rng.random() < 0.3 else 0
-            if source not in range(1, at + 1) or (chained and rng.random() < 0.7):
-                outer = rng.choice("ab")
+            at = len(self._known) - 1 if chained else source if source and rng.random() < 0.3 else root
+            if at == root or (chained and rng.random() < 0.7):
+                outer = rng.choice(parents)
                 if rng.random() < 0.4:
-                    n, inner = len(self._known), f"v{len(self._known)}"
-                    at, outer = self._add(f"c{at}.flat_map({outer!r}, {inner!r}, expand({n}, 1))", [at], [inner]), inner
+                    at = self._expand(at, outer)
+                    outer = f"v{at}"
                 call, outs = self._ticks((outer,))
                 source = at = self._add(f"c{at}.{call})", [at], outs)
             if rng.random() < 0.3:
@@ -146,9 +153,12 @@ class Program:
             ends.append(self._add(f"c{at}.{call}{scope})", [at], outs))
         if not chained:
             self._concat(ends)
-        for end in ends:  # The latest columns are the likeliest to be read.
-            self._known[-1].remove(f"v{end}")
-            self._known[-1].append(f"v{end}")
+        n, windows = len(self._known), tuple(f"v{end}" for end in ends)
+        self._add(f"c{n - 1}.map({windows}, 'v{n}', mix({n}, 1), on_empty='pass')", [n - 1], [*windows, f"v{n}"])
+
+    def _expand(self, at, column):
+        n = len(self._known)
+        return self._add(f"c{at}.flat_map({column!r}, 'v{n}', expand({n}, 1))", [at], [f"v{n}"])
 
     def _call(self, columns):
         """One verb with its arguments, and the columns that it writes."""
@@ -172,7 +182,7 @@ class Program:
             call = f"filter({ins}, {outs}, {by}, keep({n})"
         else:
             call, outs = self._gather(verb, ins, outs, columns)
-        gaps = rng.choices(["", ", on_empty='skip'", ", on_empty='pass'"], [1, 4, 2])[0]
+        gaps = rng.choices(["", ", on_empty='skip'", ", on_empty='pass'"], [2 * self._is_strict, 4, 2])[0]
         return f"{call}{gaps})", outs
 
     def _ticks(self, ins):
@@ -199,10 +209,10 @@ class Program:
 
     def _time_window(self, ins, outs, stamp, step):
         rng, n = self._rng, len(self._known)
-        size = rng.choice([step, step, 0.2, 1, 2, 3.5])
+        size = rng.choice([step, step, step, 0.2, 1, 2.5 * step])
         call = f"time_window({ins}, {outs}, {stamp!r}, {size}, {step}, fold({n}, {len(outs)}), name='s{n}'"
         call += f", unit={CLOCKS[self.clock][0]!r}, lateness={rng.choice([0, 0, 0, 0.25, 1, 60])}"
-        call += ", on_late='skip'" * (rng.random() < 0.85)
+        call += ", on_late='skip'" * (not self._is_strict or rng.random() < 0.6)
         start = rng.choice([None, "ts", "ts", f"ts{n}"])
         return f"{call}, start={start!r}", (*outs, start) if start else outs
 

@@ -13,13 +13,18 @@ ERRORS = {
     **dict.fromkeys([flowline.LateRowError, flowline.UnpairedRowError, model.LateRow, model.UnpairedRow], BAD_ROW),
     **dict.fromkeys([flowline.SchemaError, model.Refused], "refused"),
 }
-#: For each way to run: the input rows of each of its runs, and how the product makes those runs.
+#: For each way to run: the input rows of each of its runs, and the ways in which the product makes those runs.
 WAYS = {
-    "call": (lambda rows: [rows[:1]], lambda p, rows: [p(*rows[0])]),
-    "batch": (lambda rows: [[row] for row in rows], lambda p, rows: p.batch(rows)),
-    "stream": (lambda rows: [rows], lambda p, rows: [p.stream(iter(rows))]),
-    "prefetch": (lambda rows: [rows], lambda p, rows: [p.stream(rows, prefetch=2)]),
-    "live": (lambda rows: [rows], lambda p, rows: [p.stream(iter(rows), live=True)]),
+    "call": (lambda rows: [rows[:1]], [lambda p, rows: [p(*rows[0])]]),
+    "batch": (lambda rows: [[row] for row in rows], [lambda p, rows: p.batch(rows)]),
+    "stream": (
+        lambda rows: [rows],
+        [
+            lambda p, rows: [p.stream(iter(rows))],
+            lambda p, rows: [p.stream(rows, prefetch=2)],
+            lambda p, rows: [p.stream(iter(rows), live=True)],
+        ],
+    ),
 }
 
 
@@ -43,10 +48,11 @@ def read(result):
 def compare(seed, options):
     """Fails where the product differs from the model. Gives the kinds of outcome that it saw."""
     program, kinds = Program(seed), []
-    for way, (split, start) in WAYS.items():
+    for way, (split, starts) in WAYS.items():
         expected = outcome(program, model, "", lambda p, split=split: [p.run(rows) for rows in split(program.rows)])
-        got = outcome(program, flowline, options, lambda p, start=start: [*map(read, start(p, program.rows))])
-        assert got == expected, f"seed {seed}, {way}, {program.clock} stamps\n{program.source(options)}\n{program.rows}"
+        for number, start in enumerate(starts):
+            got = outcome(program, flowline, options, lambda p, start=start: [*map(read, start(p, program.rows))])
+            assert got == expected, f"seed {seed}, {way} {number}, {program.clock}\n{program.source(options)}"
         kinds.append(expected if isinstance(expected, str) else "rows" if expected[0][0][0] else "no rows")
     return kinds
 

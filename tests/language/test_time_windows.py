@@ -184,3 +184,15 @@ both = pipe.input("left", "right")
 def test_paired_windows_stay_aligned_across_gaps_and_share_their_start(chain):
     found = chain.output("at", "a", "b")([0, 1, 5000], [2000, 5500, 5600])
     assert list(found) == [(0, 2, EMPTY), (2000, EMPTY, 1), (5000, 1, 2)]
+
+
+def test_paired_windows_can_be_expanded_and_gathered_again():
+    paired = count(both, "left", "a").concat(count(both, "right", "b")).flat_map(("a", "b"), "x", lambda *row: row)
+    assert list(paired.output("a", "b")([0, 1], [2])) == [(2, 1)]
+    assert list(paired.reduce("x", "total", sum, per="at").output("total")([0, 1], [2])) == [3]
+
+
+def test_a_filter_of_paired_windows_reaches_the_rows_below_one_of_them():
+    paired = count(both, "left", "a").flat_map("a", "x", range).concat(count(both, "right", "b"))
+    p = paired.filter((), (), ("a", "b"), lambda a, b: b, on_empty="pass").output("a", "x")
+    assert list(p([0, 1, 2000], [5, 1000])) == [(2, 0), (2, 1)]

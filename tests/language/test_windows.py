@@ -123,3 +123,9 @@ def test_a_key_that_cannot_be_hashed_is_an_error_of_its_step():
     with pytest.raises(TypeError, match="unhashable") as caught:
         keyed.window_all("v", "w", list, key="k", name="grouping").output("w")(1, [])
     assert "'grouping'" in caught.value.__notes__[0]
+
+
+def test_rows_can_wait_for_an_aggregate_that_itself_waited_for_another():
+    totals = numbers.window("n", "w", 2, 2, sum).window_all("n", "total", sum)
+    p = totals.window_all(("w", "total"), "top", lambda w, total: max(w) + total[0]).output("n", "top")
+    assert list(p.stream([1, 2, 4])) == [(1, 11), (2, 11), (4, 11)]
