@@ -83,7 +83,6 @@ class Channel:
         items = self.items
         try:
             while True:
-                ended = self.ended
                 while items:
                     if self.room.waiting and len(items) <= self._capacity // 2 + 1:
                         item = [items.popleft()]
@@ -91,6 +90,9 @@ class Channel:
                         yield item.pop()
                     else:
                         yield items.popleft()
+                ended = self.ended  # Only now: while it was suspended, somebody else may have taken the ring.
+                if items:
+                    continue
                 if self._bell.closed and (self.room.closed or not ended):
                     raise self._bell.closed  # The writer was cut short, so this must not look like the end.
                 if ended:

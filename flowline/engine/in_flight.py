@@ -18,6 +18,8 @@ from flowline.engine.workers.crew import Crew, Threads
 _SLICE_SECONDS = 0.001
 #: The most rows that it reads between two looks at the clock and at their weight. A prime, to follow no pattern.
 _MAX_STRIDE = 53
+#: While threads have a backlog, their reader sleeps up to this long, rather than take the GIL from them for each row.
+_NAP_SECONDS = 0.005
 
 
 class InFlight:
@@ -34,6 +36,8 @@ class InFlight:
         self.limit = (2 if task.is_lazy or task.is_batch else 4) * workers * batch_size
         self._inputs, self._stride, self._due = Gauge(), 1, 1
         self._waited = False
+        self._may_nap = step.may_run_anywhere and type(self) is InFlight
+        self._seconds_a_row, self._timed_rows, self._timed_since = 0.0, 0, perf_counter()
 
         crew: type[Crew] = Threads
         if step.is_async and step.options.executor == "thread":
@@ -69,6 +73,7 @@ class InFlight:
                 is_light = self._inputs.measure(last) > 1 and now - before < _SLICE_SECONDS / 8
                 self._due = self._stride = min(2 * self._stride, _MAX_STRIDE) if is_light else 1
             del last
+            self._timed_rows += count
             came |= count > 0 or signal is not IDLE
             if signal is None and count < wanted:
                 self.ended = True
@@ -82,7 +87,20 @@ class InFlight:
         self._waited = True
         self._holds_first = False
         self.crew.wake_all()
-        return self.crew.starved and self._make_room()
+        if self.crew.starved and self._make_room():
+            return True
+        if self._may_nap and self.crew.todo:
+            self._plan_nap()
+        return False
+
+    def _plan_nap(self) -> None:
+        now, run = perf_counter(), self._run
+        if now - self._timed_since > 4 * _NAP_SECONDS:
+            self._seconds_a_row = (now - self._timed_since) / max(self._timed_rows, 1)
+            self._timed_rows, self._timed_since = 0, now
+        nap = min(len(self.crew.todo) * self._seconds_a_row / 2, _NAP_SECONDS)
+        nap *= nap > max(2 * self._seconds_a_row, _NAP_SECONDS / 5)  # Otherwise it would save next to nothing.
+        run.nap = nap if run.nap is None else min(nap, run.nap)
 
     def close(self) -> None:
         self.ended, self.error = True, None

@@ -55,6 +55,8 @@ class Run:
     seed: tuple[int, ...] = ()
     blamed: BaseException | None = None
     alarm: float | None = None
+    #: How long the next wait may ignore the bell, since workers have that much to do.
+    nap: float | None = None
     _unread: Iterator[Any] | None = None
     _total = sys.maxsize
     _failure_bytes = 0
@@ -155,7 +157,9 @@ class Run:
 
     def wait(self) -> None:
         """Block until the bell rings, or until the time of the alarm."""
-        alarm, self.alarm = self.alarm, None
+        alarm, nap, self.alarm, self.nap = self.alarm, self.nap, None, None
+        if nap and alarm is None:
+            time.sleep(nap)
         self.bell.wait(None if alarm is None else alarm - time.perf_counter())
 
     def counted(self, rows: Iterator[Any]) -> Iterator[Any]:

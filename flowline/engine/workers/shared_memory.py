@@ -115,8 +115,11 @@ class SharedMemory:
         """Free all that is not lent, since one array that the user keeps holds the whole mapping."""
         if not self._is_closed:
             self._is_closed = True
-            for span in [REQUESTS, _COPIED, *self._gaps()] if self._lent else ():
-                self._free(span)
+            if self._lent:
+                for span in [REQUESTS, _COPIED, *self._gaps()]:
+                    self._free(span)
+            else:  # Unmap it now, since the traceback of a failure can refer to this object for long.
+                self._bytes = self.progress = memoryview(b"")
 
     def _free(self, span: Span) -> None:
         # A forked child would free it for its parent too.
