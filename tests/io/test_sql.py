@@ -1,7 +1,7 @@
 import tracemalloc
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -237,3 +237,41 @@ def test_replacing_a_postgres_table_deletes_no_rows_of_another(postgres):
     with pytest.raises(DataError, match="'child'"):
         SQL(postgres, table="t").save([{"id": 1}])
     assert execute(postgres, "SELECT * FROM child") == [(1,)]
+
+
+def test_a_save_keeps_the_columns_that_a_view_or_an_index_on_an_expression_needs(db, table):
+    execute(db, "CREATE TABLE t (id INTEGER, name TEXT)", "CREATE VIEW v AS SELECT id FROM t")
+    table.save([{"id": 1.0, "name": "Ann"}])
+    execute(db, "CREATE INDEX i ON t (lower(name))")
+    table.save([{"new": 5, "name": "Bob", "id": 2}])
+    assert records(table) == [{"id": 2, "name": "Bob", "new": 5}]
+    assert execute(db, "SELECT * FROM v") == [(2,)]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("kind", "kept", "changed"),
+    [
+        ("varchar(3)", "ab ", "ab   "),
+        ("real[]", [0.1, None], [0.123456789012]),
+        ("numeric(5, 2)[]", [[Decimal("1.25")]], [[1.005]]),
+        ("time(0)", time(1, 2, 3), time(1, 2, 3, 600_000)),
+        ("interval(0)", timedelta(seconds=1), timedelta(seconds=1.5)),
+        ("price", Decimal("1.25"), 1.005),
+    ],
+)
+def test_postgres_is_not_left_to_round_or_cut_a_value(postgres, kind, kept, changed):
+    execute(postgres, "CREATE DOMAIN price AS numeric(5, 2)", f"CREATE TABLE t (a {kind})")
+    node = SQL(postgres, table="t", exposed_type="values")
+    node.append([{"a": kept}])
+    with pytest.raises(DataError, match="would change"):
+        node.append([{"a": changed}])
+    assert node.load() == [kept]
+
+
+@pytest.mark.heavy
+def test_postgres_values_are_not_rounded_on_reading(postgres):
+    query = "SELECT CAST('[0.10000000000000000001]' AS jsonb)"
+    assert SQL(postgres, query=query, exposed_type="values").load() == [[Decimal("0.10000000000000000001")]]
+    with pytest.raises(DataError, match="'1 mon' has no fixed length"):
+        SQL(postgres, query="SELECT INTERVAL '1 month'").load()

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flowline.extras import require
+from flowline.io import json
 from flowline.io.errors import DataError, as_data_error
 from flowline.io.secrets import URL
 
@@ -53,7 +56,25 @@ def _engine(database: Path | URL, write: bool) -> Any:
         if url.drivername == "postgresql+psycopg":
             require("psycopg", extra="postgres")
     options = {"timeout": _WAIT_SECONDS, "check_same_thread": False} if url.get_backend_name() == "sqlite" else {}
-    return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
+    exact = {"json_deserializer": _exact_json} if url.get_backend_name() == "postgresql" else {}
+    return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options, **exact)
+
+
+def _exact_json(text: str | bytes) -> Any:
+    return json.loads(text if isinstance(text, str) else text.decode())
+
+
+@cache
+def _interval_loader() -> type:
+    from psycopg.types.datetime import IntervalLoader
+
+    class Loader(IntervalLoader):
+        def load(self, data: Any) -> Any:
+            if re.search(b"mon|year", data):  # The driver would count 30 days to a month.
+                raise DataError(f"{bytes(data).decode()!r} has no fixed length. Cast it to text in a query.")
+            return super().load(data)
+
+    return Loader
 
 
 def _begin(connection: Any, node: SQL, write: bool) -> None:
@@ -65,6 +86,8 @@ def _begin(connection: Any, node: SQL, write: bool) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"flowline {node.table}"))))
     elif is_postgres(connection):
         connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+        if connection.dialect.driver == "psycopg":
+            connection.connection.adapters.register_loader("interval", _interval_loader())
 
 
 def is_sqlite(connection: Any) -> bool:

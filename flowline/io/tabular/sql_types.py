@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import collapse
 
 from flowline.io.errors import DataError
-from flowline.io.tabular.columns import json_column
+from flowline.io.tabular.columns import column_of, json_column
 from flowline.io.tabular.converting import lossless_cast
 from flowline.io.tabular.kinds import is_json, is_text
-from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, sa
+from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, sa
 from flowline.io.tabular.values import values_of
 
 if TYPE_CHECKING:
@@ -40,6 +41,10 @@ _SQLITE = {
     "REAL|FLOA|DOUB|NUMERIC|DECIMAL": pa.float64(),
     "^(?!ANY$).": NO_NUMERALS,
 }
+_IN_POSTGRES_VIEWS = """
+    SELECT attname FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+    WHERE refobjid = CAST(:table AS regclass) AND classid = CAST('pg_rewrite' AS regclass)
+"""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class Column:
     #: Whether the database fills it when no value is given, and whether a rule or an index depends on it.
     automatic: bool = False
     bound: bool = False
+    #: The most characters of a text. PostgreSQL would cut off any spaces beyond them.
+    length: int | None = None
 
 
 def columns_of(connection: Any, node: SQL, *, with_rules: bool = False) -> dict[str, Column] | None:
@@ -68,12 +75,15 @@ def columns_of(connection: Any, node: SQL, *, with_rules: bool = False) -> dict[
     for column in found:
         name = column["name"]
         automatic = any(column.get(key) is not None for key in ("default", "identity", "computed"))
+        length = None
         if is_sqlite(connection):
             holds = next((kind for pattern, kind in _SQLITE.items() if re.search(pattern, declared[name])), None)
             automatic |= primary == [name] and declared[name] == "INTEGER"
         else:
-            holds = _held_by(column["type"])
-        columns[name] = Column(holds, automatic, automatic or name in {*bound, *primary} or not column["nullable"])
+            kind = _underlying(connection, column["type"])
+            holds, length = _held_by(kind), getattr(kind, "length", None)
+        needed = automatic or name in bound or name in primary or not column["nullable"]
+        columns[name] = Column(holds, automatic, needed, length)
     return columns
 
 
@@ -88,9 +98,33 @@ def _bound_columns(inspector: Any, node: SQL, names: list[str]) -> set[str]:
         for index in indexes
         for part in (*index.get("expressions", ()), *index.get("dialect_options", {}).values())
     ]
-    return listed | {
-        name for name in names if any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) for text in texts)
-    }
+    connection = inspector.bind
+    if is_postgres(connection):
+        table = quoted(connection, node.schema, node.table).replace("%%", "%")
+        listed.update(connection.scalars(sa.text(_IN_POSTGRES_VIEWS), {"table": table}))
+    elif is_sqlite(connection):  # SQLAlchemy skips its indexes on expressions.
+        for kind, owner, text in connection.exec_driver_sql("SELECT type, tbl_name, sql FROM sqlite_master"):
+            if kind == "index" and text and owner.lower() == str(node.table).lower():
+                texts.append(text.partition("(")[2])
+            elif kind in ("view", "trigger") and _mentions(text, str(node.table)):
+                texts.append(text)
+    return listed | {name for name in names if any(_mentions(text, name) for text in texts)}
+
+
+def _mentions(statement: str, name: str) -> bool:
+    return name in statement and bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", statement))
+
+
+def _underlying(connection: Any, kind: Any) -> Any:
+    """Return the type that a PostgreSQL domain stands for, with the digits that SQLAlchemy leaves out."""
+    if type(kind).__name__ != "DOMAIN":
+        return kind
+    query = sa.text("SELECT format_type(typbasetype, typtypmod) FROM pg_type WHERE oid = CAST(:name AS regtype)")
+    written = connection.scalar(query, {"name": quoted(connection, kind.schema, kind.name).replace("%%", "%")})
+    sizes, base = list(map(int, re.findall(r"-?\d+", written))), kind.data_type
+    if sizes and type(base).__name__ in ("NUMERIC", "VARCHAR", "CHAR"):
+        return type(base)(*sizes)
+    return _underlying(connection, base)
 
 
 def _held_by(kind: Any) -> pa.DataType | None:
@@ -98,20 +132,23 @@ def _held_by(kind: Any) -> pa.DataType | None:
         return pa.float32() if isinstance(kind, sa.REAL) else pa.float64()
     if isinstance(kind, sa.Numeric):
         return pa.decimal256(kind.precision, kind.scale or 0) if 0 < (kind.precision or 0) <= 76 else ANY_DECIMAL
+    digits = getattr(kind, "precision", None)
+    unit = "us" if digits is None or digits >= 6 else "ms" if digits >= 3 else "s"
     if isinstance(kind, sa.DateTime):
-        digits = getattr(kind, "precision", None)
-        return pa.timestamp(
-            "us" if digits in (None, 6) else "ms" if digits >= 3 else "s", "UTC" if kind.timezone else None
-        )
+        return pa.timestamp(unit, "UTC" if kind.timezone else None)
+    if isinstance(kind, sa.Time):
+        return pa.time64(unit) if unit == "us" else pa.time32(unit)
+    if type(kind).__name__ == "INTERVAL" and unit != "us":
+        return pa.duration(unit)
     if isinstance(kind, sa.ARRAY):
-        return pa.list_(pa.null())
+        rounds = isinstance(kind.item_type, sa.Float | sa.Numeric)
+        return pa.list_(_held_by(kind.item_type) if rounds else pa.null())
     simple = {
         sa.SmallInteger: pa.int16(),
         sa.BigInteger: pa.int64(),
         sa.Integer: pa.int32(),
         sa.Boolean: pa.bool_(),
         sa.Date: pa.date32(),
-        sa.Time: pa.time64("us"),
         sa.String: pa.string(),
         sa.LargeBinary: pa.binary(),
         sa.JSON: pa.json_(),
@@ -149,8 +186,16 @@ def _is_bytes(kind: pa.DataType) -> bool:
     return "binary" in str(kind) and not isinstance(kind, pa.BaseExtensionType)
 
 
-def as_held(column: pa.ChunkedArray, holds: pa.DataType | None) -> pa.ChunkedArray | pa.Array:
+def as_held_by(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | pa.Array:
     """Return values for a SQL column, or raise `ValueError` if it would change them."""
+    if column.length and is_text(values.type):
+        longest = pc.max(pc.utf8_length(values.cast(pa.large_string()))).as_py()
+        if (longest or 0) > column.length:
+            raise ValueError(f"The column takes {column.length} characters")
+    return _as_held(values, column.holds)
+
+
+def _as_held(column: pa.ChunkedArray, holds: pa.DataType | None) -> pa.ChunkedArray | pa.Array:
     kind = column.type
     if holds is None or column.null_count == len(column):
         return column
@@ -159,6 +204,8 @@ def as_held(column: pa.ChunkedArray, holds: pa.DataType | None) -> pa.ChunkedArr
         if pa.types.is_decimal(kind) or (is_text(kind) and pc.any(pc.match_substring_regex(column, numeral)).as_py()):
             raise ValueError("SQLite would make numbers of these")
         return column
+    if is_json(kind) and pa.types.is_list(holds) and not pa.types.is_null(holds.value_type):
+        _as_held(pa.chunked_array([column_of(list(collapse(values_of(column))))]), holds.value_type)
     same_kind = any(test(kind) and test(holds) for test in (is_text, _is_bytes))
     if same_kind or (is_json(kind) and pa.types.is_list(holds)) or (is_text(kind) and holds == pa.uuid()):
         return column

@@ -16,7 +16,7 @@ from flowline.io.tabular.exposing import in_slices
 from flowline.io.tabular.kinds import is_json
 from flowline.io.tabular.spool import Spool
 from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, sa, transaction
-from flowline.io.tabular.sql_types import NO_NUMERALS, Column, as_held, columns_of, new_column
+from flowline.io.tabular.sql_types import NO_NUMERALS, Column, as_held_by, columns_of, new_column
 from flowline.io.tabular.values import values_of
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class _Change:
                 return self._spool.is_blank(given)
         try:
             for part in self._spool.column(given):
-                as_held(part, holds)
+                as_held_by(part, column)
         except ValueError:
             return False
         return True
@@ -97,7 +97,7 @@ class _Change:
         matches = match_names(self._given, [name for name, column in self.columns.items() if column.bound])
         bound = {name: column for name, column in self.columns.items() if column.bound}
         if lacking := [name for name, column in bound.items() if name not in matches.values() and not column.automatic]:
-            raise DataError(f"The data lacks {listed(lacking)}, which an index or a constraint of the table needs.")
+            raise DataError(f"The data lacks {listed(lacking)}, which an index, a constraint or a view needs.")
         old = [name for name in self.columns if name not in bound]
         new = [name for name in self._given if name not in matches]
         if not bound or set(old) != set(new):
@@ -141,12 +141,13 @@ class _Change:
 
     def _parameters(self, column: Any, target: str) -> list[Any]:
         assert self.columns is not None
-        holds = self.columns[target].holds
+        holds, length = self.columns[target].holds, self.columns[target].length
         try:
-            column = as_held(column, holds)
+            column = as_held_by(column, self.columns[target])
         except ValueError as error:
+            held = f"texts of up to {length} characters" if length else holds
             raise DataError(
-                f"The table's column {target!r} holds {holds}, and would change these values of {column.type}. "
+                f"The table's column {target!r} holds {held}, and would change these values of {column.type}. "
                 "Convert them, or declare their type with types=."
             ) from error
         if is_json(column.type) and not (holds is not None and pa.types.is_list(holds)):
