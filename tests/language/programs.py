@@ -1,6 +1,7 @@
 """Random pipelines, as source text, and the small functions that they call."""
 
 import random
+import re
 import zlib
 from datetime import datetime, timedelta, timezone
 
@@ -74,7 +75,14 @@ def functions(clock, calls):
     def fold(step, width):
         return logged(step, lambda *lists: spread(digest(step, [digest(1, values) for values in lists]), width))
 
-    return {"mix": mix, "expand": expand, "ticks": ticks, "keep": keep, "fold": fold}
+    def batched(func):
+        def call(*columns):
+            rows = [func(*row) for row in zip(*columns, strict=True)]
+            return [*map(list, zip(*rows, strict=True))] if isinstance(rows[0], tuple) else rows
+
+        return call
+
+    return {"batched": batched, "mix": mix, "expand": expand, "ticks": ticks, "keep": keep, "fold": fold}
 
 
 class Program:
@@ -97,9 +105,13 @@ class Program:
         """Text that leaves the pipeline in `p`. `options` goes on about half of the steps."""
         rng = random.Random(len(self._lines))
         tunable = (".map(", ".flat_map(", ".filter(", ".window(", ".time_window(")
+        if "batch_size" in options:
+            tunable = (".map(('", ".filter(")
         *steps, last = self._lines
         for index, line in enumerate(steps):
             if options and any(verb in line for verb in tunable) and rng.random() < 0.5:
+                if "batch_size" in options:
+                    line = re.sub(r"(mix|keep)\(.*?\)", r"batched(\g<0>)", line)
                 steps[index] = f"{line[:-1]}, {options})"
         return "\n".join([*steps, last])
 

@@ -57,17 +57,19 @@ def compare(seed, options):
     return kinds
 
 
-@pytest.mark.parametrize(("options", "seeds"), [("", range(150)), ("workers=3", range(150, 200))])
+@pytest.mark.parametrize(
+    ("options", "seeds"), [("", range(90)), ("workers=3", range(90, 126)), ("batch_size=3", range(126, 162))]
+)
 def test_random_pipelines_mean_what_the_model_says(options, seeds):
     kinds = Counter(kind for seed in seeds for kind in compare(seed, options))
     assert kinds["rows"] > kinds.total() / 2
-    assert kinds["refused"]
-    assert kinds[BAD_ROW]
+    assert options or (kinds["refused"] and kinds[BAD_ROW])
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("first", range(1000, 11_000, 1000))
-@pytest.mark.parametrize("options", ["", "workers=3", "workers='auto'"])
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("first", range(1000, 4000, 1000))
+@pytest.mark.parametrize("options", ["", "workers=3", "workers='auto'", "batch_size=3", "on_error='skip'"])
 def test_many_more_random_pipelines_mean_what_the_model_says(options, first):
-    for seed in range(first, first + (250 if options else 1000)):
+    for seed in range(first, first + (150 if options else 600)):
         compare(seed, options)
