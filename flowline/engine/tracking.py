@@ -30,6 +30,8 @@ class TrackedRun(Run):
     first_position = 0
     #: The identities of the input rows, where they are not their positions.
     identities: Iterator[Any] | None = None
+    #: The identity of what is gathered from the whole run, which differs from shard to shard.
+    whole: int | None = None
     #: Gives the index in the source of the row at a position, for errors.
     index_at: Callable[[int], int] | None = None
     #: For a resumed run, by a step's number: its part of the mark, and how many rows it lets pass.
@@ -54,7 +56,7 @@ def numbered(run: TrackedRun, step_number: int | None = None) -> Callable[..., A
     current, number = object(), 0
     skip = run.skips.get(step_number, 0) if run.skips and step_number is not None else 0
 
-    def next_number(parent: Any = None) -> Any:
+    def next_number(parent: Any = run.whole) -> Any:
         nonlocal current, number, skip
         number = number + 1 if parent == current else 0
         current = parent
@@ -73,7 +75,7 @@ def first_row(run: TrackedRun) -> Callable[..., Any]:
 
 def random_key(run: TrackedRun, step_number: int) -> Callable[..., Any]:
     seed = run.seed
-    return lambda identity=None: (seed, step_number, identity)
+    return lambda identity=run.whole: (seed, step_number, identity)
 
 
 def time_window_mark(run: TrackedRun, step_number: int, step: Step) -> Callable[..., Any]:

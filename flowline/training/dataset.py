@@ -213,6 +213,7 @@ class Dataset(Outcome):
         lap = self._source.open(at.epoch, at.lap, split, first)
         run = runner.tracked_run((self._seed, at.epoch, *[at.lap] * bool(at.lap)))
         run.first_position, run.identities, run.index_at = first, lap.identities, lap.index_at
+        run.whole = split.start or None
         family = runner.family(has_marks=links is not None)
         run.marks = {family.number(step): mark for step, mark in marks.items()}
         run.skips = {family.number(step): count for step, count in skips.items()}

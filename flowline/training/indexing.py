@@ -12,8 +12,12 @@ def _kinds(source: object) -> set[str]:
     return {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(source).__mro__}
 
 
+def is_torch_stream(source: object) -> bool:
+    return "torch.IterableDataset" in _kinds(source)
+
+
 def is_indexable(source: Any) -> bool:
-    if hasattr(source, "__flowline_rows__") or "torch.IterableDataset" in _kinds(source):
+    if hasattr(source, "__flowline_rows__") or is_torch_stream(source):
         return False
     return hasattr(source, "__len__") and hasattr(source, "__getitem__")
 

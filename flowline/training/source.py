@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from flowline.engine.events import stop
 from flowline.errors import SchemaError
 from flowline.sources import is_in_memory, open_rows
-from flowline.training.indexing import is_indexable, length_of, take
+from flowline.training.indexing import is_indexable, is_torch_stream, length_of, take
 from flowline.training.mixing import Mix
 from flowline.training.order import Order, Permutation, Split
 
@@ -58,8 +58,16 @@ class EpochSource:
             order = Order(sum(self._lengths()), split, self._indexes_at(epoch), lap_key)
             rows = chain.from_iterable(map(self._take, order.index_blocks(first)))
             return Lap(rows, chain.from_iterable(order.identity_blocks(first)), order.index_at)
-        if self._was_opened and any(isinstance(part, Iterator) for part in self._parts):
-            raise _used_up("is an iterator, which can be read only once")
+        for part in _unmixed(self._source):
+            if self._was_opened and isinstance(part, Iterator):
+                raise _used_up("is an iterator, which can be read only once")
+            if split.worker[1] > 1 and is_torch_stream(part):
+                raise SchemaError(
+                    f"The source, a {type(part).__name__}, may shard itself over DataLoader workers, and sharding it "
+                    "again would leave rows out. Use num_workers=0, and give the steps workers=."
+                )
+            if hasattr(part, "set_epoch"):  # Left to count for itself, it would be in another epoch after a restart.
+                part.set_epoch(epoch)
         self._was_opened = True
         identities = count(split.start + first * split.stride, split.stride)
         return Lap(self._read(split, first), identities, lambda number: split.start + number * split.stride)
@@ -107,6 +115,10 @@ class EpochSource:
                 raise _used_up("gave no rows, though it did before")
         finally:
             stop(rows)
+
+
+def _unmixed(source: Any) -> list[Any]:
+    return [part for each in source.sources for part in _unmixed(each)] if isinstance(source, Mix) else [source]
 
 
 def _used_up(reason: str) -> SchemaError:

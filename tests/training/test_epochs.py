@@ -292,3 +292,22 @@ def test_a_row_of_a_mix_draws_the_same_wherever_it_is_shuffled_to():
     p = pipe.input("n").map("n", "x", lambda n, rng: rng.random(), random=True).output("n", "x")
     mixed = mix([range(9), range(9, 20)])
     assert sorted(p.dataset(mixed, shuffle=True)) == sorted(p.dataset(mixed))
+
+
+def test_datasets_as_sources_are_in_the_epoch_of_the_outer_one():
+    def outer():
+        return same.dataset(
+            mix([same.dataset(range(9), shuffle=True), mix([same.dataset(range(9, 20), shuffle=True)])])
+        )
+
+    unbroken, restarted = outer(), outer()
+    first, second = list(unbroken), list(unbroken)
+    restarted.set_epoch(1)
+    assert list(restarted) == second != first
+
+
+def test_aggregates_of_different_shards_share_no_draws():
+    total = pipe.input("n").window_all("n", "x", lambda n, rng: rng.random(), random=True)
+    parts = total.flat_map("x", "y", lambda x: range(2)).map("y", "y", lambda y, rng: rng.random(), random=True)
+    rows = [row for rank in range(3) for row in parts.output("x", "y").dataset(range(9), shard=(rank, 3))]
+    assert [len(set(column)) for column in zip(*rows, strict=True)] == [3, 6]

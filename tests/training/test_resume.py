@@ -80,8 +80,9 @@ def test_random_pipelines_resume_exactly_at_every_position():
 
 
 @pytest.mark.heavy
-def test_many_random_pipelines_resume_exactly_at_every_position():
-    assert sum(map(resumes_everywhere, range(60, 1500))) > 10_000
+@pytest.mark.parametrize("first", range(60, 1500, 240))
+def test_many_random_pipelines_resume_exactly_at_every_position(first):
+    assert sum(map(resumes_everywhere, range(first, first + 240))) > 1200
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 40, 500])

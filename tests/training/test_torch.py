@@ -170,6 +170,13 @@ def test_sharding_twice_is_refused():
         as_torch(same.dataset(range(4), shard=(0, 2)))
 
 
+def test_a_source_that_may_shard_itself_over_workers_is_refused_there():
+    ds = as_torch(same.dataset(as_torch(same.dataset(range(8)))))
+    assert list(ds) == list(range(8))
+    with pytest.raises(SchemaError, match="may shard itself"):
+        list(loader_of(ds))
+
+
 def test_pin_memory_pins_each_tensor_where_there_is_an_accelerator(monkeypatch):
     if not torch.accelerator.is_available():
         with pytest.warns(UserWarning, match="no accelerator"):
