@@ -53,6 +53,7 @@ SAVED_FORMS = {
     "everything quoted": '"id","p","city"\n"1","2.5","Zürich"\n"","",""\n"2","1234.75","Oslo"\n',
     "values quoted": 'id,p,city\n"1","2.5","Zürich"\n"2","1234.75","Oslo"\n',
     "spaces after separators": 'id, p, city\n1, 2.5, "Zürich"\n2, 1234.75, Oslo\n',
+    "spaces except before quotes": 'id, p, city\n1, 2.5,"Zürich"\n2, 1234.75, Oslo\n',
     "spaces around names and numbers": "id , p,city \n 1,2.5 ,Zürich\n2,1234.75,Oslo\n",
     "separator at each line's end": TEXT.replace("\n", ",\n"),
     "separator at each row's end": "id,p,city\n1,2.5,Zürich,\n2,1234.75,Oslo,\n",

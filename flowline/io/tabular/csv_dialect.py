@@ -158,10 +158,10 @@ def _has_content(dialect: Dialect, record: Record) -> bool:
     return not all(map(is_blank, record.cells)) or any(dialect.quoted(record))
 
 
-def _unquoted_lines(node: CSV, lines: list[str]) -> list[str]:
+def _unquoted_lines(node: CSV, lines: list[str], stand_in: str = "_") -> list[str]:
     text = "".join(lines)
     if node.quotes and '"' in text:
-        text = re.sub(rf'(?:(?<=[{DELIMITERS}\r\n ])|\A)(?:"[^"]*+(?:"|\Z))++', "_", text)
+        text = re.sub(rf'(?:(?<=[{DELIMITERS}\r\n ])|\A)(?:"[^"]*+(?:"|\Z))++', stand_in, text)
     return [line for line in text.replace("\r", "\n").split("\n") if line.strip(" ")]
 
 
@@ -192,7 +192,9 @@ def _detect_delimiter(node: CSV, lines: list[str]) -> str:
 
 
 def _is_spaced(node: CSV, lines: list[str], delimiter: str) -> bool:
-    separated = [line.rstrip(delimiter + " ") for line in _unquoted_lines(node, lines) if delimiter in line]
+    separated = [line.rstrip(delimiter + " ") for line in _unquoted_lines(node, lines, "\0") if delimiter in line]
     mark = re.escape(delimiter)
-    tight = any(re.search(f"{mark}[^ {mark}]", line) for line in separated)
+    # Under a header with spaces, a quoted cell may go without, since other readers would miss its quotes.
+    quoted = "\0" if separated and f"{delimiter} " in separated[0] else ""
+    tight = any(re.search(f"{mark}[^ {mark}{quoted}]", line) for line in separated)
     return delimiter not in " \t" and not tight and any(f"{delimiter} " in line for line in separated)
