@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -54,6 +55,7 @@ class _Windows:
         self._state = code.temporary("windows")
         self._states = code.temporary("by_key") if how.key else self._state
         self._buffers = [code.temporary("rows") for _ in range(width)]
+        self._stride = self._catch_up = ""
         if how.stamp:
             from flowline.engine.time_windows import TimeWindows, Timing
 
@@ -61,7 +63,12 @@ class _Windows:
             step = replace(op.step, inputs=(*op.step.inputs, *[""] * (width - len(op.step.inputs))))  # Hidden columns.
             code.prologue.append(f"{timing} = {code.name(Timing, 'Timing')}({code.name(step, 'step')}, run)")
             make = f"{code.name(partial, 'partial')}({code.name(TimeWindows, 'TimeWindows')}, {timing})"
-            self._load = f"{listed([self._low, self._high, *self._buffers])} = {self._state}.lane"
+            lane = listed([self._low, self._high, *self._buffers])
+            self._load = f"{lane} = {self._state}.lane"
+            if how.size == how.step and not (how.lateness or how.key or how.start):
+                self._stride = code.temporary("stride")
+                self._load += f"; {self._stride} = {self._state}.stride"
+                self._catch_up = f"if {self._stride}: {self._state}.catch_up{lane}"
         else:
             make = code.name(
                 partial(CountWindows, width, None if how.step is None else int(how.step), how.partial), "CountWindows"
@@ -82,10 +89,17 @@ class _Windows:
         if how.stamp:
             stamp = values[len(buffers)]
             unlike = site._replace(clearer=f"{state}.refusal({stamp})", compares=True)
-            with code.block(f"if not ({self._low} <= {stamp} and {stamp} < {self._high}):", unlike):
-                self._send_all(f"{state}.advance({stamp}, row)", key, site)
-                code.add(self._load)
-        if how.stamp or how.size is None or how.step is None:
+            # The short branch comes first, because CPython 3.11 speeds up a comparison only before a short jump.
+            code.add(f"if {self._low} <= {stamp} and {stamp} < {self._high}: {appends}", unlike)
+            with code.block("else:"):
+                if self._stride:
+                    self._tumble(stamp)
+                with code.block("else:") if self._stride else nullcontext():
+                    code.add(self._catch_up)
+                    self._send_all(f"{state}.advance({stamp}, row)", key, site)
+                    code.add(self._load)
+                code.add(appends)
+        elif how.size is None or how.step is None:
             code.add(appends)
         elif how.step > how.size:
             code.add(f"if {state}.skip: {state}.skip -= 1")
@@ -93,6 +107,14 @@ class _Windows:
                 self._count(appends, key, f"; {state}.skip = {how.step - how.size}")
         else:
             self._count(appends, key, "")
+
+    def _tumble(self, stamp: str) -> None:
+        """The usual case, at a quarter of the cost of `advance`: a whole stamp that opens a later tumbling window."""
+        code, stride, high = self._code, self._stride, self._high
+        with code.block(f"if {stride} and type({stamp}) is int and {stamp} >= {high}:"):
+            self._send("None", self._buffers, position=f"{high} // {stride} - 1")
+            code.add("; ".join(f"{buffer} = []" for buffer in self._buffers))
+            code.add(f"{self._low} = {stamp}; {high} = {stamp} - {stamp} % {stride} + {stride}")
 
     def _count(self, appends: str, key: str, then: str) -> None:
         code, how, buffers = self._code, self._how, self._buffers
@@ -107,6 +129,7 @@ class _Windows:
             with self._code.block(f"for key, {self._state} in {self._states}.items():"):
                 self._send_all(f"{self._state}.finish()", "key")
         else:
+            self._code.add(self._catch_up)
             self._send_all(f"{self._state}.finish()", "None")
         self._code.add(self._start)
 
@@ -115,8 +138,8 @@ class _Windows:
             self._send(key, [f"window[{index}]" for index in range(len(self._buffers))])
             self._code.add("window = None")
 
-    def _send(self, key: str, lists: list[str]) -> None:
-        texts = dict(zip(self._op.outs, ["True", "position", "start", key, *lists], strict=True))
+    def _send(self, key: str, lists: list[str], position: str = "position") -> None:
+        texts = dict(zip(self._op.outs, ["True", position, "start", key, *lists], strict=True))
         self._code.add(self._code.event(self._op.flow.place(), texts.__getitem__))
 
 

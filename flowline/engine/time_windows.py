@@ -88,6 +88,16 @@ class TimeWindows:
         self.lane = (low, high, []) if len(lane) == 3 else (low, high, *[[] for _ in lane[2:]])
         return ((position, clock.start(position * step) if self._wants_start else None, lane[2:]),)
 
+    @property
+    def stride(self) -> int:
+        """A window's length in whole stamps, while generated code can go from one to the next by itself. Else 0."""
+        clock = self._clock
+        return clock.step if clock and clock.counts_ints and self._only is not None and type(self.lane[1]) is int else 0
+
+    def catch_up(self, *lane: Any) -> None:
+        """Take over the window that generated code has reached."""
+        self._only, self.lane = lane[1] // self.stride - 1, lane
+
     def _leave_shortcut(self) -> None:
         if self._only is not None:
             self._current = (self._only, self._only, 0, *self.lane[2:])
