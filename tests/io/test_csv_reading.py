@@ -291,3 +291,11 @@ def test_a_compressed_file_that_is_cut_short_is_refused():
 def test_an_amount_whose_cents_no_float_keeps_stays_text():
     write("t.csv", "amount\n1.5\n999999999999999.99\n")
     assert CSV("t.csv", exposed_type="values").load() == ["1.5", "999999999999999.99"]
+
+
+def test_a_title_as_wide_as_the_header_is_not_taken_for_it(tmp_path):
+    path = tmp_path / "report.csv"
+    path.write_text("Report,2024\ncity,n\nOslo,4\n")
+    with pytest.raises(DataError, match="skip_rows=1"):
+        CSV(path).load()
+    assert CSV(path, skip_rows=1, exposed_type="records").load() == [{"city": "Oslo", "n": 4}]

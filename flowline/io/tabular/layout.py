@@ -65,12 +65,10 @@ def _header_index(rows: Sequence[Row], lines: Sequence[int]) -> int:
         elif index == below[start] and filled[index] > widest and names_values(index):
             raise ambiguous(start, index)
     second = below.get(start, start)
-    if (
-        _is_prose(rows[start])
-        and not _is_prose(rows[second])
-        and filled[second] >= filled[start]
-        and names_values(second)
-    ):
+    # A title may have as many cells as the header under it: a sentence with a comma, or a label and a year.
+    is_sentence = _is_prose(rows[start]) and not _is_prose(rows[second])
+    is_label = filled[start] == 2 and not _is_words(rows[start])
+    if (is_sentence or is_label) and filled[second] >= filled[start] and names_values(second):
         raise ambiguous(start, second)
     title = str(_cells(rows[first])[0])
     if start == first or after_gap(start) or names_values(start) or title.startswith("#"):
