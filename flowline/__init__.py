@@ -6,6 +6,8 @@
 [['rows', 4], ['stay', 4], ['together', 8]]
 """
 
+from typing import TYPE_CHECKING
+
 from flowline.array import Array
 from flowline.chain import Chain, pipe
 from flowline.engine.cores import worker_index
@@ -19,6 +21,23 @@ from flowline.results import Result, Stream
 from flowline.training.dataset import Dataset
 from flowline.training.mixing import mix
 
+if TYPE_CHECKING:
+    from flowline.jobs.running import run
+    from flowline.jobs.scenario import Scenario
+    from flowline.jobs.wiring import node
+else:
+    # Jobs need the data nodes, which a program that only runs pipelines should not wait for.
+    _LAZY = {"node": "wiring", "run": "running", "Scenario": "scenario"}
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'flowline' has no attribute {name!r}")
+        return getattr(__import__(f"flowline.jobs.{_LAZY[name]}", fromlist=[name]), name)
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})
+
+
 __all__ = [
     "EMPTY",
     "STREAM",
@@ -30,12 +49,15 @@ __all__ = [
     "Operator",
     "Pipeline",
     "Result",
+    "Scenario",
     "SchemaError",
     "Stream",
     "UnpairedRowError",
     "WorkerError",
     "mix",
+    "node",
     "pipe",
     "require",
+    "run",
     "worker_index",
 ]

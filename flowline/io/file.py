@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import field
@@ -15,20 +16,54 @@ from flowline.io.errors import located
 from flowline.io.records import stop
 from flowline.io.secrets import URL
 
+#: In a path, it stands for the name of the scenario.
+SCENARIO = "{scenario}"
+_EXTENSIONS = {
+    "CSV": ".csv", "Excel": ".xlsx", "JSON": ".json", "JSONLines": ".jsonl", "NumPy": ".npy",
+    "Parquet": ".parquet", "Pickle": ".p", "Text": ".txt", "YAML": ".yaml",
+}  # fmt: skip
+_FILE_NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w[\w .,+=@-]*(?<![ .])", re.IGNORECASE)
+
+
+def file_name(name: object, whose: str) -> str:
+    """Return `name` if it names one entry of a folder, on every system."""
+    if not isinstance(name, str) or not _FILE_NAME.fullmatch(name) or len(name.encode()) > 200:
+        raise ValueError(
+            f"{whose} becomes a file's name, so it is up to 200 bytes of letters, digits, spaces and _.,+=@- that "
+            f"start with a letter, digit or _, end in no dot or space, and name no Windows device. Got {name!r}."
+        )
+    return name
+
 
 @data_node
 class AtPath(IO):
-    """A node at a path or an fsspec URL. `.path` is absolute."""
+    """A node at a path or an fsspec URL. `.path` is absolute. With only a `name`, each scenario gives it a path."""
 
-    path: str | os.PathLike[str] | URL = field(compare=False)
+    path: str | os.PathLike[str] | URL | None = field(default=None, compare=False)
+    name: str | None = field(default=None, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # The place is resolved once, so that the node's hash outlasts a change to a symbolic link.
-        self._set(path=self._location, _place=storage.resolve(self._location))
+        if self.path is not None:
+            # The place is resolved once, so that the node's hash outlasts a change to a symbolic link.
+            self._set(path=(location := storage.locate(self.path)), _place=storage.resolve(location))
+        elif self.name is None:
+            raise TypeError(f"{type(self).__name__} needs a path, or name= for a file that each scenario manages.")
+        else:
+            self._set(_place=f"managed:{self._managed_name}")
+
+    @property
+    def _managed_name(self) -> str:
+        name = file_name(self.name, "The name of a data node without a path")
+        extension = next(
+            (_EXTENSIONS[kind.__name__] for kind in type(self).__mro__ if kind.__name__ in _EXTENSIONS), ""
+        )
+        return name if name.lower().endswith((extension, ".npz", ".tsv", ".gz", ".bz2", ".xz")) else name + extension
 
     @cached_property
     def _location(self) -> storage.Location:
+        if self.path is None or SCENARIO in str(self.path):
+            raise LookupError(f"{self!r} has a path for each scenario. Use scenario[node], or a run's result[node].")
         return storage.locate(self.path)
 
     @property

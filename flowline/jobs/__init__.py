@@ -1,0 +1,6 @@
+"""Jobs: functions wired to data nodes, which flowline orders, runs and skips."""
+
+from flowline.jobs.errors import JobError
+from flowline.jobs.result import JobResult
+
+__all__ = ["JobError", "JobResult"]

@@ -1,0 +1,76 @@
+"""Turns the data nodes that a job declares into those that one run of it uses."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from flowline.io import IO, SQL, Rows
+from flowline.io.base import digest_of
+from flowline.io.file import SCENARIO, AtPath
+from flowline.io.secrets import URL
+from flowline.jobs.places import is_value, source_of
+
+
+def managed_folder(root: Path, scenario: str) -> Path:
+    return root / "scenarios" / scenario
+
+
+def flavour(data: IO) -> str:
+    """What sets apart two data nodes of one place."""
+    return digest_of([type(data).__name__, *(getattr(data, option.name) for option in fields(data) if option.compare)])
+
+
+class Binding:
+    def __init__(self, root: Path, scenario: str) -> None:
+        self.root, self.scenario = root, scenario
+        #: The files that it has given to data nodes without a path.
+        self.managed: set[str] = set()
+        self._swaps: dict[str, dict[str, IO]] = {}
+        self._bound: dict[int, tuple[IO, IO]] = {}
+
+    def swap(self, place: str, of_flavour: str, other: IO) -> None:
+        self._swaps.setdefault(place, {})[of_flavour] = other
+
+    def __call__(self, data: IO) -> IO:
+        if not self._swaps and is_value(data):
+            return data
+        if id(data) not in self._bound:
+            self._bound[id(data)] = data, self._bind(data)
+        return self._bound[id(data)][1]
+
+    def _bind(self, data: IO) -> IO:
+        swaps = self._swaps.get(data.place)
+        if swaps and flavour(data) in swaps:
+            return self._placed(swaps[flavour(data)])
+        if isinstance(data, Rows):
+            return self(data.source).rows()
+        if not swaps:
+            return self._placed(data)
+        # Every node of a place moves with it, or a writer would part from its readers.
+        other = self._placed(source_of(next(iter(swaps.values()))))
+        if isinstance(data, AtPath) and type(other) is type(data):
+            return replace(data, path=other.path, **_part_of(other))
+        if isinstance(data, SQL) and isinstance(other, SQL):
+            return replace(other, exposed_type=data.exposed_type, types=data.types)
+        return other
+
+    def _placed(self, data: IO) -> IO:
+        if isinstance(data, Rows):
+            return self._placed(data.source).rows()
+        if isinstance(data, AtPath) and data.path is None:
+            self.managed.add(data._managed_name)
+            return replace(data, path=managed_folder(self.root, self.scenario) / data._managed_name)
+        if isinstance(data, AtPath) and SCENARIO in str(data.path):
+            return replace(data, path=self._filled(data.path))
+        if isinstance(data, SQL) and SCENARIO in str(data.db):
+            return replace(data, db=self._filled(data.db))
+        return data
+
+    def _filled(self, path: Any) -> str:
+        return (path.reveal() if isinstance(path, URL) else str(path)).replace(SCENARIO, self.scenario)
+
+
+def _part_of(data: IO) -> dict[str, Any]:
+    return {"sheet": vars(data)["sheet"]} if "sheet" in vars(data) else {}

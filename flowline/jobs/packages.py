@@ -1,0 +1,115 @@
+"""Tells installed packages, which count by their versions, from the user's modules, which count by their code."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import platform
+import re
+import sys
+import sysconfig
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+_PYTHON = {"Python": f"{sys.implementation.name} {platform.python_version()}"}
+_OURS = "flowline-dataflow"
+
+
+def versions(module: str) -> Mapping[str, str] | None:
+    """The versions of the package that has this module and of all that it requires, or None if it is the user's."""
+    top = module.partition(".")[0]
+    if top == "__main__":
+        return None
+    if top in sys.builtin_module_names:
+        return _PYTHON
+    # The module itself goes first, since the parts of a namespace package may be of either kind.
+    for name in (module, top):
+        if file := getattr(sys.modules.get(name), "__dict__", {}).get("__file__"):
+            return _versions_at(top, file)
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return None
+    if spec is None or spec.origin == "frozen":
+        return _PYTHON if spec else None
+    file = spec.origin or os.path.join(next(iter(spec.submodule_search_locations or ()), ""), "__init__.py")
+    return _versions_at(top, file)
+
+
+@cache
+def _versions_at(top: str, file: str) -> Mapping[str, str] | None:
+    path = Path(file)
+    if top in sys.stdlib_module_names and any(path.is_relative_to(folder) for folder in _standard_folders()):
+        return _PYTHON
+    for entry in (path, *path.parents):
+        if entry.name.partition(".")[0] == top and (found := _installed(top, str(entry.parent))):
+            return found
+    if top in ("flowline", "flowline_ops"):
+        return _in_checkout(top)
+    return None
+
+
+@cache
+def _standard_folders() -> tuple[str, ...]:
+    return sysconfig.get_path("stdlib"), os.path.dirname(os.__file__), os.path.join(sys.base_exec_prefix, "DLLs")
+
+
+@cache
+def _installed(top: str, folder: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for package, files in _file_lists(folder):
+        if f"\n{top}/" in files or f"\n{top}." in files:
+            found |= _with_requirements(package)
+            # A package that is installed from a folder or a git URL changes without changing its version.
+            if package.read_text("direct_url.json"):
+                found[_name(package)] += f" ({hashlib.sha256(files.encode()).hexdigest()[:8]})"
+    return found
+
+
+@cache
+def _file_lists(folder: str) -> list[tuple[metadata.Distribution, str]]:
+    def files(package: metadata.Distribution) -> str:
+        if (record := package.read_text("RECORD")) or not folder.endswith("-packages"):
+            return record or ""
+        return (package.read_text("top_level.txt") or "").replace("\n", "/\n")  # As system packages have it.
+
+    return [(package, f"\n{files(package)}") for package in metadata.distributions(path=[folder])]
+
+
+@cache
+def _in_checkout(top: str) -> dict[str, str]:
+    ours = _package(_OURS)
+    found = _with_requirements(ours) if ours else dict(_PYTHON)
+    if top == "flowline_ops":
+        sources = sorted(Path(importlib.import_module(top).__path__[0]).rglob("*.py"))
+        found[top] = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
+    return found
+
+
+def _with_requirements(first: metadata.Distribution) -> dict[str, str]:
+    found, unseen = dict(_PYTHON), [first]
+    while unseen:
+        name, version, required = _about(unseen.pop())
+        if name not in found:
+            found[name] = version
+            unseen += filter(None, map(_package, required))
+    return found
+
+
+def _name(package: metadata.Distribution) -> str:
+    return _about(package)[0]
+
+
+@cache
+def _about(package: metadata.Distribution) -> tuple[str, str, list[str]]:
+    required = [re.split(r"[^\w.-]", line)[0] for line in package.requires or () if "extra ==" not in line]
+    about = package.metadata
+    return about["Name"], about["Version"], required
+
+
+@cache
+def _package(name: str) -> metadata.Distribution | None:
+    return next(iter(metadata.distributions(name=name)), None)

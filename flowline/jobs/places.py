@@ -1,0 +1,128 @@
+"""What a job must know of a data node's place: whether it holds data, and which other places it overlaps."""
+
+from __future__ import annotations
+
+import os
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
+
+from flowline.io import IO, SQL, Excel, File, Files, Generic, Mongo, Parquet, Rows, Value, storage
+from flowline.io.file import AtPath
+
+
+def source_of(data: IO) -> IO:
+    return data.source if type(data) is Rows else data
+
+
+def is_value(data: IO) -> bool:
+    return Value in type(data).__mro__  # Several times faster than asking an abstract class.
+
+
+def is_writable(data: IO) -> bool:
+    if isinstance(data, Generic):
+        return data.write is not None
+    if isinstance(data, File) and type(data).save is File.save:
+        return type(data).write is not File.write
+    return type(data).save is not IO.save and not (isinstance(data, SQL) and data.query)
+
+
+def is_durable(data: IO) -> bool:
+    """Whether another process would find the same data there."""
+    return isinstance(source_of(data), AtPath | SQL | Mongo) and not data.place.startswith("memory:")
+
+
+def is_missing(data: IO) -> bool:
+    """Whether there is certainly nothing to load."""
+    data = source_of(data)
+    if isinstance(data, Value):
+        return not data._held
+    try:
+        if isinstance(data, Files):
+            data._listing()
+        elif isinstance(data, SQL):
+            return _lacks_table(data)
+        elif isinstance(data, Excel) and data.sheet is not None:
+            return _lacks_sheet(data)
+        elif isinstance(data, AtPath):
+            return not storage.exists(data._location)
+    except FileNotFoundError:
+        return True
+    return False
+
+
+def _lacks_table(data: SQL) -> bool:
+    if data.query:
+        return isinstance(data._database, Path) and not data._database.exists()
+    from flowline.io.tabular.sql_reading import NoSuchTableError
+
+    try:
+        with closing(data._batches(lambda names: names[:1])) as batches:
+            next(batches, None)
+    except NoSuchTableError:
+        return True
+    return False
+
+
+def _lacks_sheet(data: Excel) -> bool:
+    from flowline.io.tabular.workbook_reading import NoSuchSheetError, Workbook
+
+    try:
+        with data._reading() as file:
+            Workbook(file.read()).name_of(data.sheet)
+    except NoSuchSheetError:
+        return True
+    return False
+
+
+def container(data: IO) -> str:
+    """The place of the file or database that holds the data."""
+    if isinstance(data, AtPath):
+        return str(vars(data)["_place"])
+    return data.place.rpartition("#")[0] if isinstance(data, SQL) else data.place
+
+
+def _part(data: IO) -> type | None:
+    """How the node picks a part of its container. Two that pick by the same means overlap only if they are equal."""
+    if isinstance(data, Excel) and data.sheet is not None:
+        return type(data.sheet)
+    return str if isinstance(data, SQL) and data.table else None
+
+
+class Overlaps:
+    """Finds the outputs that may hold a data node's data under another place: a sheet, a table or a folder's file."""
+
+    def __init__(self, outputs: Iterable[IO]) -> None:
+        self._within: dict[str, dict[type | None, list[IO]]] = defaultdict(lambda: defaultdict(list))
+        for output in outputs:
+            self._within[container(output)][_part(output)].append(output)
+        self._containers = sorted(self._within)
+
+    def beside(self, data: IO) -> Iterator[IO]:
+        for part, outputs in self._within.get(container(data), {}).items():
+            if part is not _part(data):
+                yield from outputs
+
+    def below(self, data: IO) -> Iterator[IO]:
+        if not isinstance(data, Files | Parquet):
+            return
+        place = data.place
+        is_glob = isinstance(data, Files) and re.search(r"[*?[]", place) and not os.path.isdir(place)
+        start = re.split(r"[*?[]", place)[0] if is_glob else place.rstrip("/") + ("/" if "://" in place else os.sep)
+        later = map(self._containers.__getitem__, range(bisect_left(self._containers, start), len(self._containers)))
+        for path in takewhile(lambda path: path.startswith(start), later):
+            if not is_glob or fnmatchcase(path, place.replace(f"**{os.sep}", "*")):
+                for outputs in self._within[path].values():
+                    yield from outputs
+
+
+def is_likely(reader: IO, output: IO) -> bool:
+    """Whether an overlap is more than possible. A query may reach a table that it does not name, through a view."""
+    if isinstance(reader, SQL) and reader.query and isinstance(output, SQL):
+        return bool(re.search(rf"(?<!\w){re.escape(output.table or '')}(?!\w)", reader.query, re.IGNORECASE))
+    return True

@@ -1,0 +1,243 @@
+"""Digests a value with all of the user's code and data that it can reach, alike in every process."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import marshal
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from flowline.io import IO, Generic, Rows, Value
+from flowline.jobs import bytecode
+from flowline.jobs.errors import Opaque
+from flowline.jobs.packages import versions
+from flowline.jobs.parts import parts_of
+from flowline.jobs.places import is_missing
+from flowline.jobs.wiring import WIRING
+
+_SCALARS = frozenset({str, bytes, int, float, complex, bool, type(None), type(...)})
+#: What Python notes in a class for itself, some of it on first use.
+_BOOKKEEPING = frozenset(
+    {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "__static_attributes__", "_abc_impl"}
+)
+_READ_THE_MODULE = frozenset({"globals", "eval", "exec"})
+_FIND_CODE_BY_NAME = frozenset({"__import__", "import_module", "spec_from_file_location", "run_path", "__subclasses__"})
+_UNSET = "\0unset"
+_DERIVED = ("_place", "_location")
+
+
+class Reach:
+    """One walk. `contents` fingerprints the data nodes that it meets."""
+
+    def __init__(self, contents: Callable[[IO], str | None]) -> None:
+        self._contents = contents
+        #: The installed packages that it met, with their versions.
+        self.packages: dict[str, str] = {}
+        #: A short digest of each of the user's functions by itself, to tell which has changed.
+        self.functions: dict[str, str] = {}
+
+    def digest(self, root: Any, lenient: bool = False) -> str:
+        """Raises `Opaque` if some part cannot be read. If `lenient`, such a part counts by its class alone."""
+        state, unseen = hashlib.sha256(), [root]
+        seen: dict[int, tuple[int, Any]] = {}  # It holds each value, so that no other can take its id.
+        while unseen:
+            value = unseen.pop()
+            kind = type(value)
+            if kind in _SCALARS or (kind in (list, tuple) and _SCALARS.issuperset(map(type, value))):
+                state.update(marshal.dumps(value, 2))  # Later versions tell equal strings apart by their identity.
+            elif kind in (pickle.PickleBuffer, bytearray):
+                with pickle.PickleBuffer(value).raw() as data:
+                    state.update(b"buffer %d " % len(data))
+                    state.update(data)
+            elif id(value) in seen:
+                state.update(b"again %d " % seen[id(value)][0])
+            else:
+                if kind is not tuple:
+                    seen[id(value)] = len(seen), value
+                try:
+                    parts = list(self._parts(value))
+                except Opaque:
+                    raise
+                except Exception as error:  # An object may refuse with any error at all.
+                    if not lenient:
+                        raise Opaque(f"a {kind.__module__}.{kind.__qualname__}") from error
+                    parts = [kind]
+                state.update(b"parts %d " % len(parts))
+                unseen += reversed(parts)
+        return state.hexdigest()
+
+    def _is_installed(self, module: str | None) -> bool:
+        found = versions(module) if module else None
+        self.packages.update(found or ())
+        return found is not None
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        kind = type(value)
+        if kind in (list, tuple):
+            return kind.__name__, *value
+        if kind is dict:
+            return "dict", tuple(value), tuple(value.values())
+        if kind is FunctionType:
+            return self._function(value)
+        if kind is CodeType:
+            return "code", bytecode.read(value).digest
+        if issubclass(kind, type):
+            return self._class(value)
+        if issubclass(kind, ModuleType):
+            return self._module(value)
+        if issubclass(kind, IO):
+            return self._data_node(value)
+        if callable(value) and isinstance(module := getattr(value, "__module__", None), str):
+            return self._compiled(sys.modules.get(module)), *parts_of(value)
+        return parts_of(value)
+
+    def _data_node(self, data: IO) -> Iterator[Any]:
+        """One that the code names by itself may well be loaded there, so its data counts."""
+        if isinstance(data, Rows | Value):
+            yield data.source if isinstance(data, Rows) else data._held
+            return
+        yield options_of(data)
+        with suppress(LookupError):  # It has no path outside a scenario, and so cannot be loaded by hand.
+            found = self._contents(data)
+            if found is None and not is_missing(data):
+                raise Opaque(repr(data))
+            yield found
+
+    def _class(self, kind: type) -> Iterator[Any]:
+        yield "class", kind.__qualname__
+        if not isinstance(kind.__module__, str):  # The type of Cython's functions, which each have their own.
+            return
+        if self._is_installed(kind.__module__) and (_is_found(kind) or not _has_python_members(kind)):
+            yield kind.__module__
+            return
+        yield type(kind), kind.__bases__
+        yield self._compiled(sys.modules.get(kind.__module__))
+        # The docstring that a dataclass is given shows the addresses of its defaults.
+        skipped = _BOOKKEEPING | {"__doc__"} if is_dataclass(kind) else _BOOKKEEPING
+        names = [name for name in sorted(vars(kind)) if name not in skipped and not _is_blank(kind, name)]
+        yield tuple((name, vars(kind)[name]) for name in names)
+
+    def _module(self, module: ModuleType) -> Iterator[Any]:
+        yield "module", module.__name__
+        if not self._is_installed(module.__name__):
+            yield self._compiled(module) or _namespace(vars(module))
+
+    def _compiled(self, module: ModuleType | None) -> bytes | None:
+        """The file of an extension module that the user has built."""
+        file = getattr(module, "__file__", None) or ""
+        is_own = module and not self._is_installed(module.__name__) and file.endswith(tuple(EXTENSION_SUFFIXES))
+        return Path(file).read_bytes() if is_own else None
+
+    def _function(self, func: FunctionType) -> Iterator[Any]:
+        code, module = func.__code__, func.__globals__.get("__name__")
+        yield "function", func.__name__
+        if self._is_installed(module):
+            yield module, code.co_qualname
+            if module == "functools" and hasattr(func, "registry"):  # singledispatch, without its cache.
+                yield dict(func.registry)
+                return
+            # A decorator's wrapper counts by what it holds, unless it wraps the package's own function.
+            if _is_found(func) and self._is_installed(func.__module__):
+                return
+        else:
+            reading = bytecode.read(code)
+            self.functions[f"{module}.{code.co_qualname}"] = reading.digest[:8]
+            yield reading.digest, func.__doc__
+            yield from self._used(func, reading)
+        yield func.__defaults__, func.__kwdefaults__
+        yield {name: value for name, value in vars(func).items() if name != WIRING}
+        for cell in func.__closure__ or ():
+            try:
+                yield cell.cell_contents
+            except ValueError:
+                yield _UNSET
+
+    def _used(self, func: FunctionType, reading: bytecode.Reading) -> Iterator[Any]:
+        namespace = func.__globals__
+        if reading.names & _FIND_CODE_BY_NAME or any(path[:2] == ("sys", "modules") for path in reading.paths):
+            raise Opaque(f"{func.__name__}, which looks up code as it runs")
+        for name, *attributes in reading.paths:
+            if name in namespace:
+                yield self._followed(namespace[name], attributes)
+            elif name in _READ_THE_MODULE:
+                yield _namespace(namespace)
+            else:
+                yield func.__builtins__.get(name, _UNSET) if name != "_" else _UNSET  # type: ignore[attr-defined]
+        for name, dots, members in reading.imports:
+            module = importlib.util.resolve_name("." * dots + name, namespace.get("__package__"))
+            yield from self._imported(module, members)
+
+    def _followed(self, value: Any, attributes: Iterable[str]) -> Any:
+        """Of a user's module, only the member that is used counts."""
+        for attribute in attributes:
+            if not isinstance(value, ModuleType) or self._is_installed(value.__name__) or self._compiled(value):
+                break
+            value = getattr(value, attribute, _UNSET)
+        return value
+
+    def _imported(self, name: str, members: tuple[str, ...]) -> Iterator[Any]:
+        if self._is_installed(name):
+            return
+        try:
+            module = __import__(name, fromlist=members)
+        except ImportError:
+            yield _UNSET
+        else:
+            yield from [self._followed(module, [member]) for member in members] or [module]
+
+    def named(self, module: str, name: str) -> Any:
+        """The class or function of this name, or a stand-in if it is an installed package's."""
+        if self._is_installed(module):
+            return module, name
+        try:
+            found: Any = importlib.import_module(module)
+            for part in name.split("."):
+                found = getattr(found, part)
+        except Exception as error:
+            raise Opaque(f"{module}.{name}, which came with its input") from error
+        return found
+
+
+def options_of(data: IO) -> Any:
+    """A data node's class, place and options, without passwords or anything that only this process knows."""
+    if isinstance(data, Rows):
+        return "rows", options_of(data.source)
+    if isinstance(data, Value):
+        return "value"
+    declared = {option.name: option for option in fields(data)}
+    options = {name: getattr(data, name) for name, option in declared.items() if option.compare}
+    if "__dataclass_fields__" not in vars(type(data)):
+        # A subclass without `@data_node` keeps its options as plain attributes.
+        options |= {name: value for name, value in vars(data).items() if name not in declared and name not in _DERIVED}
+    return type(data), None if isinstance(data, Generic) else data.place, options
+
+
+def _is_blank(kind: type, name: str) -> bool:
+    """Reading a class's annotations gives it empty ones."""
+    return name == "__annotations__" and not vars(kind)[name]
+
+
+def _has_python_members(kind: type) -> bool:
+    """Whether a package may have made this class of the user's parts, as `make_dataclass` does."""
+    return issubclass(kind, tuple | Enum) or any(type(member) is FunctionType for member in vars(kind).values())
+
+
+def _is_found(value: Any) -> bool:
+    found: Any = sys.modules.get(value.__module__)
+    for part in value.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return getattr(found, "__func__", found) is value
+
+
+def _namespace(names: dict[str, Any]) -> tuple[Any, ...]:
+    kept = (name for name in sorted(names) if not name.startswith("__") or name in ("__getattr__", "__version__"))
+    return tuple((name, names[name]) for name in kept)

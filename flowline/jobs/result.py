@@ -1,0 +1,64 @@
+"""What a run of a job gives."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from flowline.engine.failures import Failure
+from flowline.io import IO
+
+if TYPE_CHECKING:
+    from flowline.jobs.graph import Task
+
+Status = Literal["ran", "skipped", "partial", "failed", "would run"]
+
+
+class JobResult(Mapping[IO, Any]):
+    """Maps each of a job's data nodes to its data, which is loaded when it is first asked for."""
+
+    def __init__(self, tasks: Sequence[Task], bind: Callable[[IO], IO]) -> None:
+        #: By the name of each node, in the order in which they ended.
+        self.status: dict[str, Status] = {}
+        #: Why each node ran or was skipped.
+        self.reasons: dict[str, str] = {}
+        #: The rows that each "partial" node's pipelines dropped: the first 1,000.
+        self.failures: dict[str, list[Failure]] = {}
+        self._tasks, self._bind = tasks, bind
+        self._in_memory: dict[str, Any] = {}  # By place, since a later run replaces what a `Value` holds.
+        self._loaded: dict[IO, Any] = {}
+        self._index: tuple[dict[IO, None], set[str]] | None = None
+
+    def _keys(self) -> tuple[dict[IO, None], set[str]]:
+        if self._index is None:
+            wirings = [task.wiring for task in self._tasks]
+            declared = dict.fromkeys(data for w in wirings for data in (*w.inputs, *w.depends_on, *w.outputs))
+            self._index = declared, {data.place for task in self._tasks for data in (*task.reads, *task.outputs)}
+        return self._index
+
+    def __contains__(self, data: object) -> bool:
+        return isinstance(data, IO) and self._bind(data).place in self._keys()[1]
+
+    def __getitem__(self, data: IO) -> Any:
+        if isinstance(data, IO) and (bound := self._bind(data)).place in self._in_memory and bound.rows() is not bound:
+            return self._in_memory[bound.place]
+        if data not in self:
+            raise KeyError(f"{data!r} is not a data node of this job.")
+        if data not in self._loaded:
+            self._loaded[data] = self._bind(data).load()
+        return self._loaded[data]
+
+    def __iter__(self) -> Iterator[IO]:
+        return iter(self._keys()[0])
+
+    def __len__(self) -> int:
+        return len(self._keys()[0])
+
+    def __str__(self) -> str:
+        width = max(map(len, self.status), default=0)
+        return "\n".join(f"{name:<{width}}  {status:<9}  {self.reasons[name]}" for name, status in self.status.items())
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {status}" for status, count in Counter(self.status.values()).items())
+        return f"<JobResult: {counts or 'no nodes'}>"

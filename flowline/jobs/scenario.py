@@ -1,0 +1,271 @@
+"""`Scenario`: a job with parameters, paths and a history of its own."""
+
+from __future__ import annotations
+
+import builtins
+import json
+import os
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
+
+from flowline.io import IO, Generic, Value
+from flowline.io.errors import brief
+from flowline.io.file import file_name
+from flowline.io.records import materialised
+from flowline.jobs import settings
+from flowline.jobs.binding import Binding, flavour, managed_folder
+from flowline.jobs.errors import JobError
+from flowline.jobs.locks import claimed
+from flowline.jobs.places import is_missing, source_of
+from flowline.jobs.result import JobResult
+from flowline.jobs.running import Job
+from flowline.jobs.store import Store
+from flowline.jobs.wiring import wirings_of
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+D = TypeVar("D", bound=IO)
+Root = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One `submit()`, as a scenario's history keeps it."""
+
+    started: datetime
+    seconds: float
+    status: dict[str, str]
+    reasons: dict[str, str]
+    #: A short repr of each named `Value` that the job read.
+    parameters: dict[str, str]
+    #: The class of the exception that ended it. Its message is not kept, since it may hold a secret.
+    error: str | None
+
+
+class Scenario:
+    """A job under a name. Making one again with that name, in any process, reopens it.
+
+    >>> from flowline import node
+    >>> from flowline.io import JSON
+    >>> rate, price = Value(0.1, name="rate"), JSON(name="price")
+    >>> task = node(lambda rate: 100 + 100 * rate, inputs=rate, outputs=price)
+    >>> low, high = Scenario("low", task), Scenario("high", task)
+    >>> high[rate] = 0.5
+    >>> _ = low.submit(), high.submit()
+    >>> Scenario.compare(price)
+    {'high': 150.0, 'low': 110.0}
+    """
+
+    def __init__(self, name: str, *nodes: Any, root: Root = ".flowline") -> None:
+        self.name, self.root = file_name(name, "A scenario's name"), _absolute(root)
+        self._wirings = wirings_of(nodes)
+        self._declared = [source_of(data) for w in self._wirings for data in (*w.inputs, *w.depends_on, *w.outputs)]
+        self._written = {data.place for wiring in self._wirings for data in wiring.outputs}
+        self._results: dict[str, Value] = {}  # Its own copy of each `Value` that the job writes.
+        self._unstored: dict[str, IO] = {}
+        values: dict[str, Value] = {}
+        for data in self._declared:
+            if isinstance(data, Value) and data.name and values.setdefault(data.name, data) is not data:
+                raise JobError(f"Two Values are named {data.name!r}, and a scenario knows them by their names.")
+        with Store(self.root) as store, store.transaction():
+            for (other,) in store.query("SELECT name FROM scenarios"):
+                if other != name and other.casefold() == name.casefold():
+                    raise JobError(f"On some file systems, {name!r} would share its files with scenario {other!r}.")
+            store.query("INSERT OR IGNORE INTO scenarios VALUES (?)", name)
+
+    @classmethod
+    def list(cls, root: Root = ".flowline") -> builtins.list[str]:
+        """The names of the scenarios, sorted."""
+        with Store(_absolute(root), create=False) as store:
+            return [name for (name,) in store.query("SELECT name FROM scenarios ORDER BY name")]
+
+    @classmethod
+    def open(cls, name: str, *nodes: Any, root: Root = ".flowline") -> Scenario:
+        """Reopen a scenario, which must exist. Its nodes are needed only to submit it."""
+        if name not in (names := cls.list(root)):
+            raise JobError(f"There is no scenario {name!r} in {_absolute(root)}. It has: {', '.join(names) or 'none'}.")
+        return cls(name, *nodes, root=root)
+
+    @classmethod
+    def compare(cls, data: IO, *scenarios: Scenario | str, root: Root = ".flowline") -> dict[str, Any]:
+        """Each scenario's data in one data node, by its name. By default, that of all scenarios that have some."""
+        opened = [s if isinstance(s, Scenario) else cls.open(s, root=root) for s in scenarios or cls.list(root)]
+        bound = {scenario.name: scenario[data] for scenario in opened}
+        return {name: found.load() for name, found in bound.items() if scenarios or not is_missing(found)}
+
+    def submit(
+        self,
+        *,
+        io: Mapping[Any, IO] | None = None,
+        force: bool = False,
+        workers: int | Literal["auto"] = 1,
+        executor: Literal["thread", "process"] | Executor = "thread",
+        dry_run: bool = False,
+    ) -> JobResult:
+        """Run the job as `run` does, with this scenario's parameters and paths, and add that to its history."""
+        job = Job(self._wirings, self._binding(self._declared, io or ()), io)
+        if dry_run:
+            return job.run(force, workers, executor, dry_run, in_scenario=True)
+        self._note_managed(job.binding)
+        read = [data for _, data in job.graph.sources.values() if isinstance(data, Value)]
+        parameters = {data.name: brief(data.load()) for data in read if data.name and data._held}
+        started, error = datetime.now(UTC), None
+        try:
+            return job.run(force, workers, executor, dry_run, in_scenario=True)
+        except BaseException as raised:
+            error = type(raised).__name__
+            raise
+        finally:
+            entry = {"started": started.isoformat(), "seconds": (datetime.now(UTC) - started).total_seconds()}
+            entry |= {"status": job.result.status, "reasons": job.result.reasons}
+            entry |= {"parameters": parameters, "error": error}
+            with self._store() as store:
+                store.query("INSERT INTO history (scenario, entry) VALUES (?, ?)", self.name, json.dumps(entry))
+
+    @property
+    def history(self) -> builtins.list[Submission]:
+        """Its submissions, oldest first."""
+        with self._store() as store:
+            rows = store.query("SELECT entry FROM history WHERE scenario = ? ORDER BY id", self.name)
+        entries = [json.loads(entry) for (entry,) in rows]
+        return [Submission(**entry | {"started": datetime.fromisoformat(entry["started"])}) for entry in entries]
+
+    def delete(self) -> None:
+        """Forget the scenario, and remove the files of its data nodes that have no path. No other file is touched."""
+        folder = managed_folder(self.root, self.name)
+        with self._store() as store:
+            files = [folder / name for (name,) in store.query("SELECT file FROM managed WHERE scenario = ?", self.name)]
+            with claimed(store, [os.path.realpath(file) for file in files]):
+                for file in files:
+                    if file.is_symlink() or file.is_file():
+                        file.unlink()
+                store.query("DELETE FROM scenarios WHERE name = ?", self.name)
+        with suppress(OSError):
+            folder.rmdir()
+
+    def __getitem__(self, key: D | str) -> D:
+        """The data node that stands for `key` in this scenario. `key` is a data node, or the name of one."""
+        data = self._find(key)
+        binding = self._binding([source_of(data)])
+        bound: Any = binding(data)
+        self._note_managed(binding)
+        return bound  # type: ignore[no-any-return]
+
+    def __setitem__(self, key: IO | str, value: Any) -> None:
+        """Set a parameter's value, or put another data node in one's stead."""
+        data = source_of(self._find(key))
+        if isinstance(data, Value) and not data.name:
+            raise JobError(f"A scenario keeps a parameter under its name, so give {data!r} one: Value(x, name=...).")
+        if self._wirings and self._key(data) not in map(self._key, self._declared):
+            raise JobError(f"No node of scenario {self.name!r} reads or writes {data!r}.")
+        if not isinstance(value, IO) and not isinstance(data, Value):
+            raise TypeError(
+                f"{data!r} can be replaced by a data node, not by {brief(value)}. For another path, assign "
+                f"{type(data).__name__}(path). To save data, call scenario[node].save(data)."
+            )
+        stored: tuple[str, bytes | str]
+        if isinstance(value, IO) and not (isinstance(value, Value) and value._held):
+            form = settings.dump_node(value, self.root)
+            stored = "node", json.dumps({"for": flavour(data), "node": form, "shown": repr(value)})
+            self._unstored[self._key(data)] = value
+        else:
+            stored = "value", settings.dump_value(value.load() if isinstance(value, Value) else materialised(value))
+        with self._store() as store:
+            store.query("REPLACE INTO settings VALUES (?, ?, ?, ?)", self.name, self._key(data), *stored)
+
+    def __delitem__(self, key: IO | str) -> None:
+        """Go back to what the job declares."""
+        with self._store() as store:
+            stored = self._key(source_of(self._find(key)))
+            store.query("DELETE FROM settings WHERE scenario = ? AND key = ?", self.name, stored)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self!r} lives in {self.root}. Reopen it by its name, with Scenario.open().")
+
+    def __repr__(self) -> str:
+        return f"<Scenario {self.name!r}>"
+
+    @contextmanager
+    def _store(self) -> Iterator[Store]:
+        with Store(self.root, create=False) as store:
+            if not store.one("SELECT 1 FROM scenarios WHERE name = ?", self.name):
+                raise JobError(f"Scenario {self.name!r} has been deleted.")
+            yield store
+
+    def _key(self, data: IO) -> str:
+        if isinstance(data, Generic):  # Its place holds an address, which the next process will not share.
+            stem = data.place.rpartition("@")[0]
+            alike = [*dict.fromkeys(d.place for d in (*self._declared, data) if d.place.startswith(f"{stem}@"))]
+            return f"{stem}#{alike.index(data.place)}"
+        return settings.key_of(data, self.root)
+
+    def _find(self, key: object) -> IO:
+        if isinstance(key, IO):
+            return key
+        if not isinstance(key, str):
+            raise TypeError(f"A scenario is indexed by a data node or its name, not by {brief(key)}.")
+        named = {data.place: data for data in self._declared if getattr(data, "name", None) == key}
+        if len(named) != 1:
+            names = sorted({name for data in self._declared if (name := getattr(data, "name", None))})
+            raise KeyError(f"{len(named)} data nodes of {self!r} are named {key!r}. The names are: {', '.join(names)}.")
+        return named.popitem()[1]
+
+    def _binding(self, declared: Iterable[IO], swapped: Iterable[Any] = ()) -> Binding:
+        binding = Binding(self.root, self.name)
+        with self._store() as store:
+            rows = store.query("SELECT key, kind, value FROM settings WHERE scenario = ?", self.name)
+        stored = {key: (kind, value) for key, kind, value in rows}
+        done = {data.place for data in swapped if isinstance(data, IO)}
+        for data in declared:
+            if data.place in done:
+                continue
+            done.add(data.place)
+            kind, value = stored.get(self._key(data), ("", b""))
+            if kind == "node":
+                setting = json.loads(value)
+                binding.swap(data.place, setting["for"], self._stand_in(data, setting))
+            elif isinstance(data, Value) and data.place in self._written:
+                binding.swap(data.place, flavour(data), self._results.setdefault(data.place, Value(name=data.name)))
+            elif kind == "value" or (isinstance(data, Value) and data.name):
+                held = [pickle.loads(value)] if kind else vars(data)["_held"]
+                binding.swap(data.place, flavour(data), _Parameter(self, data, held))
+        return binding
+
+    def _stand_in(self, data: IO, setting: dict[str, Any]) -> IO:
+        if setting["node"]:
+            return settings.load_node(setting["node"], self.root)
+        if (found := self._unstored.get(self._key(data))) is None:
+            raise JobError(
+                f"Scenario {self.name!r} uses {setting['shown']} for {data!r}. That holds a password, a function or "
+                "an object, and so was not stored. Assign it again, or remove it with del scenario[node]."
+            )
+        return found
+
+    def _note_managed(self, binding: Binding) -> None:
+        if binding.managed:
+            with self._store() as store:
+                store.for_each("INSERT OR IGNORE INTO managed VALUES (?, ?)", [(self.name, f) for f in binding.managed])
+
+
+class _Parameter(Value):
+    """A scenario's own value of a parameter. Saving to it sets that."""
+
+    _keep: Callable[[Any], None]
+
+    def __init__(self, scenario: Scenario, declared: IO, held: list[Any]) -> None:
+        super().__init__(name=getattr(declared, "name", None))
+        self._set(_held=held[:], _keep=lambda value: scenario.__setitem__(declared, Value(value)))
+
+    def save(self, data: Any) -> None:
+        self._keep(data := materialised(data))
+        super().save(data)
+
+
+def _absolute(root: Root) -> Path:
+    return Path(root).expanduser().absolute()

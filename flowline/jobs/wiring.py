@@ -1,0 +1,188 @@
+"""`node`: ties a function to the data nodes that it reads and writes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar, overload
+
+from flowline.callables import default_name
+from flowline.io import IO
+from flowline.io.errors import brief
+from flowline.jobs.annotations import check_annotations
+from flowline.jobs.places import is_writable
+
+F = TypeVar("F", bound=Callable[..., Any])
+DataNodes = IO | Sequence[IO] | None
+WIRING = "__flowline_node__"
+
+
+@dataclass(eq=False, slots=True)
+class Wiring:
+    name: str
+    face: Callable[..., Any]  # What `node` returned.
+    func: Callable[..., Any]  # What does the work, in the form that pickles best.
+    inputs: tuple[IO, ...]
+    outputs: tuple[IO, ...]
+    depends_on: tuple[IO, ...]
+    skippable: bool
+
+
+@overload
+def node(
+    func: F,
+    /,
+    *,
+    inputs: DataNodes = None,
+    outputs: DataNodes = None,
+    skippable: bool = False,
+    name: str | None = None,
+    depends_on: DataNodes = None,
+) -> F: ...
+@overload
+def node(
+    *,
+    inputs: DataNodes = None,
+    outputs: DataNodes = None,
+    skippable: bool = False,
+    name: str | None = None,
+    depends_on: DataNodes = None,
+) -> Callable[[F], F]: ...
+def node(
+    func: Any = None,
+    /,
+    *,
+    inputs: DataNodes = None,
+    outputs: DataNodes = None,
+    skippable: bool = False,
+    name: str | None = None,
+    depends_on: DataNodes = None,
+) -> Any:
+    """Return a function that does what `func` does, and that `run` calls with the data of `inputs`.
+
+    Its result is saved to `outputs`: as it is for one, and by position for several. A `skippable` node
+    runs only if something has changed. `depends_on` are inputs that are neither loaded nor passed.
+
+    >>> from flowline import run
+    >>> from flowline.io import Text, Value
+    >>> @node(inputs=Value("Ann"), outputs=Text("greeting.txt"))
+    ... def greet(name):
+    ...     return f"Hello, {name}!"
+    >>> greet("Bob")
+    'Hello, Bob!'
+    >>> run(greet)[Text("greeting.txt")]
+    'Hello, Ann!'
+    """
+    reads, writes = _data_nodes(inputs, "inputs"), _data_nodes(outputs, "outputs")
+    watched = _data_nodes(depends_on, "depends_on")
+    if name is not None and not (isinstance(name, str) and name):
+        raise TypeError(f"A node's name is a str that is not empty, not {name!r}.")
+    for output in writes:
+        if not is_writable(output):
+            raise TypeError(f"{output!r} is read-only, so it cannot be a node's output.")
+    caller = sys._getframe(1)
+    site = caller.f_globals, caller.f_lineno
+
+    def wire(func: Any) -> Any:
+        if not callable(func):
+            hint = " Data nodes go in inputs= and outputs=." * isinstance(func, IO | list | tuple)
+            raise TypeError(f"node needs a function, not {brief(func)}.{hint}")
+        title = name or default_name(func)
+        check_annotations(func, reads, writes, f"Node {title!r}")
+        face = _copy(func) if isinstance(func, FunctionType) else _wrap(func)
+        takes_its_place = isinstance(func, FunctionType) and not _is_importable(func)
+        if not takes_its_place:
+            _make_importable(face, *site)
+        wiring = Wiring(title, face, face if takes_its_place else func, reads, writes, watched, bool(skippable))
+        setattr(face, WIRING, wiring)
+        return face
+
+    return wire if func is None else wire(func)
+
+
+def wirings_of(given: Iterable[Any]) -> list[Wiring]:
+    """The nodes among functions, modules and lists of them, each once, in the order given."""
+    found = []
+    for func in dict.fromkeys(_functions(given)):
+        wiring: Wiring = getattr(func, WIRING)
+        if func is not wiring.face:  # A decorator above `@node` has copied the attribute, and must be called too.
+            wiring = Wiring(wiring.name, func, func, wiring.inputs, wiring.outputs, wiring.depends_on, wiring.skippable)
+        found.append(wiring)
+    return found
+
+
+def _functions(given: Iterable[Any]) -> Iterator[Any]:
+    for item in given:
+        if hasattr(item, WIRING):
+            yield item
+        elif isinstance(item, list | tuple):
+            yield from _functions(item)
+        elif isinstance(item, ModuleType):
+            if not (nodes := [v for v in vars(item).values() if callable(v) and WIRING in getattr(v, "__dict__", ())]):
+                raise TypeError(f"The module {item.__name__} has no nodes.")
+            yield from nodes
+        else:
+            hint = " Use what node(function, inputs=..., outputs=...) returns." * callable(item)
+            raise TypeError(f"A job is made of nodes and modules, but got {brief(item)}.{hint}")
+
+
+def _data_nodes(given: Any, keyword: str) -> tuple[IO, ...]:
+    found = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+    for item in found:
+        if not isinstance(item, IO):
+            raise TypeError(
+                f"{keyword}= takes a data node or a list of them, but got {brief(item)}. "
+                "A file needs its format, as in CSV(path), and a constant is Value(x)."
+            )
+    return found
+
+
+def _copy(func: FunctionType) -> FunctionType:
+    copy = FunctionType(func.__code__, func.__globals__, func.__name__, func.__defaults__, func.__closure__)
+    copy.__kwdefaults__ = func.__kwdefaults__
+    for attribute in functools.WRAPPER_ASSIGNMENTS:
+        setattr(copy, attribute, getattr(func, attribute))
+    vars(copy).update(vars(func))
+    return copy
+
+
+def _wrap(func: Callable[..., Any]) -> Any:
+    @functools.wraps(func, updated=())
+    def call(*args: Any, **keywords: Any) -> Any:
+        return func(*args, **keywords)
+
+    call.__name__ = default_name(func)
+    return call
+
+
+def _is_importable(func: FunctionType) -> bool:
+    found: Any = sys.modules.get(func.__module__)
+    for part in func.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is func
+
+
+class _Register:
+    """A module's `__nodes__`. Pickle stores a function as its name, and that of `node(f)` already leads to `f`."""
+
+    def __init__(self) -> None:
+        self.nodes: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self.counts: dict[str, Iterator[int]] = defaultdict(itertools.count)
+
+    def __getattr__(self, key: str) -> Any:
+        if (found := vars(self).get("nodes", {}).get(key)) is None:
+            raise AttributeError(key)
+        return found
+
+
+def _make_importable(face: Any, namespace: dict[str, Any], line: int) -> None:
+    register = namespace.get("__nodes__") or namespace.setdefault("__nodes__", _Register())
+    stem = f"{face.__name__.replace('.', '_')}_{line}"
+    register.nodes[key := f"{stem}_{next(register.counts[stem])}"] = face
+    face.__module__, face.__qualname__ = namespace.get("__name__"), f"__nodes__.{key}"

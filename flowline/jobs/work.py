@@ -1,0 +1,158 @@
+"""One node's work, in this process or another: load the inputs, call the function, save the outputs."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
+from types import CoroutineType
+from typing import Any
+
+from more_itertools import consume
+
+from flowline.engine import run as engine
+from flowline.engine.failures import Failed, Failure
+from flowline.engine.preview import preview
+from flowline.engine.step import as_sequence
+from flowline.errors import SchemaError
+from flowline.io import IO, Generic, Pickle, Value
+from flowline.io.errors import as_data_error
+from flowline.io.records import materialised, stop
+from flowline.jobs.places import is_durable, is_value, source_of
+from flowline.pipeline import Pipeline
+from flowline.results import Outcome
+
+_IMMUTABLE = frozenset({int, float, complex, str, bytes, bool, type(None)})
+witness: ContextVar[list[Failure] | None] = getattr(engine, "witness", None) or ContextVar("witness", default=None)
+
+
+class Work:
+    __slots__ = ("failures", "func", "inputs", "kept", "met", "outputs")
+
+    def __init__(self, func: Callable[..., Any], inputs: Sequence[IO], outputs: Sequence[IO]) -> None:
+        self.func, self.inputs, self.outputs = func, inputs, outputs
+        self.failures: list[Failure] = []
+        #: The module and name of each class and function that came in with the data, and so is the node's code too.
+        self.met: set[tuple[str, str]] = set()
+        #: By place, the outputs that cannot be loaded later.
+        self.kept: dict[str, Any] = {}
+
+    def do(self) -> None:
+        token = witness.set(self.failures)
+        try:
+            self._save(self._call())
+        finally:
+            witness.reset(token)
+        if self.failures and (outer := witness.get()) is not None:
+            outer += self.failures
+
+    def _call(self) -> Sequence[Any]:
+        result = self.func(*[self._load(data) for data in self.inputs])
+        if type(result) is CoroutineType:
+            result = _awaited(result)
+        if len(self.outputs) == 1:
+            return (result,)
+        if not self.outputs:
+            if isinstance(result, Iterator):  # Its work is yet to be done.
+                consume(result)
+            return ()
+        values = None if isinstance(result, Outcome) else as_sequence(result)
+        if values is None or len(values) != len(self.outputs):
+            stop(result)
+            got = f"a {type(result).__name__}" if values is None else f"{len(values)} values"
+            raise SchemaError(
+                f"A node with {len(self.outputs)} outputs returns a tuple with a value for each, "
+                f"not {got}: {preview(result)}. Nothing was saved."
+            )
+        # One generator for two outputs would be empty for the second.
+        repeated = {id(value): value for n, value in enumerate(values) if any(value is v for v in values[:n])}
+        lists = {key: materialised(value) for key, value in repeated.items()}
+        return [lists.get(id(value), value) for value in values]
+
+    def _load(self, data: IO) -> Any:
+        if is_value(data):
+            value = data.load()
+            return value if type(value) in _IMMUTABLE else _own_copy(value)
+        is_pickle = isinstance(data, Pickle) and (type(data).read, type(data).load) == (Pickle.read, Pickle.load)
+        value = self._unpickle(data) if is_pickle else data.load()
+        self.met.add((type(value).__module__, type(value).__qualname__))
+        if isinstance(value, IO) and is_value(source := source_of(value)):
+            return Value(_own_copy(source.load())).rows()
+        return _own_copy(value) if isinstance(data, Generic) else value
+
+    def _unpickle(self, data: Any) -> Any:
+        met = self.met
+
+        class Noting(pickle.Unpickler):
+            def find_class(self, module: str, name: str) -> Any:
+                met.add((module, name))
+                return super().find_class(module, name)
+
+        with data._reading() as file, as_data_error("Not a whole pickle", pickle.UnpicklingError, EOFError):
+            return Noting(file).load()
+
+    def _save(self, values: Sequence[Any]) -> None:
+        try:
+            for output, value in zip(self.outputs, values, strict=True):
+                output.save(value)
+                if is_value(output):
+                    self.kept[output.place] = output.load()
+                elif isinstance(output, Generic) and output.read is None:
+                    self.kept[output.place] = value
+                if isinstance(value, Outcome) and not self.failures:
+                    self.failures += value.failures
+        except BaseException:
+            consume(map(stop, values))
+            raise
+
+    def do_through(self, elsewhere: Pipeline) -> None:
+        """Have a worker do it. What only this process can reach is loaded and saved here, and travels as values."""
+        inputs = [data if _is_for_workers(data) else self._packed(data) for data in self.inputs]
+        outputs = [data if _is_for_workers(data) else Value() for data in self.outputs]
+        values, met, failures = elsewhere(Work(self.func, inputs, outputs))[0]
+        self.met |= met
+        self.failures += [replace(failure, exception=failed.error) for failure, failed in failures]
+        self.outputs = [data for data in self.outputs if not _is_for_workers(data)]
+        self._save(values)
+
+    def _packed(self, data: IO) -> IO:
+        packed = Value(self._load(source := source_of(data)))
+        return packed if source is data else packed.rows()
+
+    def __repr__(self) -> str:
+        return f"<the work of {getattr(self.func, '__name__', type(self.func).__name__)}>"
+
+
+def do_in_worker(work: Work) -> tuple[Any, ...]:
+    from flowline.engine.workers.transfer import Travelling
+
+    work.do()
+    failures = [(replace(f, exception=Exception()), Travelling(Failed(f.exception, ""))) for f in work.failures]
+    return list(work.kept.values()), work.met, failures
+
+
+def _is_for_workers(data: IO) -> bool:
+    """A pickle is not, since it may name the classes of a script or a notebook, which a worker cannot import."""
+    return is_durable(data) and not isinstance(source_of(data), Pickle)
+
+
+def _own_copy(value: Any) -> Any:
+    """A copy that a node may change. What cannot be copied, such as a connection, is shared."""
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # An object may refuse with any error at all.
+        if type(value) is dict:
+            return {key: _own_copy(item) for key, item in value.items()}
+        return type(value)(map(_own_copy, value)) if type(value) in (list, tuple) else value
+
+
+def _awaited(coroutine: Any) -> Any:
+    """Run it on a thread of its own, since this one may have a running loop, as in a notebook."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+    from contextvars import copy_context
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, asyncio.run, coroutine).result()
