@@ -116,7 +116,7 @@ def waits(slow_every):
     count = 12_800
     blocking, awaited = partial(work.wait, slow_every=slow_every), partial(work.wait_async, slow_every=slow_every)
     threads, coroutines = step(blocking, workers=AT_ONCE), step(awaited, workers=AT_ONCE)
-    few = count // 8  # For the peers that would take a long time.
+    few = count // 16 if slow_every else count // 4  # For the peers that would take a long time.
 
     def with_spdl():
         builder = PipelineBuilder().add_source(range(few)).pipe(blocking, concurrency=AT_ONCE, output_order="input")
@@ -140,7 +140,8 @@ def waits(slow_every):
     }
     ideal = AT_ONCE * count / sum(work.delay(n, slow_every) for n in range(count))
     title = f"5 ms waits, 64 at once, in order{', 1% of them 200 ms' * bool(slow_every)} (ideal: {ideal:,.0f} rows/s)"
-    rates = race(title, "rows", contenders, check, rounds=3)
+    with coroutines:
+        rates = race(title, "rows", contenders, check, rounds=3)
     ours = {name: rates.pop(name) for name in ("flowline, threads", "flowline, async")}
     for name, rate in ours.items():
         if slow_every:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import islice, takewhile
-from operator import itemgetter
 from time import perf_counter
 from typing import Any
 
@@ -60,11 +59,11 @@ class BatchesInFlight(InFlight):
 
 
 def batches(events: Events, run: Run, task: Task) -> Events:
-    """For each batch of events `(row, *args, *values)`, an iterator of `(event, outcome)`. All in C loops."""
+    """For each batch of events `(row, *args, *values)`, an iterator of `(event, outcome)`."""
     step = task.step
-    columns = [itemgetter(1 + index) for index in range(step.width)]
+    positions = range(1, 1 + step.width)
     caller, policy = serial_caller(task, run), Policy(task, run)
-    size, error = step.options.batch_size, None
+    size, error, is_plain = step.options.batch_size, None, not step.supervised
     try:
         while error is None:
             batch: list[tuple[Any, ...]] = []
@@ -74,8 +73,14 @@ def batches(events: Events, run: Run, task: Task) -> Events:
                 error = raised  # The rows before it are delivered first.
             if not batch:
                 break
-            with run.calling(batch[0][0]):
-                outcomes = complete(policy.batch(caller, [list(map(column, batch)) for column in columns]))
+            columns = [[event[position] for event in batch] for position in positions]
+            if is_plain:
+                outcomes = task.attempt(*columns)
+                if type(outcomes) is Failed:
+                    run.fail(outcomes, task.steps, batch[0][0])
+            else:
+                with run.calling(batch[0][0]):
+                    outcomes = complete(policy.batch(caller, columns))
             results = zip(batch, outcomes, strict=True)
             if step.skips or not (step.output_checks or step.may_return_empty or type(outcomes[0]) is Failed):
                 yield results

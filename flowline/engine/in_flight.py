@@ -18,8 +18,10 @@ from flowline.engine.workers.crew import Crew, Threads
 _SLICE_SECONDS = 0.001
 #: The most rows that it reads between two looks at the clock and at their weight. A prime, to follow no pattern.
 _MAX_STRIDE = 53
-#: While threads have a backlog, their reader sleeps up to this long, rather than take the GIL from them for each row.
+#: While workers have a backlog, their reader sleeps up to this long, rather than take the GIL from them for each row.
 _NAP_SECONDS = 0.005
+#: Rows quicker than this are mostly the reader's own work, and come in runs anyway.
+_QUICK_SECONDS = 0.00005
 
 
 class InFlight:
@@ -36,7 +38,7 @@ class InFlight:
         self.limit = (2 if task.is_lazy or task.is_batch else 4) * workers * batch_size
         self._inputs, self._stride, self._due = Gauge(), 1, 1
         self._waited = False
-        self._may_nap = step.may_run_anywhere and type(self) is InFlight
+        self._may_nap = step.options.executor == "thread" and type(self) is InFlight
         self._seconds_a_row, self._timed_rows, self._timed_since = 0.0, 0, perf_counter()
 
         crew: type[Crew] = Threads
@@ -99,7 +101,8 @@ class InFlight:
             self._seconds_a_row = (now - self._timed_since) / max(self._timed_rows, 1)
             self._timed_rows, self._timed_since = 0, now
         nap = min(len(self.crew.todo) * self._seconds_a_row / 2, _NAP_SECONDS)
-        nap *= nap > max(2 * self._seconds_a_row, _NAP_SECONDS / 5)  # Otherwise it would save next to nothing.
+        if not _QUICK_SECONDS < self._seconds_a_row < nap / 2:
+            nap = 0
         run.nap = nap if run.nap is None else min(nap, run.nap)
 
     def close(self) -> None:

@@ -134,7 +134,7 @@ class Task:
             return [None] * count
         columns = list(step.row(result)) if len(step.outputs) > 1 else [result]
         for column in columns:
-            if as_sequence(column) is None or len(column) != count:
+            if (type(column) is not list and as_sequence(column) is None) or len(column) != count:
                 got = f"a {type(column).__name__}" if as_sequence(column) is None else len(column)
                 raise SchemaError(
                     f"{step} got a batch of {count} rows and must give a sequence of as many values "

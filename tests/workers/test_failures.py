@@ -39,7 +39,7 @@ def test_a_fault_at_any_position_is_skipped_alone_and_reported(on_each_back_end,
     for position in range(12):
         rows = p.stream([(n, position) for n in range(12)])
         assert list(rows) == [n for n in range(12) if n != position]
-        ((failure),) = rows.failures
+        (failure,) = rows.failures
         assert (failure.step, failure.row, failure.values) == ("parse", position, {"n": (position, position)})
         assert type(failure.exception) is KeyError
         assert rows.stats()["parse"]["failed"] == 1

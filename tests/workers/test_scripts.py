@@ -153,21 +153,27 @@ def test_read_ahead_stops_at_a_bound_while_the_reader_pauses(tmp_path, options):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options"),
-    [("", "workers=2"), *(pytest.param(*case, marks=pytest.mark.heavy) for case in [
-        ("", "executor='process'"), ("async ", "workers=2"), ("", "timeout=9")
-    ])],
-)  # fmt: skip
-def test_ten_thousand_calls_keep_memory_threads_and_files_flat(tmp_path, kind, options):
+    ("kind", "options", "calls"),
+    [
+        ("", "workers=2", 1000),
+        pytest.param("", "workers=2", 10_000, marks=pytest.mark.heavy),
+        pytest.param("", "executor='process'", 10_000, marks=pytest.mark.heavy),
+        pytest.param("", "timeout=9", 10_000, marks=pytest.mark.heavy),
+        pytest.param("async ", "workers=2", 10_000, marks=pytest.mark.heavy),
+    ],
+)
+def test_many_calls_keep_memory_threads_and_files_flat(tmp_path, kind, options, calls):
     script = f"""
+        import gc
         {kind}def work(n):
             return n
         p = pipe.input("ns").flat_map("ns", "n", iter).map("n", "m", work, {options}).output("m")
         def held(calls):
             assert all(list(p([1, 2])) == [1, 2] for _ in range(calls))
+            gc.collect()
             return sys.getallocatedblocks(), threading.active_count(), len(os.listdir("/proc/self/fd"))
-        before, after = held(500), held(10_000)
-        print(after[0] - before[0] < 5000, after[1:] == before[1:])
+        before, after = held(500), held({calls})
+        print(after[0] - before[0] < {calls // 2}, after[1:] == before[1:])
     """
     assert run_script(tmp_path, script, 100) == "True True"
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import select
+import selectors
+import sys
 import threading
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
@@ -22,6 +25,17 @@ END = object()
 _cleaning_up: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
 
 
+class _Punctual(selectors.DefaultSelector):
+    """epoll rounds each wait up to a whole millisecond, which costs short waits a tenth of their rate."""
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        if timeout:
+            with contextlib.suppress(ValueError):  # The descriptor's number is too high for `select`.
+                select.select([self.fileno()], [], [], timeout)
+                timeout = 0
+        return super().select(timeout)
+
+
 class EventLoop:
     """A loop that runs on another thread: the pipeline's own, or that of the caller of `astream`."""
 
@@ -32,7 +46,7 @@ class EventLoop:
 
     @classmethod
     def on_new_thread(cls) -> EventLoop:
-        self = cls(asyncio.new_event_loop())
+        self = cls(asyncio.SelectorEventLoop(_Punctual()) if sys.platform == "linux" else asyncio.new_event_loop())
         self._thread = threading.Thread(target=self._serve, name="flowline event loop", daemon=True)
         self._thread.start()
         return self
