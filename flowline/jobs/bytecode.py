@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import hashlib
+import re
 from bisect import bisect_left
 from functools import lru_cache
 from itertools import takewhile
@@ -54,6 +55,9 @@ def read(code: CodeType) -> Reading:
             imports.add((argument, steps[at - 2].argval, steps[at - 1].argval or ()))
         elif any(following.argval == "__firstlineno__" for following in steps[at + 1 : at + 2]):
             continue
+        elif isinstance(argument, str) and not {"query", "eval"}.isdisjoint(code.co_names):
+            # pandas looks up the `@limit` in a query among its caller's globals.
+            paths.update((name,) for name in re.findall(r"@(\w+)", argument))
         told.append((step.opname, _constant(argument)))
     for entry in bytecode.exception_entries:  # type: ignore[attr-defined]
         told.append([bisect_left(offsets, offset) for offset in (entry.start, entry.end, entry.target)])

@@ -151,7 +151,7 @@ class Reach:
         else:
             reading = bytecode.read(code)
             self.functions[f"{module}.{code.co_qualname}"] = reading.digest[:8]
-            yield reading.digest, func.__doc__
+            yield reading.digest, func.__doc__, func.__annotations__
             yield from self._used(func, reading)
         yield func.__defaults__, func.__kwdefaults__
         yield {name: value for name, value in vars(func).items() if name != WIRING}

@@ -164,10 +164,10 @@ class Scenario:
             raise JobError(f"A scenario keeps a parameter under its name, so give {data!r} one: Value(x, name=...).")
         if self._wirings and self._key(data) not in map(self._key, self._declared):
             raise JobError(f"No node of scenario {self.name!r} reads or writes {data!r}.")
-        if not isinstance(value, IO) and not isinstance(data, Value):
+        if not isinstance(value, IO) and (not isinstance(data, Value) or data.place in self._written):
             raise TypeError(
-                f"{data!r} can be replaced by a data node, not by {brief(value)}. For another path, assign "
-                f"{type(data).__name__}(path). To save data, call scenario[node].save(data)."
+                f"{data!r} is no parameter, so only a data node can replace it, not {brief(value)}. For another path, "
+                "assign one such as Pickle(path). To save data, call scenario[node].save(data)."
             )
         stored: tuple[str, bytes | str]
         if isinstance(value, IO) and not (isinstance(value, Value) and value._held):

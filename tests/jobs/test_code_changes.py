@@ -34,6 +34,8 @@ CASES = {
     "a pattern": ("import re\nR = re.compile('EDIT')", "R.pattern"),
     "an array": ("import numpy as np\nA = np.full(5000, 7)\nA[2500] = EDIT", "int(A.sum())"),
     "a table": ("import pandas as pd\nT = pd.DataFrame({'a': ['x', 'EDIT'], 'b': [1, 2]})", "len(T)"),
+    "a query's variable": ("import pandas as pd\nK = EDIT", "len(pd.DataFrame({'a': [1]}).query('a < @K'))"),
+    "an annotation": ("class A: k = EDIT\ndef f(a: A): ...", "f.__annotations__['a'].k"),
     "a generator's seed": ("import numpy as np\nG = np.random.default_rng(EDIT)", "G.random()"),
     "beside a logger": ("import logging\nfrom random import seed\nL = logging.getLogger()", "L.info(seed) or EDIT"),
     "another module's member": ("import helpers", "helpers.f()"),

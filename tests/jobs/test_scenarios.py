@@ -101,7 +101,7 @@ def test_mistakes_are_named(task):
         (lambda: Scenario("LOW"), "share its files"),
         (lambda: Scenario.open("lwo"), "It has: low"),
         (lambda: scenario["alhpa"], "alpha, predictions"),
-        (lambda: scenario.__setitem__(predictions, "out.p"), r"assign Pickle\(path\)"),
+        (lambda: scenario.__setitem__(predictions, "out.p"), r"such as Pickle\(path\)"),
         (lambda: scenario.__setitem__(Value(name="beta"), 1), "No node"),
         (lambda: scenario.__setitem__(alpha, lambda: 1), "pickles its parameters"),
     ]:
