@@ -23,8 +23,14 @@ test-samples: .venv-heavy/heavy.installed
 	SAMPLES="$(SAMPLES)" .venv-heavy/bin/pytest -q -m samples --timeout 900
 
 # Every benchmark, or those in ONLY="rows photos". It fails if a target is missed.
-bench: .venv-bench/bench.installed .venv-ffmpeg
+bench: .venv-bench/bench.installed .venv-jobs/peers .venv-ffmpeg
 	LD_LIBRARY_PATH="$(CURDIR)/.venv-ffmpeg/lib" benchmarks/offline .venv-bench/bin/python -m benchmarks $(ONLY)
+
+# Taipy pins old versions of pandas and pyarrow, so the peers of jobs live apart.
+.venv-jobs/peers:
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet ordeq==1.4.2 taipy-core==4.1.1 taipy-common==4.1.1 more-itertools cloudpickle
+	touch $@
 
 # SPDL's decoder needs a recent FFmpeg.
 .venv-ffmpeg:

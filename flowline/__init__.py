@@ -18,21 +18,27 @@ from flowline.markers import EMPTY, STREAM
 from flowline.operator import Operator
 from flowline.pipeline import Pipeline
 from flowline.results import Result, Stream
-from flowline.training.dataset import Dataset
-from flowline.training.mixing import mix
 
 if TYPE_CHECKING:
     from flowline.jobs.running import run
     from flowline.jobs.scenario import Scenario
     from flowline.jobs.wiring import node
+    from flowline.training.dataset import Dataset
+    from flowline.training.mixing import mix
 else:
-    # Jobs need the data nodes, which a program that only runs pipelines should not wait for.
-    _LAZY = {"node": "wiring", "run": "running", "Scenario": "scenario"}
+    # A program that only runs pipelines should not wait for these.
+    _LAZY = {
+        "Dataset": "training.dataset",
+        "mix": "training.mixing",
+        "node": "jobs.wiring",
+        "run": "jobs.running",
+        "Scenario": "jobs.scenario",
+    }
 
     def __getattr__(name):
         if name not in _LAZY:
             raise AttributeError(f"module 'flowline' has no attribute {name!r}")
-        return getattr(__import__(f"flowline.jobs.{_LAZY[name]}", fromlist=[name]), name)
+        return getattr(__import__(f"flowline.{_LAZY[name]}", fromlist=[name]), name)
 
     def __dir__():
         return sorted({*globals(), *_LAZY})

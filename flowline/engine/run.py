@@ -33,6 +33,8 @@ _GRACE_SECONDS = 2.0
 _KNOW_THEIR_LENGTH: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 _with_threads: set[Run] = set()
 _calling: ContextVar[tuple[Run, Any] | None] = ContextVar("calling", default=None)
+#: Whoever sets a list here is given the failures of every run in that context.
+witness: ContextVar[list[Failure] | None] = ContextVar("witness", default=None)
 _records = threading.RLock()  # Inner pipelines report their skipped rows from worker threads.
 
 
@@ -216,6 +218,8 @@ class Run:
         if count <= MAX_FAILURES if self.per_row else is_small or not self.failures:
             forget_locals(error)
             self.failures.append(failure)
+            if (seen := witness.get()) is not None and len(seen) < MAX_FAILURES:
+                seen.append(failure)
         return None
 
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 import copy
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from dataclasses import replace
 from types import CoroutineType
 from typing import Any
 
 from more_itertools import consume
 
-from flowline.engine import run as engine
 from flowline.engine.failures import Failed, Failure
 from flowline.engine.preview import preview
+from flowline.engine.run import witness
 from flowline.engine.step import as_sequence
 from flowline.errors import SchemaError
 from flowline.io import IO, Generic, Pickle, Value
@@ -25,7 +24,6 @@ from flowline.pipeline import Pipeline
 from flowline.results import Outcome
 
 _IMMUTABLE = frozenset({int, float, complex, str, bytes, bool, type(None)})
-witness: ContextVar[list[Failure] | None] = getattr(engine, "witness", None) or ContextVar("witness", default=None)
 
 
 class Work:

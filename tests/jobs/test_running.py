@@ -8,11 +8,9 @@ from pathlib import Path
 import pytest
 
 from flowline import node, pipe, run
-from flowline.engine import run as engine
 from flowline.io import CSV, JSON, SQL, Bytes, Excel, Files, Generic, Parquet, Text, Value, storage
 from flowline.jobs import JobError
 
-NEEDS_WITNESS = pytest.mark.xfail(not hasattr(engine, "witness"), reason="the engine reports no failures", strict=True)
 ROWS = [{"n": 1}, {"n": 2}]
 
 
@@ -124,7 +122,7 @@ def test_a_dry_run_says_what_would_run_and_changes_nothing():
 
 
 @pytest.mark.parametrize("executor", ["thread", "process"])
-@pytest.mark.parametrize("is_returned", [True, pytest.param(False, marks=NEEDS_WITNESS)])
+@pytest.mark.parametrize("is_returned", [True, False])
 def test_a_node_that_dropped_rows_is_partial_and_runs_again(is_returned, executor):
     p = pipe.input("n").map("n", "m", lambda n: 4 // n, on_error="skip").output("m")
     func = p.stream if is_returned else lambda rows: [{"m": m} for m in p.stream(rows)]
