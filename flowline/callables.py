@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections.abc
+import dis
 import functools
 import inspect
+import itertools
 import typing
 from collections.abc import Callable
 from typing import Any, get_args, get_origin
@@ -43,9 +45,32 @@ def default_name(func: Any) -> str:
 
 
 def is_async(func: Any) -> bool:
-    return any(
-        test(f) for f in (func, body(func)) for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-    )
+    candidates = (func, body(func), _called_by_lambda(body(func)))
+    return any(test(f) for f in candidates for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction))
+
+
+def _called_by_lambda(func: Any) -> Any:
+    """What a lambda starts with, such as `client.fetch` in `lambda url: client.fetch(url)`.
+
+    A lambda cannot be `async`, yet it is the usual way to bind an async function's other arguments.
+    """
+    if not (inspect.isfunction(func) and func.__name__ == "<lambda>"):
+        return None
+    preamble = ("RESUME", "COPY_FREE_VARS", "MAKE_CELL", "PUSH_NULL", "EXTENDED_ARG")
+    code = (step for step in dis.get_instructions(func) if step.opname not in preamble)
+    first = next(code)
+    if first.opname == "LOAD_GLOBAL":
+        called = func.__globals__.get(first.argval)
+    elif first.opname == "LOAD_DEREF" and first.argval in func.__code__.co_freevars:
+        try:
+            called = (func.__closure__ or ())[func.__code__.co_freevars.index(first.argval)].cell_contents
+        except ValueError:  # The variable is not set yet.
+            return None
+    else:
+        return None
+    for step in itertools.takewhile(lambda step: step.opname in ("LOAD_ATTR", "LOAD_METHOD"), code):
+        called = inspect.getattr_static(called, step.argval, None)  # Runs none of the user's code.
+    return body(getattr(called, "__func__", called) if isinstance(called, staticmethod | classmethod) else called)
 
 
 def signature_types(func: Callable[..., Any], count: int, who: str) -> tuple[list[Any], Any]:

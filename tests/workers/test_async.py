@@ -199,3 +199,19 @@ def test_a_dropped_pipeline_ends_its_loop():
     before = threading.active_count()
     assert list(step(awaited(abs))(-1)) == [1]
     assert threading.active_count() == before
+
+
+async def exceeds(limit, n):
+    return n > limit
+
+
+def test_a_lambda_that_calls_an_async_function_is_awaited():
+    class Client:
+        async def scaled(self, n, factor):
+            return n * factor
+
+    client = Client()
+    chain = pipe.input("n").filter("n", "n", "n", lambda n: exceeds(1, n))
+    chain = chain.map("n", "n", lambda n: client.scaled(n, factor=10), workers=2)
+    with chain.map("n", "big", lambda n: asyncio.run(exceeds(25, n))).output("n", "big") as p:
+        assert list(p.stream(range(4))) == [(20, False), (30, True)]
