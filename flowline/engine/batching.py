@@ -28,8 +28,8 @@ class BatchesInFlight(InFlight):
             self._send_batch()
         return came
 
-    def before_waiting(self) -> bool:
-        if super().before_waiting() or (self._batch and self._make_room()):
+    def before_waiting(self, awaited: object = None) -> bool:
+        if super().before_waiting(awaited) or (self._batch and self._make_room()):
             return True
         if not self._batch:
             return False

@@ -54,7 +54,7 @@ class ParentsInFlight(InFlight):
 
         def wait() -> None:
             # Reading ahead may have taken this channel's ring, so look at it again.
-            if not (self.fill() or self.before_waiting() or channel.items or channel.ended):
+            if not (self.fill() or self.before_waiting(parent) or channel.items or channel.ended):
                 run.wait()
 
         def fail(error: Any) -> None:

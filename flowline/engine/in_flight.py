@@ -84,10 +84,11 @@ class InFlight:
                 break
         return came
 
-    def before_waiting(self) -> bool:
+    def before_waiting(self, awaited: object = None) -> bool:
         """Make sure that the wait will end. Says whether there is no need for it after all."""
         self._waited = True
         self._holds_first = False
+        self.crew.hurry(awaited or (self.order[0] if self.order else None))
         self.crew.wake_all()
         if self.crew.starved and self._make_room():
             return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Sequence
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -46,7 +47,8 @@ class Crew:
         self._held_bytes = 0
         self._results = Gauge()
         self._due = 1  # Results until the next one is weighed.
-        self._urgent = 0  # Jobs that were handed back. Waiting results may be behind them, so they never pause.
+        self._returned = 0  # How many at the front of `todo` were handed back.
+        self._is_awaited = False  # Whether the reader waits for the first of them, which then must not pause.
         self._channels: set[Channel] = set()
 
     def wake(self) -> None:
@@ -67,12 +69,22 @@ class Crew:
             channel.close()
 
     def may_work(self) -> bool:
-        return bool(self.todo) and (self._held_bytes < BUDGET or self._urgent > 0) and not self.closed.is_set()
+        return bool(self.todo) and (self._held_bytes < BUDGET or self._is_awaited) and not self.closed.is_set()
 
     def release(self, result: object) -> None:
         """A result has been read."""
         with self._lock:
             self._held_bytes -= self.held.pop(id(result), 0)
+
+    def hurry(self, awaited: object) -> None:
+        """Put a job or parent first if it was handed back, since the results that fill the budget may lie behind it."""
+        with self._lock:
+            for index, work in enumerate(list(islice(self.todo, self._returned))):
+                if work is awaited:
+                    del self.todo[index]
+                    self.todo.appendleft(work)
+                    self._is_awaited = True
+                    break
 
     def wake_all(self) -> None:
         for _ in range(min(self.idle, len(self.todo)) if self.may_work() else 0):
@@ -118,7 +130,7 @@ class Crew:
                     taken.append(self.todo.popleft())
             except IndexError:
                 pass  # It has been closed.
-            self._urgent = max(self._urgent - share, 0)
+            self._returned, self._is_awaited = max(self._returned - share, 0), False
         return taken
 
     def _hand_back(self, work: list[Any]) -> None:
@@ -127,11 +139,12 @@ class Crew:
                 return
             if self._task.is_lazy:
                 # Workers wait for room in their parent's channel, so the one that is read next must be taken first.
-                work = sorted(work + [self.todo.popleft() for _ in range(self._urgent)])
-                self._urgent = 0
-            self._urgent += len(work)
+                work = sorted(work + [self.todo.popleft() for _ in range(self._returned)])
+                self._returned = 0
+            self._returned += len(work)
             self.todo.extendleft(reversed(work))
         self.wake_all()
+        self._run.bell.ring()  # The reader may be waiting for one of them.
 
     async def _call_rows(self, caller: Caller, jobs: list[Event]) -> None:
         self._finish(jobs, await self._policy.rows(caller, list(map(self._task.args_of, jobs))))
