@@ -7,6 +7,7 @@ from typing import Any
 
 from flowline.io.base import IO, data_node
 from flowline.io.file import saving
+from flowline.io.value import Value
 
 
 @data_node
@@ -49,7 +50,10 @@ class Generic(IO):
 
     def fingerprint(self) -> str | None:
         version = self.version() if self.version else None
-        return None if version is None else str(version)
+        if version is None:
+            return None
+        # The text of an array, a table or an object leaves out much of it.
+        return str(version) if isinstance(version, str | int) else Value(version).fingerprint()
 
     def __repr__(self) -> str:
         # The repr of a partial or a method shows its arguments or owner, which may hold a password.

@@ -76,11 +76,11 @@ class Graph:
             for other in overlaps.beside(output):
                 hint = f" It may be the same data as {other!r}: name each sheet or table."
                 raise _two_writers(self.writers[output.place], self.writers[other.place], output, hint)
-        found = [(task, source_of(data)) for task in tasks for data in task.reads]
+        reads = [(task, source_of(data)) for task in tasks for data in task.reads]
+        found = [(task, data, overlaps.of(data)) for task, data in reads]
         for likely in (True, False):
-            for task, data in found:
-                others = (*overlaps.beside(data), *overlaps.below(data))
-                if others := tuple(other for other in others if is_likely(data, other) is likely):
+            for task, data, overlapping in found:
+                if others := tuple(other for other in overlapping if is_likely(data, other) is likely):
                     # Such an order is a guess, so it gives way where the wiring says otherwise.
                     later = _descendants(task)
                     for writer in (self.writers[other.place] for other in others):

@@ -24,7 +24,7 @@ from flowline.plan.columns import Node
 from flowline.plan.lower import recipe_of
 
 #: They hold nothing that a result comes from.
-_INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()), threading.local)
+_INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
 _DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _ORDERED = (str, int, bytes)
@@ -48,6 +48,8 @@ def parts_of(value: Any) -> Iterable[Any]:
         return "view", dict(value)
     if kind in _VIEWS:
         return kind, list(value)
+    if isinstance(value, threading.local):
+        return kind, vars(value)
     if isinstance(value, weakref.ref):
         return "weak", value()
     if isinstance(value, Enum):
@@ -89,6 +91,8 @@ def _reduced(value: Any) -> tuple[Any, ...]:
     reduce = copyreg.dispatch_table.get(kind)
     reduced: Any = reduce(value) if reduce else value.__reduce_ex__(5)
     if isinstance(reduced, str):  # It goes by its name, as a builtin or a function behind `lru_cache` does.
+        if reduced.endswith("(vectorized)"):
+            raise TypeError("numpy.frompyfunc hides the function that it calls.")
         is_own = kind.__module__ not in ("builtins", "functools", "numpy", "typing")
         state = getattr(value, "__dict__", None) if is_own else None
         return kind, getattr(value, "__module__", None), reduced, getattr(value, "__wrapped__", None), state

@@ -24,6 +24,13 @@ def is_value(data: IO) -> bool:
     return Value in type(data).__mro__  # Several times faster than asking an abstract class.
 
 
+def label(data: IO) -> str:
+    """Its repr without a `Value`'s content, which may be a secret, for texts that are stored."""
+    if isinstance(source := source_of(data), Value):
+        return f"Value(name={source.name!r})" if source.name else "Value(...)"
+    return repr(data)
+
+
 def is_writable(data: IO) -> bool:
     if isinstance(data, Generic):
         return data.write is not None
@@ -56,9 +63,13 @@ def is_missing(data: IO) -> bool:
     return False
 
 
+def _lacks_file(data: SQL) -> bool:
+    return isinstance(data._database, Path) and not data._database.exists()
+
+
 def _lacks_table(data: SQL) -> bool:
     if data.query:
-        return isinstance(data._database, Path) and not data._database.exists()
+        return _lacks_file(data)
     from flowline.io.tabular.sql_reading import NoSuchTableError
 
     try:
@@ -103,12 +114,22 @@ class Overlaps:
             self._within[container(output)][_part(output)].append(output)
         self._containers = sorted(self._within)
 
+    def of(self, data: IO) -> list[IO]:
+        return [*self.beside(data), *self._below(data), *self._under_view(data)]
+
     def beside(self, data: IO) -> Iterator[IO]:
         for part, outputs in self._within.get(container(data), {}).items():
             if part is not _part(data):
                 yield from outputs
 
-    def below(self, data: IO) -> Iterator[IO]:
+    def _under_view(self, data: IO) -> Iterator[IO]:
+        if isinstance(data, SQL) and data.table and (tables := self._within.get(container(data), {}).get(str)):
+            from flowline.io.tabular.sql_reading import is_view
+
+            if all(table.place != data.place for table in tables) and not _lacks_file(data) and is_view(data):
+                yield from tables
+
+    def _below(self, data: IO) -> Iterator[IO]:
         if not isinstance(data, Files | Parquet):
             return
         place = data.place
@@ -123,6 +144,6 @@ class Overlaps:
 
 def is_likely(reader: IO, output: IO) -> bool:
     """Whether an overlap is more than possible. A query may reach a table that it does not name, through a view."""
-    if isinstance(reader, SQL) and reader.query and isinstance(output, SQL):
-        return bool(re.search(rf"(?<!\w){re.escape(output.table or '')}(?!\w)", reader.query, re.IGNORECASE))
+    if isinstance(reader, SQL) and isinstance(output, SQL):
+        return bool(re.search(rf"(?<!\w){re.escape(output.table or '')}(?!\w)", reader.query or "", re.IGNORECASE))
     return True

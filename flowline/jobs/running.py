@@ -17,7 +17,7 @@ from flowline.io.errors import brief
 from flowline.jobs.binding import Binding, flavour
 from flowline.jobs.errors import JobError
 from flowline.jobs.graph import Frontier, Graph, Task
-from flowline.jobs.places import is_durable, is_value, source_of
+from flowline.jobs.places import is_durable, is_value, label, source_of
 from flowline.jobs.result import JobResult, Status
 from flowline.jobs.wiring import Wiring, wirings_of
 from flowline.jobs.work import Work, do_in_worker
@@ -101,7 +101,7 @@ class Job:
             due = [(t, data) for t, data in task.before.items() if self.result.status[t.name] == "would run"]
             reason = self._ledger.check(task, pending={data.place for _, data in due}).reason
             if reason is None and due:
-                reason = f"unless {due[0][0].name!r} leaves {due[0][1]!r} as it is"
+                reason = f"unless {due[0][0].name!r} leaves {label(due[0][1])} as it is"
         self._report(task, "would run" if reason else "skipped", reason)
 
     def _plain_reason(self, task: Task) -> str | None:
@@ -133,6 +133,8 @@ class Job:
         return self._report(task, "partial" if work.failures else "ran", reason)
 
     def _report(self, task: Task, status: Status, reason: str | None) -> None:
+        if status in ("ran", "partial", "skipped"):
+            self.result._note_files(task, self._ledger.outputs if self._ledger else {})
         self.result.status[task.name] = status
         self.result.reasons[task.name] = reason or "its inputs, code and outputs are unchanged"
 

@@ -21,7 +21,7 @@ from flowline.jobs import settings
 from flowline.jobs.binding import Binding, flavour, managed_folder
 from flowline.jobs.errors import JobError
 from flowline.jobs.locks import claimed
-from flowline.jobs.places import is_missing, source_of
+from flowline.jobs.places import is_missing, label, source_of
 from flowline.jobs.result import JobResult
 from flowline.jobs.running import Job
 from flowline.jobs.store import Store
@@ -42,7 +42,7 @@ class Submission:
     seconds: float
     status: dict[str, str]
     reasons: dict[str, str]
-    #: A short repr of each named `Value` that the job read.
+    #: A short repr of each named `Value` that the job read, with stars for secrets.
     parameters: dict[str, str]
     #: The class of the exception that ended it. Its message is not kept, since it may hold a secret.
     error: str | None
@@ -114,7 +114,7 @@ class Scenario:
             return job.run(force, workers, executor, dry_run, in_scenario=True)
         self._note_managed(job.binding)
         read = [data for _, data in job.graph.sources.values() if isinstance(data, Value)]
-        parameters = {data.name: brief(data.load()) for data in read if data.name and data._held}
+        parameters = {data.name: settings.shown(data.name, data.load()) for data in read if data.name and data._held}
         started, error = datetime.now(UTC), None
         try:
             return job.run(force, workers, executor, dry_run, in_scenario=True)
@@ -169,13 +169,15 @@ class Scenario:
                 f"{data!r} is no parameter, so only a data node can replace it, not {brief(value)}. For another path, "
                 "assign one such as Pickle(path). To save data, call scenario[node].save(data)."
             )
+        if not isinstance(value, IO) or (isinstance(value, Value) and value._held):
+            value = Value(value.load() if isinstance(value, Value) else value, name=getattr(data, "name", None))
         stored: tuple[str, bytes | str]
-        if isinstance(value, IO) and not (isinstance(value, Value) and value._held):
-            form = settings.dump_node(value, self.root)
-            stored = "node", json.dumps({"for": flavour(data), "node": form, "shown": repr(value)})
-            self._unstored[self._key(data)] = value
+        if isinstance(value, Value) and value._held and (pickled := settings.dump_value(value.load())):
+            stored = "value", pickled
         else:
-            stored = "value", settings.dump_value(value.load() if isinstance(value, Value) else materialised(value))
+            form = None if isinstance(value, Value) and value._held else settings.dump_node(value, self.root)
+            stored = "node", json.dumps({"for": flavour(data), "node": form, "shown": label(value)})
+            self._unstored[self._key(data)] = value
         with self._store() as store:
             store.query("REPLACE INTO settings VALUES (?, ?, ?, ?)", self.name, self._key(data), *stored)
 
@@ -228,8 +230,10 @@ class Scenario:
             done.add(data.place)
             kind, value = stored.get(self._key(data), ("", b""))
             if kind == "node":
-                setting = json.loads(value)
-                binding.swap(data.place, setting["for"], self._stand_in(data, setting))
+                other = self._stand_in(data, setting := json.loads(value))
+                if isinstance(other, Value) and other._held and data.place not in self._written:
+                    other = _Parameter(self, data, other._held)
+                binding.swap(data.place, setting["for"], other)
             elif isinstance(data, Value) and data.place in self._written:
                 binding.swap(data.place, flavour(data), self._results.setdefault(data.place, Value(name=data.name)))
             elif kind == "value" or (isinstance(data, Value) and data.name):

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import pickle
 import pkgutil
+import reprlib
 from collections.abc import Mapping
 from dataclasses import fields
-from pathlib import Path
+from datetime import date
+from enum import Enum
+from numbers import Number
+from pathlib import Path, PurePath
 from typing import Any
 
 from flowline.io import IO, Rows, Value
 from flowline.io.errors import brief
-from flowline.io.secrets import URL
+from flowline.io.secrets import URL, redact
 
 
 def key_of(data: IO, root: Path) -> str:
@@ -23,13 +28,52 @@ def key_of(data: IO, root: Path) -> str:
     return ascii(data.place.removeprefix(os.path.join(os.path.realpath(root.parent), "")))[1:-1]
 
 
-def dump_value(value: Any) -> bytes:
+class _Pickler(pickle.Pickler):
+    met_secret = False
+
+    def persistent_id(self, part: Any) -> None:
+        if type(part) is str and "://" in part:
+            self.met_secret |= any(redact(word) != word for word in part.split() if "://" in word)
+
+
+def dump_value(value: Any) -> bytes | None:
+    """Its pickle, or None if a URL in it has a password."""
+    pickler = _Pickler(file := io.BytesIO(), protocol=5)
     try:
-        return pickle.dumps(value, protocol=5)
+        pickler.dump(value)
     except Exception as error:
         raise TypeError(
             f"A scenario pickles its parameters to keep them, but {brief(value)} refuses: {error}"
         ) from error
+    return None if pickler.met_secret else file.getvalue()
+
+
+class _Discreet(reprlib.Repr):
+    """Hides secrets before it shortens a text, since they cannot be told from the rest afterwards."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxother = 60
+
+    def repr_str(self, text: str, level: int) -> str:
+        return super().repr_str(redact(text), level)
+
+    def repr_dict(self, items: dict[Any, Any], level: int) -> str:
+        return super().repr_dict({key: "***" if _is_secret(key) else item for key, item in items.items()}, level)
+
+    def repr_instance(self, value: Any, level: int) -> str:
+        if isinstance(value, Number | date | Enum | PurePath | None):
+            return super().repr_instance(value, level)
+        return f"<{type(value).__name__}>"
+
+
+def _is_secret(name: object) -> bool:
+    return isinstance(name, str) and redact(f"{name}=x").endswith("=***")
+
+
+def shown(name: str, value: Any) -> str:
+    """A parameter as the history keeps it."""
+    return "***" if _is_secret(name) else _Discreet().repr(value)
 
 
 def dump_node(data: IO, root: Path) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from flowline.io import IO, Value
@@ -15,7 +16,7 @@ from flowline.io.base import digest_of
 from flowline.jobs.contents import Contents
 from flowline.jobs.errors import Opaque
 from flowline.jobs.graph import Task
-from flowline.jobs.places import is_durable, is_missing, source_of
+from flowline.jobs.places import is_durable, is_missing, label, source_of
 from flowline.jobs.reach import Reach, options_of
 from flowline.jobs.store import Store, as_key
 from flowline.jobs.work import Work
@@ -49,6 +50,8 @@ class Check(NamedTuple):
 class Ledger:
     def __init__(self, store: Store, scenario: str | None) -> None:
         self._store, self._scenario, self.contents = store, scenario, Contents(store)
+        #: By place, the digests of the outputs that it has found unchanged or recorded.
+        self.outputs: dict[str, str | None] = {}
 
     def check(self, task: Task, pending: Collection[str] = ()) -> Check:
         """The inputs at the places `pending` are yet to be written, and are left out."""
@@ -78,10 +81,10 @@ class Ledger:
             return f"its code changed: {', '.join(edited[:3])}" if edited else "its code, or a value in it, changed"
         for data, old, new in zip((*task.reads, *task.outputs), then.options, now.options, strict=True):
             if old != new:
-                return f"the data node {data!r} changed"
+                return f"the data node {label(data)} changed"
         for data, was, found in zip(task.reads, then.inputs, now.inputs, strict=True):
             if found is not None and found != was:
-                return f"the input {data!r} changed"
+                return f"the input {label(data)} changed"
         met_code, met_packages = self._met(then.met)
         if met_code != then.met_code:
             return "the code of an object in its input changed"
@@ -91,14 +94,17 @@ class Ledger:
                     return f"{name} changed from {before[name]} to {version}"
         for data, was in zip(task.outputs, then.outputs, strict=True):
             if (found := self._data(data)) is None:
-                return f"the output {data!r} {'is missing' if is_missing(data) else 'has no fingerprint'}"
+                return f"the output {label(data)} {'is missing' if is_missing(data) else 'has no fingerprint'}"
             if found != was:
-                return f"the output {data!r} changed"
+                return f"the output {label(data)} changed"
+        self.outputs.update(zip((data.place for data in task.outputs), then.outputs, strict=True))
         return None
 
     def record(self, task: Task, check: Check | None, work: Work) -> None:
         """Note a node's success, once all its outputs are saved."""
         record = self._completed(task, check, work) if check else None
+        if check:
+            self.outputs.update(zip_longest((data.place for data in task.outputs), record.outputs if record else ()))
         if not (check or self._scenario):
             return
         with self._store.transaction():
@@ -144,7 +150,7 @@ class Ledger:
 
     def _input(self, data: IO, reach: Reach) -> str:
         if (found := self._data(data, reach)) is None:
-            raise Opaque(f"the input {data!r}")
+            raise Opaque(f"the input {label(data)}")
         return found
 
     def _data(self, data: IO, reach: Reach | None = None) -> str | None:
@@ -160,4 +166,6 @@ class Ledger:
 
 def _options(task: Task, reach: Reach) -> list[str]:
     """A data node may hold a connection, since its fingerprint vouches for what lies behind that."""
-    return [reach.digest(options_of(data), lenient=True) for data in (*task.reads, *task.outputs)]
+    passed = [options_of(data) for data in task.inputs]
+    watched = [("watched", options_of(data)) for data in task.reads[len(passed) :]]
+    return [reach.digest(options, lenient=True) for options in (*passed, *watched, *map(options_of, task.outputs))]

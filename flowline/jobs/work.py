@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import CoroutineType
@@ -17,8 +15,9 @@ from flowline.engine.run import witness
 from flowline.engine.step import as_sequence
 from flowline.errors import SchemaError
 from flowline.io import IO, Generic, Pickle, Value
-from flowline.io.errors import as_data_error
+from flowline.io.pickle import unpickled
 from flowline.io.records import materialised, stop
+from flowline.jobs.copies import own_copy
 from flowline.jobs.places import is_durable, is_value, source_of
 from flowline.pipeline import Pipeline
 from flowline.results import Outcome
@@ -38,11 +37,12 @@ class Work:
         self.kept: dict[str, Any] = {}
 
     def do(self) -> None:
-        token = witness.set(self.failures)
+        token, noting = witness.set(self.failures), unpickled.set(self.met)
         try:
             self._save(self._call())
         finally:
             witness.reset(token)
+            unpickled.reset(noting)
         if self.failures and (outer := witness.get()) is not None:
             outer += self.failures
 
@@ -72,24 +72,12 @@ class Work:
     def _load(self, data: IO) -> Any:
         if is_value(data):
             value = data.load()
-            return value if type(value) in _IMMUTABLE else _own_copy(value)
-        is_pickle = isinstance(data, Pickle) and (type(data).read, type(data).load) == (Pickle.read, Pickle.load)
-        value = self._unpickle(data) if is_pickle else data.load()
+            return value if type(value) in _IMMUTABLE else own_copy(value, data)
+        value = data.load()
         self.met.add((type(value).__module__, type(value).__qualname__))
         if isinstance(value, IO) and is_value(source := source_of(value)):
-            return Value(_own_copy(source.load())).rows()
-        return _own_copy(value) if isinstance(data, Generic) else value
-
-    def _unpickle(self, data: Any) -> Any:
-        met = self.met
-
-        class Noting(pickle.Unpickler):
-            def find_class(self, module: str, name: str) -> Any:
-                met.add((module, name))
-                return super().find_class(module, name)
-
-        with data._reading() as file, as_data_error("Not a whole pickle", pickle.UnpicklingError, EOFError):
-            return Noting(file).load()
+            return Value(own_copy(source.load(), source)).rows()
+        return own_copy(value, data) if isinstance(data, Generic) else value
 
     def _save(self, values: Sequence[Any]) -> None:
         try:
@@ -116,7 +104,11 @@ class Work:
         self._save(values)
 
     def _packed(self, data: IO) -> IO:
-        packed = Value(self._load(source := source_of(data)))
+        noting = unpickled.set(self.met)
+        try:
+            packed = Value(self._load(source := source_of(data)))
+        finally:
+            unpickled.reset(noting)
         return packed if source is data else packed.rows()
 
     def __repr__(self) -> str:
@@ -134,16 +126,6 @@ def do_in_worker(work: Work) -> tuple[Any, ...]:
 def _is_for_workers(data: IO) -> bool:
     """A pickle is not, since it may name the classes of a script or a notebook, which a worker cannot import."""
     return is_durable(data) and not isinstance(source_of(data), Pickle)
-
-
-def _own_copy(value: Any) -> Any:
-    """A copy that a node may change. What cannot be copied, such as a connection, is shared."""
-    try:
-        return copy.deepcopy(value)
-    except Exception:  # An object may refuse with any error at all.
-        if type(value) is dict:
-            return {key: _own_copy(item) for key, item in value.items()}
-        return type(value)(map(_own_copy, value)) if type(value) in (list, tuple) else value
 
 
 def _awaited(coroutine: Any) -> Any:

@@ -26,6 +26,7 @@ CASES = {
     "a property": ("class A:\n @property\n def k(self): return EDIT", "A().k"),
     "a cached property": ("class A:\n @functools.cached_property\n def k(self): return EDIT\na = A()", "a.k"),
     "a class method": ("class A:\n @classmethod\n def f(cls): return EDIT", "A.f()"),
+    "a thread's own": ("import threading\nL = threading.local()\nL.k = EDIT", "L.k"),
     "a slot": ("class A:\n __slots__ = ('k',)\na = A()\na.k = EDIT", "a.k"),
     "a dataclass": ("@dataclasses.dataclass\nclass A:\n k: int = EDIT\n o: object = object()", "A().k"),
     "a named tuple": ("import typing\nclass A(typing.NamedTuple):\n k: int = EDIT", "A().k"),
@@ -105,6 +106,7 @@ def test_code_that_the_node_cannot_reach_does_not_count(project):
         ("import sqlite3\nC = sqlite3.connect(':memory:')", "C.total_changes"),
         ("G = (n for n in range(9))", "next(G)"),
         ("import importlib", "importlib.import_module('math').pi"),
+        ("import numpy as np\nU = np.frompyfunc(lambda x: x, 1, 1)", "U(1)"),
         ("S = Generic(read=list)", "S.load()"),
     ],
 )
@@ -128,6 +130,30 @@ def test_the_class_of_a_pickled_input_counts_though_its_bytes_are_the_same(proje
     assert project.run()["use"] == "skipped"
     project.edit("11", "22")
     assert project.run()["use"] == "ran"
+
+
+@pytest.mark.parametrize(
+    "wiring",
+    [
+        "lambda rows: [m.predict() for m in rows], inputs=M.rows()",
+        "lambda: M.load()[0].predict()",
+        "pipe.input('m').map('m', 'n', lambda m: m.predict()).output('n').stream, inputs=M.rows()",
+        "pipe.input('m').map('m', 'n', lambda m: m.predict(), workers=2).output('n').stream, inputs=M.rows()",
+    ],
+)
+def test_the_classes_in_a_pickle_count_however_it_is_read(project, wiring):
+    project.write(
+        job=f"""
+        class Model:
+            def predict(self): return 11
+        (M := Pickle("m.p")).save([Model()])
+        use = node({wiring}, outputs=JSON("o.json"), skippable=True, name="use")
+        """
+    )
+    project.run_here()
+    assert project.run_here() == {"use": "skipped"}
+    project.edit("11", "22")
+    assert project.run_here() == {"use": "ran"}
 
 
 def test_a_function_in_a_parameter_counts(project):

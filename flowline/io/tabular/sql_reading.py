@@ -167,6 +167,11 @@ def _restored(column: pa.ChunkedArray, holds: pa.DataType) -> Any:
     return column.cast(pa.timestamp("us", "UTC"))
 
 
+def is_view(node: SQL) -> bool:
+    with transaction(node, write=False) as connection:
+        return str(node.table).lower() in map(str.lower, sa.inspect(connection).get_view_names(node.schema))
+
+
 def fingerprint(node: SQL) -> str | None:
     try:
         with _selected(node, list) as (selection, _):
