@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from flowline.io import IO
+from flowline.io import IO, Files
 from flowline.jobs.errors import JobError
 from flowline.jobs.places import Overlaps, is_likely, is_missing, is_value, source_of
 from flowline.jobs.wiring import Wiring
@@ -83,10 +83,16 @@ class Graph:
                 if others := tuple(other for other in overlapping if is_likely(data, other) is likely):
                     # Such an order is a guess, so it gives way where the wiring says otherwise.
                     later = _descendants(task)
-                    for writer in (self.writers[other.place] for other in others):
-                        if writer not in later:
+                    for other in others:
+                        if (writer := self.writers[other.place]) not in later:
                             task.follow(writer, data)
                             self.sources.pop(data.place, None)
+                        elif isinstance(data, Files) and data in map(source_of, task.inputs):
+                            raise JobError(
+                                f"The job has a cycle: {task.name!r} reads {data!r}, which from the second run on "
+                                f"would list {other!r}, made from it by {writer.name!r}. Save that elsewhere, "
+                                "or narrow the pattern."
+                            )
 
     def refuse_missing_inputs(self) -> None:
         if missing := [f"{data!r}, read by {task.name!r}" for task, data in self.sources.values() if is_missing(data)]:

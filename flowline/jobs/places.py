@@ -137,9 +137,24 @@ class Overlaps:
         start = re.split(r"[*?[]", place)[0] if is_glob else place.rstrip("/") + ("/" if "://" in place else os.sep)
         later = map(self._containers.__getitem__, range(bisect_left(self._containers, start), len(self._containers)))
         for path in takewhile(lambda path: path.startswith(start), later):
-            if not is_glob or fnmatchcase(path, place.replace(f"**{os.sep}", "*")):
+            if isinstance(data, Parquet) or _matches(_segments(path), _segments(place if is_glob else start + "**/*")):
                 for outputs in self._within[path].values():
                     yield from outputs
+
+
+def _segments(path: str) -> list[str]:
+    return path.replace(os.sep, "/").split("/")
+
+
+def _matches(names: list[str], pattern: list[str]) -> bool:
+    """As `Files` lists them: a star stays within one name, and a hidden name matches only by its dot."""
+    if not (names and pattern):
+        return not names and not pattern
+    is_hidden = names[0].startswith(".") and not pattern[0].startswith(".")
+    if pattern[0] == "**":
+        return _matches(names, pattern[1:] or ["*"]) or (not is_hidden and _matches(names[1:], pattern))
+    fits = names[0] == pattern[0] or (not is_hidden and fnmatchcase(names[0], pattern[0]))
+    return fits and _matches(names[1:], pattern[1:])
 
 
 def is_likely(reader: IO, output: IO) -> bool:

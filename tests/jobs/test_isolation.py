@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from flowline import Scenario, node, run
-from flowline.io import JSON, SQL, Generic, Value
+from flowline.io import JSON, SQL, Files, Generic, Text, Value
 from flowline.jobs import JobError
 
 URL = "postgresql://ann:hunter2@localhost/" + "shop" * 20
@@ -62,6 +62,36 @@ def test_the_reader_of_a_view_waits_for_the_writer_of_its_table():
         db.execute("CREATE VIEW v AS SELECT * FROM t")
     read = node(sum, inputs=SQL("d.db", "v", exposed_type="values"), outputs=(total := Value()))
     assert run(read, node(lambda: [{"a": 2}], outputs=SQL("d.db", "t")))[total] == 2
+
+
+@pytest.mark.parametrize(
+    ("pattern", "output", "is_listed"),
+    [
+        ("g", "g/sub/all.txt", True),
+        ("g/*.txt", "g/all.txt", True),
+        ("g/**/*.txt", "g/all.txt", True),
+        ("g/**", "g/sub/all.txt", True),
+        ("g/*.txt", "g/sub/all.txt", False),
+        ("g", "g/.cache/all.txt", False),
+    ],
+)
+def test_a_node_is_never_given_its_own_output_among_its_files(pattern, output, is_listed):
+    Text("g/a.txt").save("a")
+    files = Files(pattern, exposed_type="values")
+    task = node(len, inputs=files, outputs=(count := JSON(output)))
+    if is_listed:
+        with pytest.raises(JobError, match="cycle"):
+            run(task)
+        count.save(0)
+        assert len(files.load()) == 2
+    else:
+        assert run(task)[count] == run(task)[count] == 1
+
+
+def test_a_glob_in_a_folder_with_brackets_waits_for_its_writer():
+    Text("g[1]/a.txt").save("a")
+    count = node(len, inputs=Files("g[1]/*.txt", exposed_type="values"), outputs=(total := Value()))
+    assert run(count, node(lambda: "b", outputs=Text("g[1]/b.txt")))[total] == 2
 
 
 def test_the_history_keeps_no_secret():
