@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import hashlib
 import importlib.util
 import marshal
@@ -171,7 +172,7 @@ class Reach:
             elif name in _READ_THE_MODULE:
                 yield _namespace(namespace)
             else:
-                yield func.__builtins__.get(name, _UNSET) if name != "_" else _UNSET  # type: ignore[attr-defined]
+                yield vars(builtins).get(name, _UNSET) if name != "_" else _UNSET
         for name, dots, members in reading.imports:
             module = importlib.util.resolve_name("." * dots + name, namespace.get("__package__"))
             yield from self._imported(module, members)
