@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import compileall
-import resource
 import subprocess
 import sys
 from collections import deque
@@ -102,7 +101,8 @@ def peak_megabytes(case, rows):
     pipeline, source, expected = memory_cases(rows)[case]
     ((count, _),) = deque(enumerate(pipeline.stream(source), 1), maxlen=1)
     assert count == expected, case
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    # Not ru_maxrss, which starts at the parent's peak.
+    print(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024)
 
 
 def memory():
@@ -117,5 +117,5 @@ def memory():
 
 def main():
     imports()
-    memory()  # Before the large chains: a child's peak starts at its parent's.
+    memory()
     building()
