@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -27,7 +27,9 @@ class StepOptions(TypedDict, total=False):
     #: How many calls run at once. "auto" is one for each usable core.
     workers: int | Literal["auto"]
     #: Where they run.
-    executor: Literal["thread", "process"] | Executor
+    executor: Literal["thread", "process", "ray"] | Executor
+    #: What each Ray actor asks for, such as {"CPU": 2, "GPU": 0.5}. By default, one CPU.
+    resources: Mapping[str, float]
     #: With False, rows leave the step as they finish.
     ordered: bool
     #: The most calls a second.
@@ -77,7 +79,11 @@ def parse_options(given: dict[str, Any], verb: str, who: str, parallel_by_defaul
 
     executor = given.get("executor", "thread")
     if isinstance(executor, str) or not callable(getattr(executor, "submit", None)):
-        one_of(executor, "executor", ("thread", "process"), who, "a concurrent.futures.Executor")
+        one_of(executor, "executor", ("thread", "process", "ray"), who, "a concurrent.futures.Executor")
+    if "resources" in given:
+        if executor != "ray":
+            raise SchemaError(f'{who} has resources=, which needs executor="ray".')
+        given["resources"] = parse_resources(given["resources"], who)
     if "workers" not in given:
         is_parallel = parallel_by_default or "executor" in given
         given["workers"] = getattr(executor, "_max_workers", None) or ("auto" if is_parallel else 1)
@@ -86,6 +92,20 @@ def parse_options(given: dict[str, Any], verb: str, who: str, parallel_by_defaul
         if given["workers"] > MAX_WORKERS:
             raise SchemaError(f"{who} has workers={given['workers']}, and the limit is {MAX_WORKERS}.")
     return Options(**given)
+
+
+def parse_resources(given: Any, who: str) -> tuple[tuple[str, float], ...]:
+    """Amounts by Ray's names for them, as `ray.cluster_resources()` shows them."""
+    if not (isinstance(given, Mapping) and all(isinstance(name, str) and name for name in given)):
+        raise SchemaError(f'{who} needs resources to be a dict such as {{"CPU": 2, "GPU": 1}}, not {given!r}.')
+    amounts = {name: float(amount(value, f"resources[{name!r}]", who, True)) for name, value in given.items()}
+    for name, value in amounts.items():
+        usual = name.lower().removeprefix("num_").removesuffix("s").upper()
+        if usual in ("CPU", "GPU") and name != usual:
+            raise SchemaError(f"{who} has the resource {name!r}. Ray calls it {usual!r}.")
+        if name != "memory" and not (value.is_integer() or 0.0001 <= value < 1):
+            raise SchemaError(f"{who} asks for {value:g} of {name!r}. Ray gives whole ones, or 0.0001 to 1 of one.")
+    return tuple(sorted(amounts.items()))
 
 
 def whole_number(value: Any, what: str, who: str, least: int = 1) -> int:

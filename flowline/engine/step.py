@@ -19,6 +19,7 @@ class Options:
 
     workers: int | Literal["auto"] = 1
     executor: Any = "thread"
+    resources: tuple[tuple[str, float], ...] = ()  # What each of a Ray step's actors asks for.
     batch_size: int | None = None
     max_wait: float | None = None
     ordered: bool = True
