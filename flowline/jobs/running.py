@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import copy_context
 from pathlib import Path
@@ -35,18 +35,19 @@ def run(
     io: Mapping[Any, IO] | None = None,
     force: bool = False,
     workers: int | Literal["auto"] = 1,
-    executor: Literal["thread", "process"] | Executor = "thread",
+    executor: Literal["thread", "process", "ray"] | Executor = "thread",
     dry_run: bool = False,
+    progress: bool = False,
     root: str | os.PathLike[str] = ".flowline",
 ) -> JobResult:
     """Run nodes, and the nodes in modules, each after those that write its inputs.
 
     `io={a: b}` uses `b` wherever the job names `a`. `force` runs skippable nodes too. `workers` nodes run
-    at once, on `executor`. `dry_run` only tells what would run, and why. `root` is the folder in which
-    skippable nodes are remembered.
+    at once, on `executor`. `dry_run` only tells what would run, and why. `progress` shows a bar that counts
+    the nodes. `root` is the folder in which skippable nodes are remembered.
     """
     job = Job(wirings_of(nodes), Binding(Path(root).expanduser().absolute(), "default"), io)
-    return job.run(force, workers, executor, dry_run)
+    return job.run(force, workers, executor, dry_run, progress)
 
 
 class Job:
@@ -63,7 +64,9 @@ class Job:
         self._elsewhere: Pipeline | None = None
         self._force = False
 
-    def run(self, force: bool, workers: Any, executor: Any, dry_run: bool, in_scenario: bool = False) -> JobResult:
+    def run(
+        self, force: bool, workers: Any, executor: Any, dry_run: bool, progress: bool = False, in_scenario: bool = False
+    ) -> JobResult:
         options = parse_options({"workers": workers, "executor": executor}, "map", "run", False)
         self.graph.refuse_missing_inputs()
         self._force, tasks = force, self.graph.tasks
@@ -76,11 +79,17 @@ class Job:
             if dry_run:
                 for task in tasks:
                     self._foresee(task)
-            elif options.workers == 1 and options.executor == "thread":
+                return self.result
+            take_turn: Callable[[Task], None] = self._take_turn
+            if progress:
+                from flowline.jobs.progress import with_bar
+
+                take_turn = stack.enter_context(with_bar(take_turn, len(tasks)))
+            if options.workers == 1 and options.executor == "thread":
                 for task in tasks:
-                    self._take_turn(task)
+                    take_turn(task)
             else:
-                self._run_at_once(options)
+                self._run_at_once(take_turn, options)
         return self.result
 
     def _open_ledger(self, stack: ExitStack, dry_run: bool, in_scenario: bool) -> None:
@@ -138,7 +147,7 @@ class Job:
         self.result.status[task.name] = status
         self.result.reasons[task.name] = reason or "its inputs, code and outputs are unchanged"
 
-    def _run_at_once(self, options: Options) -> None:
+    def _run_at_once(self, take_turn: Callable[[Task], None], options: Options) -> None:
         """After a failure no node starts, and those that have started finish."""
         from concurrent.futures import Future, ThreadPoolExecutor
         from queue import SimpleQueue
@@ -154,7 +163,7 @@ class Job:
             while running or (frontier.ready and not errors):
                 while frontier.ready and len(running) < count and not errors:
                     task = frontier.take()
-                    running[future := threads.submit(copy_context().run, self._take_turn, task)] = task
+                    running[future := threads.submit(copy_context().run, take_turn, task)] = task
                     future.add_done_callback(ended.put)
                 task = running.pop(future := ended.get())
                 if (error := future.exception()) is not None:

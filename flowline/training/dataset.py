@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
@@ -42,6 +43,7 @@ class Dataset(Outcome):
         uneven: Literal["drop", "pad"] | None,
         steps_per_epoch: int | None,
         prefetch: int,
+        progress: bool = False,
     ) -> None:
         self.columns = runner.columns
         self._runner = runner
@@ -51,6 +53,7 @@ class Dataset(Outcome):
         self._split = Split(_shard(shard), one_of(uneven, "uneven", (None, "drop", "pad"), "dataset"))
         self._steps = None if steps_per_epoch is None else whole_number(steps_per_epoch, "steps_per_epoch", "dataset")
         self._prefetch = whole_number(prefetch, "prefetch", "dataset", least=0)
+        self._progress = progress
         self._source = EpochSource(source, runner.names, shuffle, self._seed)
         recipe = recipe_of(runner.output)
         self._shape = shape_of(recipe)
@@ -76,7 +79,8 @@ class Dataset(Outcome):
 
     def __iter__(self) -> Iterator[Any]:
         self._next_position()
-        return self._rows()
+        # A loader's workers advance in step, so the first one's bar serves for all.
+        return self._shown() if self._progress and not self._split.worker[0] else self._rows()
 
     def __len__(self) -> int:
         """The rows of a whole epoch. It raises TypeError where they cannot be counted without running it."""
@@ -167,6 +171,15 @@ class Dataset(Outcome):
         for lap, run in enumerate(self._runs):
             skipped |= {(step, kind, lap): count for (step, kind, _), count in list(run.skipped.items())}
         return [failure for run in self._runs for failure in run.failures][:MAX_FAILURES], skipped
+
+    def _shown(self) -> Iterator[Any]:
+        from flowline.observing.progress import shown
+
+        at, workers, total = self._next_position(), self._split.worker[1], None
+        with suppress(TypeError):
+            total = len(self)
+        title = f"epoch {at.epoch}" + f", worker 1 of {workers}" * (workers > 1)
+        yield from shown(self._rows(), total, initial=at.rows, desc=title)
 
     def _rows(self) -> Iterator[Any]:
         """A pass takes its epoch only when asked for a row, since libraries call `iter` just to see if they can."""
