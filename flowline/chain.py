@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
+from flowline.drawable import Drawable
 from flowline.engine.step import Step, Windowing
 from flowline.errors import SchemaError
 from flowline.markers import Marker
@@ -16,12 +17,15 @@ from flowline.plan.lower import lower
 from flowline.schema import Schema, parse
 from flowline.steps import complete, new_step, read_inputs, read_outputs
 
+if TYPE_CHECKING:
+    from flowline.display.diagram import Diagram
+
 Function: TypeAlias = Callable[..., Any]
 Scope: TypeAlias = str | Literal[Marker.STREAM] | None
 Seconds: TypeAlias = float | timedelta
 
 
-class Chain:
+class Chain(Drawable):
     """Steps that grew from one `pipe.input`. Each verb gives a new chain, so any chain can be extended twice.
 
     A schema is a name, a tuple or list of names, or a dict of name to type. `StepOptions` lists the
@@ -240,6 +244,11 @@ class Chain:
 
     def _then(self, step: Step) -> Chain:
         return Chain(lower(step, [self._node]))
+
+    def _diagram(self) -> Diagram:
+        from flowline.display.chains import chain_diagram
+
+        return chain_diagram(self._node)
 
     def __repr__(self) -> str:
         return f"<Chain up to {self._node.step}>"

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
+from flowline.drawable import Drawable
 from flowline.io import IO, Generic, Value
 from flowline.io.errors import brief
 from flowline.io.file import file_name
@@ -29,6 +30,8 @@ from flowline.jobs.wiring import wirings_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+    from flowline.display.diagram import Diagram
 
 D = TypeVar("D", bound=IO)
 Root = str | os.PathLike[str]
@@ -48,7 +51,7 @@ class Submission:
     error: str | None
 
 
-class Scenario:
+class Scenario(Drawable):
     """A job under a name. Making one again with that name, in any process, reopens it.
 
     >>> from flowline import node
@@ -192,6 +195,11 @@ class Scenario:
 
     def __repr__(self) -> str:
         return f"<Scenario {self.name!r}>"
+
+    def _diagram(self) -> Diagram:
+        from flowline.jobs.diagram import scenario_diagram
+
+        return scenario_diagram(self)
 
     @contextmanager
     def _store(self) -> Iterator[Store]:
