@@ -122,6 +122,30 @@ def test_colours_follow_the_matrix_and_range_that_the_file_declares(matrix, full
         np.testing.assert_allclose(next(video.frames(resize=resize)(source))[0][4, 4], RED, atol=2)
 
 
+@pytest.mark.parametrize(
+    ("curve", "stored"),
+    [
+        # 10-bit Y, Cb and Cr of grey, skin and green, then paper white, as ITU-R BT.2408 places them in each curve.
+        (16, [(429, 512, 512), (463, 483, 537), (446, 476, 483), (573, 512, 512)]),
+        (18, [(456, 512, 512), (524, 443, 570), (492, 432, 442), (721, 512, 512)]),
+    ],
+    ids=["PQ", "HLG"],
+)
+def test_hdr_shows_ordinary_colours_as_they_were_and_keeps_highlights_apart(curve, stored):
+    planes = np.array([*stored, (900, 512, 512)], "u2").T[:, None].repeat(16, axis=1).repeat(16, axis=2)
+    with av.open(source := io.BytesIO(), "w", format="mp4") as container:
+        stream = container.add_stream("libx264", 30, {"qp": "0"}, width=80, height=16, pix_fmt="yuv444p10le")
+        frame = av.VideoFrame(80, 16, "yuv444p10le")
+        for plane, values in zip(frame.planes, planes, strict=True):
+            plane.update(np.pad(values, [(0, 0), (0, plane.line_size // 2 - 80)]))
+        for tagged in (stream.codec_context, frame):
+            tagged.colorspace, tagged.color_primaries, tagged.color_trc, tagged.color_range = 9, 9, curve, 1
+        container.mux(stream.encode(frame) + stream.encode())
+    *colours, white, highlight = next(video.frames()(source))[0][8, 8::16].tolist()
+    np.testing.assert_allclose(colours, [(128, 128, 128), (200, 140, 110), (70, 160, 90)], atol=3)
+    assert 225 < min(white) <= max(white) < min(highlight)
+
+
 def test_shrinking_does_not_alias(film):
     stripes = np.zeros((256, 256, 3), np.uint8)
     stripes[:, ::2] = 255
@@ -190,11 +214,22 @@ def test_a_video_that_is_cut_short_is_refused_by_name_before_any_row(tmp_path, f
 
 @pytest.mark.parametrize(
     ("format", "codec"),
-    [("flv", "libx264"), ("asf", "wmv2"), ("ogg", "libvpx"), ("gif", "gif"), ("mpegts", "libx264")],
+    [
+        ("flv", "libx264"),
+        ("asf", "wmv2"),
+        ("ogg", "libvpx"),
+        ("gif", "gif"),
+        ("apng", "apng"),
+        ("mpegts", "libx264"),
+        ("mpeg", "mpeg1video"),
+        ("vob", "mpeg2video"),
+        ("nut", "mpeg4"),
+        ("mxf", "mpeg2video"),
+    ],
 )
 def test_a_cut_inside_a_packet_is_refused_in_the_other_containers_too(film, format, codec):
     def prepare(stream):
-        stream.pix_fmt = "rgb8" if format == "gif" else "yuv420p"
+        stream.pix_fmt = {"gif": "rgb8", "apng": "rgb24"}.get(format, "yuv420p")
 
     contents = film(format, codec, count=40, prepare=prepare)
     assert len(list(video.frames()(contents))) == 40
@@ -202,6 +237,47 @@ def test_a_cut_inside_a_packet_is_refused_in_the_other_containers_too(film, form
         for operator in video.frames(), video.frames(1), video.audio_chunks(0.1):
             with pytest.raises(DamagedFileError):
                 next(operator(contents[:length]))
+
+
+@pytest.mark.parametrize(
+    ("format", "codec", "unit"),
+    [
+        ("mpeg", "mpeg1video", 2048),
+        ("vob", "mpeg2video", 2048),
+        ("mjpeg", "mjpeg", 1),
+        ("yuv4mpegpipe", "rawvideo", 1),
+        ("ivf", "libvpx-vp9", 1),
+    ],
+)
+def test_a_cut_that_shows_only_in_the_last_frame_is_refused_even_if_fps_skips_that_frame(film, format, codec, unit):
+    def prepare(stream):
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+
+    noise = list(np.random.default_rng(0).integers(255, size=(12, 128, 192, 3), dtype=np.uint8))
+    contents = film(format, codec, {"b": "20M"}, pictures=noise, prepare=prepare)
+    assert [len(list(video.frames(fps)(contents))) for fps in (None, 1)] == [12, 1]
+    for fps in None, 1:
+        with pytest.raises(DamagedFileError):
+            list(video.frames(fps)(contents[: len(contents) * 5 // 8 // unit * unit]))
+
+
+@pytest.mark.parametrize("format", ["flv", "nut", "ivf"])
+def test_a_cut_between_two_packets_is_refused_where_a_whole_file_says_that_it_is(film, format):
+    contents = film(format, "libvpx" if format == "ivf" else "libx264")
+    with av.open(io.BytesIO(contents)) as container:
+        end = list(container.demux(video=0))[30].pos
+    with pytest.raises(DamagedFileError):
+        list(video.frames()(contents[:end]))
+
+
+@pytest.mark.parametrize("format", ["mpeg", "vcd", "svcd", "dvd"])
+def test_a_program_stream_may_be_padded_tagged_or_joined(film, format):
+    contents = film(format, "mpeg1video", count=20, sound=[(0, np.zeros((2, 48000)))], sound_codec="mp2")
+    for tail in b"", bytes(5000), b"\0\0\x01\xb9anything", b"TAG".ljust(128):
+        assert len(list(video.frames()(contents + tail))) == 20
+    assert len(list(video.frames()(contents + b"\0\0\x01\xb9" + contents))) == 40
+    with pytest.raises(DamagedFileError):  # as a download leaves it that reserved its space first
+        next(video.frames()(contents + bytes(1_000_000)))
 
 
 @pytest.mark.parametrize("kind", ["h264", "hevc", "vp9", "mpeg4", "h264 broadcast", "h264 refreshed gradually"])

@@ -17,6 +17,7 @@ MAX_PIXELS = 70_000_000
 
 # FFmpeg would draw a text file as a film of a terminal, and follow a playlist to the files that it names.
 _NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf", "concat", "hls", "dash")
+_FRAME_HEADER = 12
 
 
 def pyav() -> Any:
@@ -73,20 +74,24 @@ class Track:
 
     def packets(self) -> Iterator[Any]:
         count = end = 0
+        last = None
         for packet in self.container.demux(self.stream):
             if packet.is_corrupt:
                 raise Damage(f"it is corrupt after {count:,} packets of its {self.stream.type} track")
             if packet.size:
-                count += 1
+                count, last = count + 1, packet
                 end = max(end, (packet.pts or 0) + (packet.duration or 0))
                 yield packet
-        if count < self._packets_promised(end):
+        if self._is_short(count, end, last):
             raise Damage(f"only {count:,} packets of its {self.stream.type} track are there")
 
-    def _packets_promised(self, reached: int) -> int:
-        # Editing an MP4 can leave packets out, but then its duration says so.
-        if self.is_mp4 and (self.end - reached) * self.tick > 0.5:
-            return int(self.stream.frames)
-        if self.container.format.name == "avi" and self.stream.type == "video":
-            return len(self.stream.index_entries)
-        return 0
+    def _is_short(self, count: int, reached: int, last: Any) -> bool:
+        """Whether the packets fall short of what the container promises, given the stamp that they reach."""
+        name = self.container.format.name
+        # These hold nothing but frames, each behind a short header, and FFmpeg drops one that is incomplete.
+        if name in ("ivf", "yuv4mpegpipe") and count and self.container.size - last.pos - last.size > _FRAME_HEADER:
+            return True
+        if self.is_mp4 or name == "ivf":
+            # Editing can leave packets out, but then the duration says so.
+            return bool((self.end - reached) * self.tick > 0.5 and count < self.stream.frames)
+        return name == "avi" and self.stream.type == "video" and count < len(self.stream.index_entries)

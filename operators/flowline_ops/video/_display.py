@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowline_ops.video._container import pyav
+from flowline_ops.video._hdr import HLG, PQ, tone_mapped
 from flowline_ops.video._pictures import Picture
 
 #: RGB, shaped (height, width, 3), or (frames, height, width, 3) for a clip.
@@ -33,8 +34,11 @@ class Display:
         self._scaler = pyav().video.reformatter.VideoReformatter()
 
     def show(self, picture: Picture) -> Pixels:
-        rgb = self._scaler.reformat(picture.frame, self._width, self._height, "rgb24", threads=1)
-        pixels: Pixels = rgb.to_ndarray()
+        curve = picture.frame.color_trc
+        is_hdr = curve in (PQ, HLG)
+        layout = "rgb48le" if is_hdr else "rgb24"
+        rgb = self._scaler.reformat(picture.frame, self._width, self._height, layout, threads=1)
+        pixels: Pixels = tone_mapped(rgb.to_ndarray(), curve) if is_hdr else rgb.to_ndarray()
         pixels = (pixels.swapaxes(0, 1) if self._transpose else pixels)[:: self._row_step, :: self._column_step]
         # A frame that needed no conversion is still the decoder's, which predicts others from it.
         return pixels.copy() if rgb is picture.frame else np.ascontiguousarray(pixels)

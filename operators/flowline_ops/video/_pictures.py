@@ -19,6 +19,8 @@ from flowline_ops.video._shortcuts import Unpredictable, plan
 # More would cost memory and time when every core has a video of its own.
 _THREADS = 6
 _INTRA = 1  # FFmpeg's type of a picture that is predicted from no other
+# In other containers, a last frame that cannot be decoded may be the only sign of a cut.
+_CUTS_SHOW_UNDECODED = ("matroska,webm", "flv", "asf", "ogg", "gif", "apng", "nut", "mxf", "mpegts")
 
 
 class TooManyPixels(Exception):
@@ -38,14 +40,18 @@ def pictures(file: IO[bytes], fps: float | None, max_pixels: int) -> Generator[P
     if fps:
         # Whatever the shortcuts cannot handle, damage included, is settled by decoding everything.
         with suppress(Unpredictable, pyav().FFmpegError), _picture_track(file, max_pixels) as track:
-            for picture in track.sample(fps):
+            for picture in _first_of_each(track.sample(fps), fps):
                 given += 1
                 yield picture
             if given:
                 return
     with _picture_track(file, max_pixels) as track:
         every = track.all()
-        yield from islice(unique_justseen(every, lambda p: _interval(p.ms, fps)) if fps else every, given, None)
+        yield from islice(_first_of_each(every, fps) if fps else every, given, None)
+
+
+def _first_of_each(pictures: Iterator[Picture], fps: float) -> Iterator[Picture]:
+    return unique_justseen(pictures, lambda picture: _interval(picture.ms, fps))
 
 
 def _interval(ms: int, fps: float) -> int:
@@ -125,7 +131,7 @@ class _PictureTrack(Track):
         return previous + max(1, round(1 / ((self.decoder.framerate or self.stream.guessed_rate or 25) * self.tick)))
 
     def sample(self, fps: float) -> Iterator[Picture]:
-        """Yield the first frame of each interval, decoding as little as can be. Raises if that goes amiss."""
+        """Yield at least the first frame of each interval, decoding as little as can be. Raises if that goes amiss."""
         if not self._stamped:
             raise Unpredictable
         awaited: list[tuple[int, bool, bool]] = []
@@ -146,7 +152,8 @@ class _PictureTrack(Track):
         """Yield the frames that the plan gives, and add to the heap `awaited` those that it must give."""
         decoder = self.decoder
         decoder.open()  # before `skip_frame` is set, because some decoders read that only once
-        for packet, wanted, restart in plan(self.packets(), lambda pts: _interval(self.time(pts), fps)):
+        with_last = not self.is_mp4 and self.container.format.name not in _CUTS_SHOW_UNDECODED
+        for packet, wanted, restart in plan(self.packets(), lambda pts: _interval(self.time(pts), fps), with_last):
             if restart:
                 yield from decoder.decode(None)
                 decoder.flush_buffers()

@@ -25,11 +25,11 @@ class Step(NamedTuple):
     restart: bool
 
 
-def plan(packets: Iterable[Any], interval_of: Callable[[int], int]) -> Iterator[Step]:
-    """Yield the packets that the first frame of each interval may need."""
+def plan(packets: Iterable[Any], interval_of: Callable[[int], int], with_last: bool) -> Iterator[Step]:
+    """Yield the packets that the first frame of each interval may need, and `with_last` the last packet's frame."""
     held: list[Step] = []
     held_bytes = 0
-    for packet, wanted, stands_alone in _marked(packets, interval_of):
+    for packet, wanted, stands_alone in _marked(packets, interval_of, with_last):
         restart = stands_alone and bool(held) and not packet.is_discard
         if restart:
             held, held_bytes = [], 0
@@ -40,14 +40,17 @@ def plan(packets: Iterable[Any], interval_of: Callable[[int], int]) -> Iterator[
             held, held_bytes = [], 0
 
 
-def _marked(packets: Iterable[Any], interval_of: Callable[[int], int]) -> Iterator[tuple[Any, bool, bool]]:
+def _marked(
+    packets: Iterable[Any], interval_of: Callable[[int], int], with_last: bool
+) -> Iterator[tuple[Any, bool, bool]]:
     """Yield each packet, whether it is wanted, and whether everything wanted from it on is free of earlier ones."""
     ahead: deque[Any] = deque()
     earliest: dict[int, int] = {}
     latest_marked = last_dts = float("-inf")
+    last = None
 
     def is_wanted(packet: Any) -> bool:
-        return not packet.is_discard and earliest[interval_of(packet.pts)] == packet.pts
+        return not packet.is_discard and (packet is last or earliest[interval_of(packet.pts)] == packet.pts)
 
     def mark(packet: Any) -> tuple[Any, bool, bool]:
         # A frame that is stored after a key frame and shown before it may lean on the previous group.
@@ -68,5 +71,7 @@ def _marked(packets: Iterable[Any], interval_of: Callable[[int], int]) -> Iterat
         if len(ahead) > _LOOKAHEAD:
             latest_marked = max(latest_marked, ahead[0].pts)
             yield mark(ahead.popleft())
+    if ahead and with_last:
+        last = ahead[-1]
     while ahead:
         yield mark(ahead.popleft())

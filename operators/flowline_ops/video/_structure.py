@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import struct
 from typing import IO
 
 from flowline_ops._damage import Damage, read_at
@@ -10,6 +12,11 @@ from flowline_ops._ogg import ogg_streams
 _MP4_BOXES = (b"ftyp", b"moov", b"moof", b"mdat", b"free", b"wide", b"skip")
 _EBML, _SEGMENT, _CLUSTER = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 _ASF = b"\x30\x26\xb2\x75\x8e\x66\xcf\x11"
+_PACK, _PROGRAM_END = b"\0\0\x01\xba", b"\0\0\x01\xb9"
+_NUT, _NUT_INDEX = b"nut/multimedia", b"NX\xdd\x67\x2f\x23\xe6\x4e"
+_MXF = b"\x06\x0e\x2b\x34\x02\x05\x01\x01\x0d\x01\x02\x01\x01\x02"
+_LONGEST_FILLING = 1 << 17
+_FLV_SIZE = re.compile(rb"\0\x08filesize\0(.{8})", re.DOTALL)
 # Besides the four-byte sections of a segment: a cluster's time, silent tracks, position, predecessor's size and
 # three kinds of block, and the padding and checksum that may stand anywhere.
 _IN_A_CLUSTER = (b"\xe7", b"\x58\x54", b"\xa7", b"\xab", b"\xa3", b"\xa0", b"\xaf", b"\xec", b"\xbf")
@@ -17,12 +24,12 @@ _IN_A_CLUSTER = (b"\xe7", b"\x58\x54", b"\xa7", b"\xab", b"\xa3", b"\xa0", b"\xa
 
 def check_structure(file: IO[bytes]) -> None:
     size = file.seek(0, 2)
-    head = read_at(file, 0, 12)
+    head = read_at(file, 0, 16)
     if head[4:8] in _MP4_BOXES:
         end = _mp4_end(file, size)
     elif head.startswith(_EBML):
         end = _matroska_end(file, size)
-    elif head.startswith(b"RIFF") and head[8:] == b"AVI ":
+    elif head.startswith(b"RIFF") and head[8:12] == b"AVI ":
         end = _avi_end(file)
     elif head.startswith(b"FLV"):
         end = _flv_end(file, size)
@@ -32,6 +39,14 @@ def check_structure(file: IO[bytes]) -> None:
         end = ogg_streams(file, size)[-1][1]
     elif head.startswith(b"GIF8"):
         end = _gif_end(file, size)
+    elif head.startswith(b"\x89PNG"):
+        end = _png_end(file, size)
+    elif head.startswith(_PACK):
+        end = _program_end(file, size)
+    elif head.startswith(_NUT):
+        end = _nut_end(file, size)
+    elif head.startswith(_MXF):
+        end = _mxf_end(file)
     else:
         end = _broadcast_end(file, size)
     if not size:
@@ -69,6 +84,10 @@ def _flv_end(file: IO[bytes], size: int) -> int:
         if head[0] & 0x1F not in (8, 9, 18):  # sound, picture or notes
             raise Damage(f"it is corrupt from byte {position:,}")
         position += 15 + int.from_bytes(head[1:])
+    # The notes of a finished file state its size, which a tool that edits them may leave a little off.
+    stated = _FLV_SIZE.search(read_at(file, 0, 4096))
+    if stated and size + 1024 < (whole := struct.unpack(">d", stated[1])[0]) < 2**63:
+        return int(whole)
     # Each packet is followed by its length, which some writers leave off the last.
     return size if position == size + 4 else position
 
@@ -85,6 +104,59 @@ def _gif_end(file: IO[bytes], size: int) -> int:
     """A GIF closes with an empty block and a semicolon, which padding may follow."""
     tail = read_at(file, max(0, size - 4096), 4096)
     return size if tail.rstrip(b"\0\r\n").endswith(b"\0;") else size + 1
+
+
+def _png_end(file: IO[bytes], size: int) -> int:
+    position = 8
+    while len(head := read_at(file, position, 8)) == 8 and head[4:] != b"IEND":
+        position += 12 + int.from_bytes(head[:4])
+    return position + 12
+
+
+def _program_end(file: IO[bytes], size: int) -> int:
+    """An MPEG program stream declares no length, but is a run of packets that each do."""
+    position = 0
+    while position < size:
+        head = read_at(file, position, 14)
+        if head.startswith(_PACK):
+            position += 14 + (head[13] & 7) if len(head) == 14 and head[4] >> 6 == 1 else 12  # MPEG-2, or MPEG-1
+        elif head.startswith(_PROGRAM_END):  # the optional end mark, which another file or anything may follow
+            if not head.startswith(_PACK, 4):
+                return size
+            position += 4
+        elif head.startswith(b"\0\0\x01") and head[3:] >= b"\xbb":
+            position += 6 + int.from_bytes(head[4:6])
+        else:
+            position = _next_pack(file, position, size)
+    return position
+
+
+def _next_pack(file: IO[bytes], position: int, size: int) -> int:
+    """Step over the zeros with which a Video CD fills its sectors, or the zeros or the tag at the end of a file."""
+    for count in 64, _LONGEST_FILLING:
+        block = read_at(file, position, count)
+        zeros = len(block) - len(block.lstrip(b"\0"))
+        if zeros > 2 and block.startswith(
+            (_PACK, _PROGRAM_END), zeros - 2
+        ):  # A packet opens with two zeros of its own.
+            return position + zeros - 2
+    if (zeros > 2 and position + zeros == size) or (block.startswith(b"TAG", zeros) and position + zeros + 128 == size):
+        return size
+    raise Damage(f"it is corrupt or cut short after byte {position:,}")
+
+
+def _mxf_end(file: IO[bytes]) -> int:
+    """The header of a finished MXF file tells where its footer starts, 24 bytes after a length of varying width."""
+    width = int.from_bytes(read_at(file, 16, 1))
+    return int.from_bytes(read_at(file, 17 + max(0, width - 0x80) + 24, 8)) + 16
+
+
+def _nut_end(file: IO[bytes], size: int) -> int:
+    """A NUT file closes with an index, whose last twelve bytes open with its length. Nothing else marks the end."""
+    length = int.from_bytes(read_at(file, size - 12, 8))
+    if length > size or read_at(file, size - length, 8) != _NUT_INDEX:
+        raise Damage("it is cut short, or was written without an index, which `ffmpeg -i OLD -c copy NEW` adds")
+    return size
 
 
 def _broadcast_end(file: IO[bytes], size: int) -> int:
