@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import fnmatch
 import lzma
+import re
+import shutil
 import stat
 import tarfile
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import KW_ONLY, dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import IO, Any, Self
 
 from flowline import Operator
 from flowline_ops._arguments import check_count
+from flowline_ops._damage import read_at
 from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, is_system_error, open_source, source_name
 
 __all__ = ["members"]
@@ -33,11 +38,12 @@ _DAMAGE = (
     RuntimeError,
 )
 _LONGEST_TAR_HEADER = 1 << 24
+_ZIP_NAME_IS_UTF8 = 0x800
 
 
 @dataclass(eq=False)
 class members(Operator):
-    """For `flat_map`: yield the (name, bytes) of each file in a tar or zip archive, in the archive's order.
+    """Read each file of a tar or zip archive, in the archive's order, for `flat_map`: source → name, bytes.
 
     >>> with zipfile.ZipFile("shard.zip", "w") as shard:
     ...     shard.writestr("cats/1.JPG", b"...")
@@ -58,17 +64,21 @@ class members(Operator):
 
     def __post_init__(self) -> None:
         check_count("max_bytes", self.max_bytes)
-        self._patterns = [text.lower() for text in ([self.pattern] if isinstance(self.pattern, str) else self.pattern)]
+        patterns = [self.pattern] if isinstance(self.pattern, str) else self.pattern
+        if not patterns:
+            raise ValueError("pattern must be one shell pattern or several, such as '*.jpg'.")
+        self._pattern = re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE)
         self.thread_safe = True
         self.output_types = (str, bytes)
 
     def __call__(self, source: Source) -> Iterator[tuple[str, bytes]]:
-        with open_source(source) as file:
+        with open_source(source) as file, ExitStack() as opened:
             is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
-            file.seek(0)
+            found = _zip_members(file) if is_zip else _tar_members(file, self._wants, self.max_bytes)
+            opened.callback(found.close)  # An error's traceback would keep a temporary file open.
             name = None
             try:
-                for name, size, read in _zip_members(file) if is_zip else _tar_members(file):
+                for name, size, read in found:
                     if not self._wants(name):
                         continue
                     if size > self.max_bytes:
@@ -84,12 +94,13 @@ class members(Operator):
                 raise DamagedFileError(f"Cannot read the archive {source_name(source)}{place}: {error}") from error
 
     def _wants(self, name: str) -> bool:
-        if name.startswith("__MACOSX/") or name.rpartition("/")[2].startswith("._"):
+        plain = name.removeprefix("./")  # `tar -cf shard.tar .` puts this before every name.
+        if plain.startswith("__MACOSX/") or name.rpartition("/")[2].startswith("._"):
             return False
-        return any(fnmatchcase(name.lower(), pattern) for pattern in self._patterns)
+        return bool(self._pattern.match(plain) or self._pattern.match(name))
 
 
-def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
+def _zip_members(file: IO[bytes]) -> Generator[_Member, None, None]:
     def read(entry: zipfile.ZipInfo) -> bytes:
         with shard.open(entry) as member:
             # With a size, no more is inflated than the entry declares. One byte more reaches the checksum.
@@ -98,28 +109,64 @@ def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
     with zipfile.ZipFile(file) as shard:
         for entry in shard.infolist():
             if not entry.is_dir() and not stat.S_ISLNK(entry.external_attr >> 16):
-                yield entry.filename, entry.file_size, partial(read, entry)
+                yield _zip_name(entry), entry.file_size, partial(read, entry)
 
 
-def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
-    def read(entry: tarfile.TarInfo) -> bytes:
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    # macOS writes names in UTF-8 without saying so, and zipfile then reads them as code page 437.
+    if not (entry.filename.isascii() or entry.flag_bits & _ZIP_NAME_IS_UTF8):
+        with suppress(UnicodeError):
+            return entry.filename.encode("cp437").decode()
+    return entry.filename
+
+
+def _tar_members(file: IO[bytes], wants: Callable[[str], bool], max_bytes: int) -> Generator[_Member, None, None]:
+    def read(shard: Any, entry: tarfile.TarInfo) -> bytes:
         data: bytes = shard.extractfile(entry).read()
         return data
 
-    # Where each file's data lies: a hard link holds none, and refers back to an earlier name.
-    places: dict[str, tuple[int, int, Any]] = {}
+    copies = None
+    with ExitStack() as opened:
+        for shard, entry in _tar_entries(file):
+            if entry.isfile():
+                yield entry.name, entry.size, partial(read, shard, entry)
+            elif entry.islnk() and wants(entry.name):
+                if copies is None:
+                    copies = opened.enter_context(tempfile.TemporaryFile())
+                    places = _copy_linked_files(file, copies, max_bytes)
+                if entry.offset not in places:
+                    raise ValueError(f"{entry.name!r} is a hard link to {entry.linkname!r}, which is not there")
+                start, size = places[entry.offset]
+                yield entry.name, size, partial(read_at, copies, start, size)
+
+
+def _copy_linked_files(file: IO[bytes], copies: IO[bytes], max_bytes: int) -> dict[int, tuple[int, int]]:
+    """Copy the files that hard links name, and return each copy's start and size by the offset of a link's header.
+
+    A link holds no data, and each step back in a compressed tar would unpack it again from its start.
+    """
+    position = file.tell()
+    linked = {entry.linkname for _, entry in _tar_entries(file) if entry.islnk()}
+    latest: dict[str, tuple[int, int]] = {}
+    places = {}
+    for shard, entry in _tar_entries(file):
+        if entry.islnk() and entry.linkname in latest:
+            places[entry.offset] = latest[entry.name] = latest[entry.linkname]
+        elif entry.isfile() and entry.name in linked:
+            latest[entry.name] = copies.tell(), entry.size
+            if entry.size <= max_bytes:  # A larger one is refused unread.
+                shutil.copyfileobj(shard.extractfile(entry), copies)
+    file.seek(position)
+    return places
+
+
+def _tar_entries(file: IO[bytes]) -> Iterator[tuple[Any, tarfile.TarInfo]]:
+    file.seek(0)
     shard: Any
     with _open_tar(file) as shard:
         while entry := shard.next():
             shard.members.clear()  # tarfile would keep every header.
-            if entry.islnk():
-                if entry.linkname not in places:
-                    raise ValueError(f"{entry.name!r} is a hard link to {entry.linkname!r}, which is not there")
-                entry.type = tarfile.REGTYPE
-                entry.offset_data, entry.size, entry.sparse = places[entry.linkname]
-            if entry.isfile():
-                places[entry.name] = entry.offset_data, entry.size, entry.sparse
-                yield entry.name, entry.size, partial(read, entry)
+            yield shard, entry
 
 
 def _open_tar(file: IO[bytes]) -> tarfile.TarFile:

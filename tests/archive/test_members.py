@@ -75,6 +75,47 @@ def test_a_hard_link_gives_its_bytes_and_a_symbolic_link_is_never_followed(kind)
     assert list(archive.members()(shard)) == [FILES[0], ("copy", FILES[0][1]), FILES[2]]
 
 
+def link(name, target):
+    return name, {"type": tarfile.LNKTYPE, "linkname": target}
+
+
+@pytest.mark.parametrize("kind", ["tar", "gz", "bz2", "xz"])
+def test_a_hard_link_gives_what_its_target_held_at_that_point(kind):
+    files = [("a", b"old"), link("b", "a"), ("a", b"new"), link("c", "a"), link("d", "b"), link("lost", "z")]
+    assert [data for _, data in archive.members("?")(packed(kind, files))] == [b"old", b"old", b"new", b"new", b"old"]
+    with pytest.raises(DamagedFileError, match="'lost' is a hard link"):
+        list(archive.members()(packed(kind, files)))
+    with pytest.raises(FileTooLargeError, match="'b'"):
+        list(archive.members("b", max_bytes=2)(packed(kind, files)))
+
+
+def test_many_hard_links_do_not_each_unpack_a_compressed_tar_again():
+    class Counted(io.BytesIO):
+        total = 0
+
+        def read(self, size=-1):
+            self.total += len(data := super().read(size))
+            return data
+
+    files = [(str(number), Random(number).randbytes(20_000)) for number in range(50)]
+    shard = Counted(packed("gz", [each for name, data in files for each in ((name, data), link(f"{name}'", name))]))
+    assert [data for _, data in archive.members()(shard)] == [data for _, data in files for _ in range(2)]
+    assert shard.total < 4 * len(shard.getvalue())
+
+
+def test_a_pattern_need_not_spell_the_dot_that_tar_puts_before_names():
+    shard = packed("tar", [("./train/1.jpg", b"x"), ("./test/1.jpg", b"y"), ("./__MACOSX/train/1.jpg", b"fork")])
+    for pattern in "train/*", "./train/*", "*train/*":
+        assert list(archive.members(pattern)(shard)) == [("./train/1.jpg", b"x")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_a_zip_that_does_not_state_the_encoding_of_its_names_gives_the_right_ones(encoding):
+    name = "café.txt".encode(encoding)
+    shard = packed("zip", [("n" * len(name), b"x")]).replace(b"n" * len(name), name)
+    assert list(archive.members()(shard)) == [("café.txt", b"x")]
+
+
 def test_joined_tars_and_a_tar_that_ends_in_a_zip_are_read_whole():
     inner = [("inner.zip", packed("zip"))]
     assert list(archive.members()(packed("tar") + packed("tar", inner))) == FILES + inner
