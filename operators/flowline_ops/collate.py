@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from itertools import repeat
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +20,12 @@ from flowline_ops._arguments import check_count
 __all__ = ["pad", "stack"]
 
 _Join = Callable[[Sequence[Any], str], NDArray[Any]]
+#: For each axis, every row's length along it.
+_Lengths = list[tuple[int, ...]]
+
+# `isinstance` is several times quicker with these than with a union that is built for each call.
+_SEQUENCES = (list, tuple)
+_PLAIN = (np.ndarray, float, int, complex)
 
 
 @dataclass(eq=False)
@@ -71,70 +81,95 @@ class pad(Operator):
         values = self.value if isinstance(self.value, tuple) else (self.value,) * len(columns)
         if len(values) != len(columns):
             raise ValueError(f"value has {len(values)} numbers for {len(columns)} columns.")
-        # For each padded array, the shapes of its rows and the shape that they were padded to.
-        padded: list[tuple[list[tuple[int, ...]], tuple[int, ...]]] = []
+        # The first padded array's rows, by their lengths along each axis, and the shape that they were padded to.
+        described: list[tuple[_Lengths, list[int]]] = []
+
+        def join(rows: Sequence[Any], where: str, value: float) -> NDArray[Any]:
+            if not any(isinstance(row, _SEQUENCES) or np.ndim(row) for row in rows):
+                return _stacked(rows, where)
+            arrays, dtype = self._alike(rows, where, value)
+            lengths = list(zip(*[array.shape for array in arrays], strict=True))
+            shape = self._padded_shape(lengths, where)
+            if not described:
+                described.append((lengths, shape))
+            return self._filled(_blank((len(arrays), *shape), value, dtype, where), arrays, lengths)
+
         batches = []
         for (rows, where), value in zip(_named(columns), values, strict=True):
-
-            def join(rows: Sequence[Any], where: str, value: float = value) -> NDArray[Any]:
-                if not any(isinstance(row, list | tuple) or np.ndim(row) for row in rows):
-                    return _stacked(rows, where)
-                batch, shapes = self._padded(rows, where, value)
-                padded.append((shapes, batch.shape[1:]))
-                return batch
-
-            batches.append(_batch(rows, where, join))
-            if (self.lengths or self.mask) and not padded:
+            batches.append(_batch(rows, where, partial(join, value=value)))
+            if (self.lengths or self.mask) and not described:
                 raise ValueError("lengths= and mask= describe the first column, so put the sequences first.")
-        batches += self._descriptions(*padded[0]) if padded else []
+        if self.lengths or self.mask:
+            batches += self._descriptions(*described[0])
         return batches[0] if len(batches) == 1 else tuple(batches)
 
-    def _padded(self, rows: Sequence[Any], where: str, value: float) -> tuple[NDArray[Any], list[tuple[int, ...]]]:
-        """Return the batch, and each row's own shape."""
-        arrays = [_numbers(row, f"Row {index} of {where}") for index, row in enumerate(rows)]
+    def _alike(self, rows: Sequence[Any], where: str, value: float) -> tuple[list[NDArray[Any]], np.dtype[Any]]:
+        """Return the rows as arrays with one number of axes, and the type that holds them all."""
+        with suppress(ValueError):
+            arrays = list(map(np.asarray, rows))
+            # This is the common case, in which no row needs a closer look.
+            if len(kinds := {(array.dtype, array.ndim) for array in arrays}) == 1:
+                [(dtype, _)] = kinds
+                if dtype.kind in "biu" or (dtype.kind == "f" and not any(map(_are_integers, rows))):
+                    return arrays, dtype
+        arrays = [_numbers(row, where, index) for index, row in enumerate(rows)]
         # An empty list says nothing of its type or its other axes.
         dtypes = {array.dtype for array, row in zip(arrays, rows, strict=True) if array.size or array is row}
         dtype = np.result_type(*(dtypes or [value]))
-        model = max(arrays, key=np.ndim)
-        if not all(-model.ndim <= axis < model.ndim for axis in self._axes):
-            raise ValueError(f"The rows of {where}, of shape {model.shape}, have no axis {self.axis}.")
-        varying = {axis % model.ndim for axis in self._axes}
-        fixed = [axis for axis in range(model.ndim) if axis not in varying]
+        if dtype.kind == "f" and dtypes and all(each.kind in "biu" for each in dtypes):
+            raise ValueError(f"The rows of {where} hold integers too far apart to fit one array.")
+        model = max(arrays, key=attrgetter("ndim"))
+        empty = [0 if {axis, axis - model.ndim} & {*self._axes} else n for axis, n in enumerate(model.shape)]
         for index, array in enumerate(arrays):
-            if array.shape == (0,):
-                arrays[index] = np.empty([0 if axis in varying else n for axis, n in enumerate(model.shape)], dtype)
-            elif array.ndim != model.ndim or any(array.shape[axis] != model.shape[axis] for axis in fixed):
+            if array.ndim != model.ndim:
+                if array.shape != (0,):
+                    raise ValueError(f"Row {index} of {where} has shape {array.shape}, and another {model.shape}.")
+                arrays[index] = np.empty(empty, dtype)
+        return arrays, dtype
+
+    def _padded_shape(self, lengths: _Lengths, where: str) -> list[int]:
+        shape, count = list(map(max, lengths)), len(lengths)
+        if not -count <= min(self._axes) <= max(self._axes) < count:
+            raise ValueError(f"The rows of {where}, of shape {tuple(shape)}, have no axis {self.axis}.")
+        for axis, along in enumerate(lengths):
+            longest = shape[axis]
+            if axis in self._axes or axis - count in self._axes:
+                if self.length is not None and longest > self.length:
+                    raise ValueError(
+                        f"Row {along.index(longest)} of {where} has {longest} values: length={self.length}."
+                    )
+                shape[axis] = -(-(self.length or longest) // self.multiple_of) * self.multiple_of
+            elif min(along) != longest:
+                index = next(index for index, length in enumerate(along) if length != along[0])
                 raise ValueError(
-                    f"Row {index} of {where} has shape {array.shape}, and another {model.shape}. "
-                    f"Only axis {self.axis} is padded; axis= chooses others."
+                    f"Row {index} of {where} has shape {tuple(each[index] for each in lengths)}, and row 0 "
+                    f"{tuple(each[0] for each in lengths)}. Only axis {self.axis} is padded; axis= chooses others."
                 )
-        shape = list(model.shape)
-        for axis in varying:
-            lengths = [array.shape[axis] for array in arrays]
-            longest = max(lengths)
-            if self.length is not None and longest > self.length:
-                raise ValueError(f"Row {lengths.index(longest)} of {where} has {longest} values: length={self.length}.")
-            shape[axis] = -(-(self.length or longest) // self.multiple_of) * self.multiple_of
-        batch = np.full((len(arrays), *shape), _as_type(value, dtype, where), dtype)
-        for slot, array in zip(batch, arrays, strict=True):
-            slot[self._place(array.shape, shape)] = array
-        return batch, [array.shape for array in arrays]
+        return shape
 
-    def _place(self, shape: Sequence[int], padded: Sequence[int]) -> tuple[slice, ...]:
+    def _filled(self, batch: NDArray[Any], arrays: list[NDArray[Any]], lengths: _Lengths) -> NDArray[Any]:
         if self.side == "right":
-            return tuple(map(slice, shape))
-        return tuple(slice(full - own, None) for own, full in zip(shape, padded, strict=True))
+            places = [map(slice, along) for along in lengths]
+        else:
+            places = [
+                map(slice, map(n.__sub__, along), repeat(n)) for along, n in zip(lengths, batch.shape[1:], strict=True)
+            ]
+        for place, array in zip(zip(range(len(batch)), *places, strict=True), arrays, strict=True):
+            batch[place] = array
+        return batch
 
-    def _descriptions(self, shapes: list[tuple[int, ...]], padded: tuple[int, ...]) -> list[NDArray[Any]]:
-        extras: list[NDArray[Any]] = []
-        lengths = np.array(shapes, np.int64)[:, self._axes]
+    def _descriptions(self, lengths: _Lengths, shape: list[int]) -> list[NDArray[Any]]:
+        along = [np.array(lengths[axis], np.int64) for axis in self._axes]
+        extras: list[Any] = []
         if self.lengths:
-            extras.append(lengths if isinstance(self.axis, tuple) else lengths[:, 0].copy())
+            extras.append(np.stack(along, axis=1) if isinstance(self.axis, tuple) else along[0])
         if self.mask:
-            full = [padded[axis] for axis in self._axes]
-            extras.append(np.zeros((len(shapes), *full), bool))
-            for slot, own in zip(extras[-1], lengths.tolist(), strict=True):
-                slot[self._place(own, full)] = True
+            mask = None
+            for axis, own in zip(self._axes, along, strict=True):
+                steps = np.arange(shape[axis]) if self.side == "right" else np.arange(shape[axis] - 1, -1, -1)
+                real = steps < own[:, None]
+                mask = real if mask is None else mask[..., None] & np.expand_dims(real, tuple(range(1, mask.ndim)))
+            extras.append(mask)
         return extras
 
 
@@ -148,30 +183,36 @@ def _batch(rows: Sequence[Any], where: str, join: _Join) -> Any:
     if not len(rows):
         raise ValueError(f"There are no rows in {where}.")
     first = rows[0]
+    if isinstance(first, _PLAIN):
+        return join(rows, where)
     if isinstance(first, Mapping):
         for index, row in enumerate(rows):
             if not isinstance(row, Mapping) or row.keys() != first.keys():
                 has = f"the keys {list(row)}" if isinstance(row, Mapping) else f"a {type(row).__name__}"
                 raise ValueError(f"Row {index} of {where} has {has}, but row 0 has the keys {list(first)}.")
         return {key: _batch([row[key] for row in rows], f"{where}, key {key!r},", join) for key in first}
+    if isinstance(first, str) and set(map(type, rows)) == {str}:
+        return list(rows)
     if any(map(_is_numeric, rows)) or all(isinstance(row, list) and not row for row in rows):
         return join(rows, where)
     return list(rows)
 
 
 def _is_numeric(value: object) -> bool:
-    if isinstance(value, list | tuple):
+    if isinstance(value, _PLAIN):
+        return True
+    if isinstance(value, _SEQUENCES):
         # A list is taken to hold one kind of thing, and a tuple to be a record.
         return len(value) > 0 and all(map(_is_numeric, value[:1] if isinstance(value, list) else value))
     is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
-    return isinstance(value, int | float | complex) or (is_array and not isinstance(value, str | bytes))
+    return is_array and not isinstance(value, str | bytes)
 
 
 def _stacked(rows: Sequence[Any], where: str) -> NDArray[Any]:
     try:
-        return _numbers(rows, where.capitalize())
+        return _numbers(rows, where)
     except ValueError:
-        shapes = [_numbers(row, f"Row {index} of {where}").shape for index, row in enumerate(rows)]
+        shapes = [_numbers(row, where, index).shape for index, row in enumerate(rows)]
         [(usual, _)] = Counter(shapes).most_common(1)
         for index, shape in enumerate(shapes):
             if shape != usual:
@@ -182,34 +223,40 @@ def _stacked(rows: Sequence[Any], where: str) -> NDArray[Any]:
         raise
 
 
-def _numbers(values: Any, what: str) -> NDArray[Any]:
-    """Return `values` as an array, refusing those that NumPy would quietly turn into text or objects."""
+def _numbers(values: Any, where: str, row: int | None = None) -> NDArray[Any]:
+    """Return `values` as an array, refusing those that NumPy would quietly turn into text, objects or floats."""
     try:
         array = np.asarray(values)
     except ValueError:
-        raise ValueError(f"{what} holds sequences of differing lengths.") from None
-    if array.dtype.kind in "OUS" and not _is_array_of(values, array.dtype.kind):
-        raise ValueError(f"{what} is {values!r:.60}, where numbers that fit one array are expected.")
-    if array.dtype == np.float64 and array.size and _are_integers(values):
-        raise ValueError(f"{what} holds integers too far apart to fit one array.")
-    return array
+        fault = "holds sequences of differing lengths"
+    else:
+        kind = array.dtype.kind
+        if kind in "OUS" and not _is_array_of(values, kind):
+            fault = f"is {values!r:.60}, where numbers that fit one array are expected"
+        elif kind == "f" and array.size and _are_integers(values):
+            fault = "holds integers too far apart to fit one array"
+        else:
+            return array
+    raise ValueError(f"{where.capitalize() if row is None else f'Row {row} of {where}'} {fault}.")
 
 
 def _are_integers(values: Any) -> bool:
-    if isinstance(values, list | tuple):
-        return all(map(_are_integers, values))
+    if isinstance(values, _SEQUENCES):
+        return not (values and isinstance(values[0], float)) and all(map(_are_integers, values))
     return np.asarray(values).dtype.kind in "iub"
 
 
 def _is_array_of(values: Any, kind: str) -> bool:
     if isinstance(values, np.ndarray):
         return bool(values.dtype.kind == kind)
-    return isinstance(values, list | tuple) and all(_is_array_of(value, kind) for value in values)
+    return isinstance(values, _SEQUENCES) and all(_is_array_of(value, kind) for value in values)
 
 
-def _as_type(value: float, dtype: np.dtype[Any], where: str) -> NDArray[Any]:
+def _blank(shape: tuple[int, ...], value: float, dtype: np.dtype[Any], where: str) -> NDArray[Any]:
+    if value == 0 and dtype.kind in "biufc":
+        return np.zeros(shape, dtype)  # The system's fresh memory is zero already.
     with np.errstate(all="ignore"):
         cast = np.array(value).astype(dtype)
     if dtype.kind in "biu" and cast.item() != value:
         raise ValueError(f"The rows of {where} are {dtype}, which cannot hold value={value}.")
-    return cast
+    return np.full(shape, cast, dtype)

@@ -17,7 +17,7 @@ __all__ = ["chunks", "lines"]
 
 _BLOCK_BYTES = 1 << 16
 _UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
-_WORD_START = re.compile(r"(?<=\s)\S")
+_BEFORE_A_WORD = re.compile(r"\s(?=\S)")
 
 
 @dataclass(eq=False)
@@ -109,21 +109,22 @@ class chunks(Operator):
     def __call__(self, text: str) -> Iterator[tuple[str, int]]:
         if not isinstance(text, str):
             raise TypeError(f"text.chunks takes a str, not {type(text).__name__}. To read a file, use text.lines.")
-        if not text:
-            return iter(())
+        size, overlap = self.size, self.overlap
+        if len(text) <= size:
+            return iter([(text, 0)] if text else [])
         if self.whole_words:
-            return self._between_words(text)
-        size, overlap = self.size, self.overlap
-        return ((text[start : start + size], start) for start in range(0, max(1, len(text) - overlap), size - overlap))
+            return _between_words(text, size, overlap)
+        return ((text[start : start + size], start) for start in range(0, len(text) - overlap, size - overlap))
 
-    def _between_words(self, text: str) -> Iterator[tuple[str, int]]:
-        size, overlap = self.size, self.overlap
-        start = end = 0
-        while start + size < len(text):
-            # A chunk must bring something new, and be longer than the overlap for the next to make headway.
-            words = _UP_TO_LAST_SPACE.match(text, max(end, start + overlap), start + size)
-            end = words.end() if words else start + size
-            yield text[start:end], start
-            word = _WORD_START.search(text, end - overlap, end + 1)
-            start = word.start() if word else end - overlap
-        yield text[start:], start
+
+def _between_words(text: str, size: int, overlap: int) -> Iterator[tuple[str, int]]:
+    up_to_last_space, next_word, last_start = _UP_TO_LAST_SPACE.match, _BEFORE_A_WORD.search, len(text) - size
+    start = 0
+    while start < last_start:
+        # A chunk must be longer than the overlap, to bring something new and for the next to make headway.
+        words = up_to_last_space(text, start + overlap, start + size)
+        end = words.end() if words else start + size
+        yield text[start:end], start
+        space = next_word(text, end - overlap - 1, end + 1)
+        start = space.end() if space else end - overlap
+    yield text[start:], start

@@ -120,3 +120,14 @@ def test_pad_never_cuts_wraps_or_guesses(pad, columns, message):
 def test_integers_never_turn_into_rounded_floats(rows):
     with pytest.raises(ValueError, match="too far apart"):
         collate.stack()(rows)
+    with pytest.raises(ValueError, match="too far apart"):
+        collate.pad()([[row] for row in rows])
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_mask_over_several_axes_follows_their_order_and_the_side(side):
+    pad = collate.pad(axis=(2, 0, 1), mask=True, side=side)
+    volumes, mask = pad([np.ones((2, 5, 1)), np.ones((4, 1, 3)), []])
+    assert np.array_equal(mask, volumes.transpose(0, 3, 1, 2))
+    assert mask.sum(axis=(1, 2, 3)).tolist() == [10, 12, 0]
+    assert mask[0, 0, 0, 0] == (side == "right")
