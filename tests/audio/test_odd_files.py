@@ -173,3 +173,37 @@ def test_joined_files_of_different_rates_are_refused(tmp_path, encoded, tone, fo
 def test_joined_flac_files_do_not_pass_for_the_first(tmp_path, encoded, noise):
     (path := tmp_path / "joined").write_bytes(2 * encoded(noise(9000), format="FLAC"))
     assert_refused(path, "holds more")
+
+
+@pytest.mark.parametrize(("format", "subtype"), [("WAV", "PCM_16"), ("WAV", "PCM_24"), ("AIFF", "PCM_16")])
+def test_joined_wav_files_do_not_pass_for_the_first(tmp_path, encoded, noise, format, subtype):
+    (path := tmp_path / "joined").write_bytes(2 * encoded(noise(9001), format=format, subtype=subtype))
+    assert_refused(path, "more than it declares")
+
+
+def test_a_wav_whose_header_was_last_brought_up_to_date_long_ago_does_not_pass_for_its_start(tmp_path, encoded, noise):
+    (path := tmp_path / "unfinished").write_bytes(encoded(noise(1000))[:44] + encoded(noise(9000))[44:])
+    assert_refused(path, "16,000 bytes more than it declares")
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
+@pytest.mark.parametrize(
+    "tail", [bytes(5000), b"junk", id3_tag(b"x" * 5000), b"LIST\x88\x13\0\0" + b"x" * 5000], ids=lambda tail: tail[:3]
+)
+def test_notes_and_padding_after_a_wav_change_nothing(encoded, noise, subtype, tail):
+    contents = encoded(noise(1001), subtype=subtype)
+    np.testing.assert_array_equal(audio.decode()(contents + tail)[0], audio.decode()(contents)[0])
+
+
+def test_a_wav_with_any_one_byte_of_its_header_changed_is_refused_or_read_as_libsndfile_does(encoded, noise):
+    contents = encoded(noise(100, 2))
+    for position in range(40):
+        for value in 0, 3, 255:
+            changed = contents[:position] + bytes([value]) + contents[position + 1 :]
+            try:
+                samples, rate = audio.decode(mono=False)(changed)
+            except DamagedFileError:
+                continue
+            expected, expected_rate = soundfile.read(io.BytesIO(changed), always_2d=True)
+            assert rate == expected_rate
+            np.testing.assert_allclose(samples, expected, atol=1e-6)

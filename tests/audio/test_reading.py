@@ -66,6 +66,16 @@ def test_a_path_bytes_and_a_file_read_alike(tmp_path, encoded, tone, format, nam
             np.testing.assert_array_equal(audio.decode()(source)[0], expected)
 
 
+def test_a_file_object_may_lack_readinto_and_give_fewer_bytes_than_it_is_asked_for(encoded, noise):
+    class Trickle:
+        def __init__(self, contents):
+            file = io.BytesIO(contents)
+            self.seek, self.tell, self.read = file.seek, file.tell, lambda size: file.read(min(size, 1001))
+
+    contents = encoded(noise(5000, 2))
+    np.testing.assert_array_equal(audio.decode()(Trickle(contents))[0], audio.decode()(contents)[0])
+
+
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_a_named_pipe_is_read(tmp_path, encoded, tone):
     os.mkfifo(path := tmp_path / "pipe")

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 import soundfile  # type: ignore[import-untyped]
 
 from flowline_ops._damage import Damage, read_at
-from flowline_ops.audio._parts import Part, PartFile
+from flowline_ops.audio._parts import Part, PartFile, is_tag
 
 _KILOBITS_MPEG1 = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _KILOBITS_MPEG2 = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
@@ -68,17 +68,13 @@ def mp3_parts(file: IO[bytes], size: int) -> list[Part]:
         parts.append(_stream_at(file, start, size))
         end = parts[-1].end
         start = _next_stream(file, end, size, size)
-        if start not in (None, end) and not _is_tag(read_at(file, end, 8)):
+        if start not in (None, end) and not is_tag(read_at(file, end, 8)):
             raise Damage(f"it is corrupt from byte {end:,}")
     if len(parts) == 1:
-        start, end, header, frames = parts[0]
+        start, end, header, frames, _ = parts[0]
         if not header and start == first and after_id3(file, end) == size:
             return [Part(0, size, frames=frames)]  # libsndfile can have the whole file, and read it by its path.
     return parts
-
-
-def _is_tag(head: bytes) -> bool:
-    return head.startswith((b"ID3", b"TAG", b"APETAGEX", b"LYRICS"))
 
 
 def _next_stream(file: IO[bytes], position: int, limit: int, size: int) -> int | None:
@@ -116,7 +112,7 @@ def _stream_at(file: IO[bytes], start: int, size: int) -> Part:
         end += layout.size
         count += 1
     # An editor that shortens a file and keeps its header leaves whole frames. A broken download does not.
-    ends_cleanly = not following or _is_tag(following) or (layout and end + layout.size <= size)
+    ends_cleanly = not following or is_tag(following) or (layout and end + layout.size <= size)
     if count < declared and not ends_cleanly:
         raise Damage(f"it breaks off after {count:,} of {declared:,} MP3 frames")
 

@@ -14,8 +14,8 @@ from flowline import Operator
 from flowline.atomic import atomic_write
 from flowline_ops._arguments import check_count
 from flowline_ops._sound import BLOCK_SAMPLES
-from flowline_ops.audio._recording import ForwardFile
 from flowline_ops.audio._samples import Sound, checked
+from flowline_ops.audio._streams import ForwardFile
 
 _FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}
 _UNCLIPPED = ("FLOAT", "DOUBLE")
