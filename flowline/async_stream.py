@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from typing import Any, Self
 
 from flowline.engine.ahead import LIVE_BYTES, LIVE_ROWS, Ahead
@@ -14,6 +14,7 @@ from flowline.engine.channel import Channel
 from flowline.engine.events import IDLE, Events
 from flowline.engine.failures import Failure
 from flowline.engine.run import Run
+from flowline.engine.tally import Tally
 from flowline.engine.workers.event_loop import AsyncBell, EventLoop, cancel, pour
 from flowline.results import Outcome, Skipped
 
@@ -59,6 +60,9 @@ class AsyncStream(Outcome):
 
     def _report(self) -> tuple[list[Failure], Skipped]:
         return self._run.failures, self._run.skipped
+
+    def _tallies(self) -> Sequence[Tally | None]:
+        return (self._run.tally,)
 
 
 async def _rows(rows: Events, run: Run, prefetch: int) -> AsyncGenerator[Any, None]:

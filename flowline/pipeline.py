@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from flowline.drawable import Drawable
 from flowline.engine.failures import Failure
 from flowline.errors import SchemaError
 from flowline.options import whole_number
@@ -13,13 +14,16 @@ from flowline.results import Result, Stream
 
 if TYPE_CHECKING:
     from flowline.async_stream import AsyncStream
+    from flowline.display.diagram import Diagram
+    from flowline.observing.report import Profile
+    from flowline.observing.trace import Trace
     from flowline.runner import Runner
     from flowline.training.dataset import Dataset
 
 _ASYNC_PREFETCH = 64
 
 
-class Pipeline:
+class Pipeline(Drawable):
     """What `.output(...)` gives. It holds no rows between runs, and may be used from many threads at once.
 
     Operators stay set up, and worker processes alive, until `close()`, the end of `with`, or the last reference.
@@ -51,11 +55,11 @@ class Pipeline:
         run = runner.new_run(is_call=True)
         return Result([*runner.plain.start(iter(source), run)], runner.columns, (run.failures, run.skipped))
 
-    def batch(self, rows: Iterable[Any], *, seed: int | None = None) -> list[Result]:
+    def batch(self, rows: Iterable[Any], *, seed: int | None = None, progress: bool = False) -> list[Result]:
         """Make one run for each of `rows`. Steps with workers or `batch_size=` work across them."""
         runner = self._runner
         run = runner.new_run(seed)
-        lists = list(runner.run_per_row(rows, run))
+        lists = list(runner.run_per_row(rows, run, progress))
         reports: dict[int, tuple[list[Failure], dict[Any, int]]] = defaultdict(lambda: ([], {}))
         for failure in run.failures:
             reports[failure.row][0].append(failure)
@@ -63,16 +67,25 @@ class Pipeline:
             reports[key[2]][1][key] = count
         return [Result(found or [], runner.columns, reports.get(number)) for number, found in enumerate(lists)]
 
-    def stream(self, rows: Iterable[Any], *, prefetch: int = 0, live: bool = False, seed: int | None = None) -> Stream:
+    def stream(
+        self,
+        rows: Iterable[Any],
+        *,
+        prefetch: int = 0,
+        live: bool = False,
+        seed: int | None = None,
+        progress: bool = False,
+    ) -> Stream:
         """Make one lazy run over all `rows`, which may never end.
 
         With one input column, each item is the value itself; with several, a sequence or a mapping. A
         table gives its columns by name. `live=True` reads `rows` on a thread of its own, so that finished
         rows never wait for a slow source. `prefetch=N` moves the whole run to one, N rows ahead. `seed`
-        fixes the draws of `shuffle` and of random steps; without it, each run differs.
+        fixes the draws of `shuffle` and of random steps; without it, each run differs. `progress=True`
+        shows a bar of the input rows that are done.
         """
         prefetch = whole_number(prefetch, "prefetch", "stream", least=0) if prefetch else 0
-        return self._runner.stream(rows, self._runner.new_run(seed), prefetch, live)
+        return self._runner.stream(rows, self._runner.new_run(seed), prefetch, live, progress=progress)
 
     def dataset(
         self,
@@ -84,6 +97,7 @@ class Pipeline:
         uneven: Literal["drop", "pad"] | None = None,
         steps_per_epoch: int | None = None,
         prefetch: int = 0,
+        progress: bool = False,
     ) -> Dataset:
         """The rows of `stream(source)`, epoch after epoch, with a position that can be saved.
 
@@ -98,7 +112,7 @@ class Pipeline:
         """
         from flowline.training.dataset import Dataset
 
-        return Dataset(self._runner, source, shuffle, seed, shard, uneven, steps_per_epoch, prefetch)
+        return Dataset(self._runner, source, shuffle, seed, shard, uneven, steps_per_epoch, prefetch, progress)
 
     async def acall(self, /, *values: Any, **named: Any) -> Result:
         """Run over one input row, without blocking the running event loop."""
@@ -114,10 +128,42 @@ class Pipeline:
         prefetch: int = _ASYNC_PREFETCH,
         live: bool = False,
         seed: int | None = None,
+        progress: bool = False,
     ) -> AsyncStream:
         """`stream` for `async for`. The run has a thread of its own, up to `prefetch` rows ahead."""
         prefetch = whole_number(prefetch, "prefetch", "astream")
-        return self._runner.astream(rows, self._runner.new_run(seed), prefetch, live)
+        return self._runner.astream(rows, self._runner.new_run(seed), prefetch, live, progress)
+
+    def profile(
+        self,
+        rows: Iterable[Any],
+        *,
+        consumer: Callable[[Any], object] | None = None,
+        prefetch: int = 0,
+        live: bool = False,
+        seed: int | None = None,
+    ) -> Profile:
+        """Stream all `rows` with every call timed, and report the bottleneck and what would help.
+
+        `consumer` is called with each output row, in place of the loop that would read the stream.
+        """
+        from flowline.observing.profiling import profile
+
+        return profile(self._runner, rows, consumer, whole_number(prefetch, "prefetch", "profile", least=0), live, seed)
+
+    def trace(self, /, *values: Any, **named: Any) -> Trace:
+        """Run over one input row, and record each step's inputs and outputs. An error is recorded, and not raised.
+
+        >>> from flowline import pipe
+        >>> pipe.input("text").map("text", "n", int).output("n").trace("7")
+        input text='7'
+        map int(text='7')
+          -> n=7
+        output n=7
+        """
+        from flowline.observing.trace import trace
+
+        return trace(self._runner, self._row(values, named))
 
     def explain(self) -> str:
         """The stages and queues, each column's level and type, and what can grow with the input."""
@@ -135,6 +181,11 @@ class Pipeline:
 
     def __repr__(self) -> str:
         return f"<Pipeline ({', '.join(self._runner.names)}) -> ({', '.join(self._runner.columns)})>"
+
+    def _diagram(self) -> Diagram:
+        from flowline.display.chains import chain_diagram
+
+        return chain_diagram(self._runner.output)
 
     def _row(self, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         names = self._runner.names

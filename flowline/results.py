@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Self, overload
 
@@ -11,6 +11,7 @@ from flowline.engine.failures import Failure
 from flowline.engine.preview import preview
 from flowline.engine.run import Run
 from flowline.engine.step import Step
+from flowline.engine.tally import Tally
 
 _END = object()
 Skipped = Mapping[tuple[Step, str, int], int]
@@ -26,17 +27,30 @@ class Outcome:
     def _report(self) -> tuple[list[Failure], Skipped]:
         raise NotImplementedError
 
+    def _tallies(self) -> Sequence[Tally | None]:
+        return ()
+
     @property
     def failures(self) -> list[Failure]:
         """The rows that steps with `on_error=` have dropped so far: the first 1,000. `stats` counts them all."""
         return list(self._report()[0])
 
     def stats(self) -> dict[str, dict[str, int]]:
-        """For each step that has left rows out, how many were `late` and how many `failed`."""
-        counts: dict[str, dict[str, int]] = {}
+        """For each step, how many rows it has left out because they were `late` or had `failed`.
+
+        A stream also counts each step's `rows_in` and `rows_out`, and any thread may ask while it runs.
+        """
+        stats: dict[str, dict[str, int]] = {}
+        labels: Mapping[Step, str] = {}
+        for tally in filter(None, self._tallies()):
+            labels, counts = tally.labels, tally.counts()
+            for step, label in labels.items():
+                own = stats.setdefault(label, {"rows_in": 0, "rows_out": 0, "late": 0, "failed": 0})
+                own["rows_in"] += counts[step, "rows_out" if step.verb == "input" else "rows_in"]
+                own["rows_out"] += counts[step, "rows_out"]
         for (step, kind, _), count in list(self._report()[1].items()):
-            counts.setdefault(step.name, {"late": 0, "failed": 0})[kind] += count
-        return counts
+            stats.setdefault(labels.get(step, step.name), {"late": 0, "failed": 0})[kind] += count
+        return stats
 
 
 class _Rows(Outcome):
@@ -116,6 +130,11 @@ class Result(_Rows):
     def __repr__(self) -> str:
         return f"<Result of {len(self)} row{'s' * (len(self) != 1)} ({', '.join(self.columns)}): {preview(self[:7])}>"
 
+    def _repr_html_(self) -> str:
+        from flowline.display.tables import rows_html
+
+        return rows_html(self.columns, [(row,) if len(self.columns) == 1 else row for row in self[:50]], len(self))
+
 
 class Stream(_Rows):
     """The rows of a lazy run. It stops when it ends, fails, is closed, or is no longer referred to."""
@@ -136,6 +155,9 @@ class Stream(_Rows):
 
     def _report(self) -> tuple[list[Failure], Skipped]:
         return self._run.failures, self._run.skipped
+
+    def _tallies(self) -> Sequence[Tally | None]:
+        return (self._run.tally,)
 
     def close(self) -> None:
         """Stop the run's threads and close its generators. With workers, `live` or `prefetch`, any thread may."""

@@ -13,6 +13,7 @@ from flowline.engine.line import Line
 from flowline.engine.program import Program
 from flowline.engine.resources import Resources
 from flowline.engine.run import Run
+from flowline.engine.tally import Tally, label_steps
 from flowline.engine.tracking import TrackedRun
 from flowline.options import whole_number
 from flowline.plan.columns import Family, Node
@@ -21,7 +22,7 @@ from flowline.plan.lineage import lineage
 from flowline.plan.lower import lower_all, recipe_of
 from flowline.plan.stages import make_line
 from flowline.results import Stream
-from flowline.sources import is_in_memory, open_rows
+from flowline.sources import is_in_memory, known_length, open_rows
 
 if TYPE_CHECKING:
     from flowline.async_stream import AsyncStream
@@ -33,6 +34,7 @@ class Form(NamedTuple):
     run_per_row: bool = False  # For `batch`.
     stoppable: bool = False  # It runs on a thread of its own.
     has_marks: bool = False  # Each output row ends with a mark to resume from.
+    counts: bool = False  # It counts the rows of each step, as streams do.
 
 
 class Runner:
@@ -43,7 +45,8 @@ class Runner:
         self.names, self.columns = self.input.outputs, output.step.inputs
         self.random_steps = [step for step in steps if step.is_random or step.verb == "shuffle"]
         self.resources = Resources(steps)
-        self._is_live = any(step.options.max_wait is not None for step in steps)
+        self.labels = label_steps(steps)
+        self.is_live = any(step.options.max_wait is not None for step in steps)
         self._has_workers = any(step.queued or step.is_async or step.options.timeout for step in steps)
         self._programs: dict[Form, Program] = {}
         self.plain = self.program(Form())
@@ -67,7 +70,7 @@ class Runner:
 
     def program(self, form: Form) -> Program:
         if form not in self._programs:
-            self._programs[form] = Program(self.line(form), form.stoppable)
+            self._programs[form] = Program(self.line(form), form.stoppable, form.counts)
         return self._programs[form]
 
     def new_run(self, seed: int | None = None, is_call: bool = False) -> Run:
@@ -91,33 +94,48 @@ class Runner:
     def events(self, form: Form, rows: Any, run: Run, live: bool = False) -> Events:
         program, source = self.program(form), open_rows(rows, self.names)
         run.source_is_ready |= is_in_memory(rows)
-        if (live or self._is_live) and not run.source_is_ready:
+        if (live or self.is_live) and not run.source_is_ready:
             source, run.source_is_ready = read_live(source, run, program.takes_idle), True
         return self._started(program, source, run)
 
-    def run_per_row(self, rows: Any, run: Run) -> Events:
+    def run_per_row(self, rows: Any, run: Run, progress: bool = False) -> Events:
         """A list of output rows for each input row."""
         run.per_row = True
-        return self.events(Form(run_per_row=True), rows, run)
+        if not progress:
+            return self.events(Form(run_per_row=True), rows, run)
+        from flowline.observing.progress import shown
+
+        return shown(self.run_per_row(rows, run), known_length(rows, self.names))
 
     def explain(self) -> str:
         from flowline.explain import explain
 
         return explain(self.output, self.line(Form()))
 
-    def stream(self, rows: Any, run: Run, prefetch: int, live: bool = False, has_marks: bool = False) -> Stream:
-        events = self.events(Form(stoppable=prefetch > 0, has_marks=has_marks), rows, run, live)
+    def stream(
+        self, rows: Any, run: Run, prefetch: int, live: bool = False, has_marks: bool = False, progress: bool = False
+    ) -> Stream:
+        run.tally = Tally(self.labels)
+        events = self.events(Form(stoppable=prefetch > 0, has_marks=has_marks, counts=True), rows, run, live)
+        events = self._with_bar(events, rows, run.tally) if progress else events
         return Stream(read_ahead(events, run, prefetch) if prefetch else events, self.columns, run)
 
-    def astream(self, rows: Any, run: Run, prefetch: int, live: bool = False) -> AsyncStream:
+    def astream(self, rows: Any, run: Run, prefetch: int, live: bool = False, progress: bool = False) -> AsyncStream:
         from flowline.async_stream import AsyncStream, read_async
 
+        form, run.tally = Form(stoppable=True, counts=True), Tally(self.labels)
         if isinstance(rows, AsyncIterable):
-            program, run.source_is_ready = self.program(Form(stoppable=True)), True
+            program, run.source_is_ready = self.program(form), True
             events = self._started(program, read_async(rows, run, program.takes_idle), run)
         else:
-            events = self.events(Form(stoppable=True), rows, run, live)
+            events = self.events(form, rows, run, live)
+        events = self._with_bar(events, rows, run.tally) if progress else events
         return AsyncStream(events, self.columns, run, prefetch)
+
+    def _with_bar(self, events: Events, rows: Any, tally: Tally) -> Events:
+        from flowline.observing.progress import followed
+
+        return followed(events, known_length(rows, self.names), tally.position)
 
     def _started(self, program: Program, source: Iterator[Any], run: Run) -> Events:
         run.source = source

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from operator import length_hint
 from types import GeneratorType
 from typing import Any
 
@@ -37,6 +38,16 @@ def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
         return _values(rows) if isinstance(rows, Iterable) or not hasattr(rows, "__len__") else _by_index(rows)
     hint = "Use astream for an async source." if hasattr(rows, "__aiter__") else "For one row, call the pipeline."
     raise SchemaError(f"rows must be an iterable of input rows, not a {type(rows).__name__}. {hint}")
+
+
+def known_length(rows: Any, names: tuple[str, ...]) -> int | None:
+    """The number of input rows, if it can be had without reading them."""
+    columns = None if hasattr(rows, "__flowline_rows__") else _table_columns(rows, names)
+    try:
+        length = length_hint(rows if columns is None else columns[0], -1)
+    except OverflowError:  # As for range(10**20).
+        return None
+    return None if length < 0 else length
 
 
 def is_in_memory(rows: Any) -> bool:

@@ -12,6 +12,7 @@ from flowline.engine.events import Event, Events
 from flowline.engine.failures import Failed
 from flowline.engine.in_flight import InFlight
 from flowline.engine.run import Run
+from flowline.engine.step import Step
 from flowline.engine.tasks import Task
 from flowline.engine.workers.crew import Parent
 
@@ -23,7 +24,11 @@ class ParentsInFlight(InFlight):
         self._channel_budget = BUDGET // (2 * worker_count(task.step))
         self._numbers = count()
         self._unread = 0  # Parents whose children have not all been read.
-        self._is_closed = False
+        self._is_closed = self._awaits_children = False
+
+    @property
+    def awaited_steps(self) -> tuple[Step, ...]:
+        return self._task.steps if self._awaits_children else super().awaited_steps
 
     def close(self) -> None:
         self._is_closed = True
@@ -55,7 +60,9 @@ class ParentsInFlight(InFlight):
         def wait() -> None:
             # Reading ahead may have taken this channel's ring, so look at it again.
             if not (self.fill() or self.before_waiting(parent) or channel.items or channel.ended):
+                self._awaits_children = True
                 run.wait()
+                self._awaits_children = False
 
         def fail(error: Any) -> None:
             run.fail(error if type(error) is Failed else task.failed(error, parent.args), task.steps, parent.row)

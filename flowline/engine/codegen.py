@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from flowline.engine import ops
@@ -27,6 +28,8 @@ class Conventions:
     row: str
     #: Whether loops must notice that another thread has closed the run.
     stoppable: bool
+    #: Whether stages count the rows of each step, for `stats()`.
+    counts: bool
     #: Gives the function `(run, row, *given)` that starts a fork.
     fork: Callable[[ops.Fork], Callable[..., Any]]
     tags: dict[object, int] = field(default_factory=dict)
@@ -39,7 +42,7 @@ class StageCode(Writer):
     """The code of `line.stages[index]`: a function of `(events, run, row, *line.given)`."""
 
     def __init__(self, line: Line, index: int, conventions: Conventions, is_main: bool) -> None:
-        super().__init__()
+        super().__init__(conventions.counts)
         self.line, self.index, self.conventions = line, index, conventions
         self.stage = line.stages[index]
         self.ends_run = is_main and index == len(line.stages) - 1
@@ -66,6 +69,7 @@ class StageCode(Writer):
                     self.add("run.open()")
                 if self.ticks or self.conventions.stoppable:
                     self.add("bell = run.bell")
+                self.add(self._start_counting)
                 self.add(lambda: "; ".join(self.prologue))
                 self._body()
             with self.block("except BaseException as error:"):
@@ -82,6 +86,13 @@ class StageCode(Writer):
                 self.add("else: run.finish()")
             self.add("return; yield")
         return self.compile("stage")
+
+    def _start_counting(self) -> str:
+        """The lambda makes cells of the counters, which any thread can read, also once the stage has ended."""
+        if not self.counters.counted:
+            return ""
+        names = listed(self.counters.names)
+        return f"{names} = run.tally.so_far(COUNTERS); run.tally.readers[COUNTERS] = lambda: {names}"
 
     def _body(self) -> None:
         root = self.line.root
@@ -100,7 +111,7 @@ class StageCode(Writer):
             event = listed(["row", *"_" * len(queue.args), *map(self.variable, arriving[queue.place])])
             with self.block(f"for {event}, {outcome} in events:"):
                 self._spread(outcome, queue.outs)
-                self.write_row(queue.place)
+                self.write_row(queue.place, partial(self._count_results, queue))
                 self.attend()
             return
         if self._is_bare(self.index - 1):
@@ -128,10 +139,19 @@ class StageCode(Writer):
         queue = before.boundary if isinstance(before.boundary, ops.Queue) and before.boundary.place is place else None
         outcome = [] if queue is None else [self._outcome(queue)]
         slots = _layout(place, before)
+        if queue and self.counts and not _sends_only_jobs(queue):
+            self.add("was_job = type(event) is list")
         self.add(f"{listed(['_', 'row', *outcome, *map(self.variable, slots)])} = event; event = None")
         if queue:
             self.take_outcome(outcome[0], queue.outs, tuple(call.step for call in queue.calls))
-        self.write_row(place)
+        self.write_row(place, partial(self._count_results, queue) if queue else None)
+
+    def _count_results(self, queue: ops.Queue) -> None:
+        for call in queue.calls:
+            if call.step.skips or call.step.verb == "flat_map":
+                continue  # Its `Settle` or its loop counts them.
+            was_job = "True" if _sends_only_jobs(queue) else "was_job"
+            self.count(call.step, "rows_out", self.variable(call.outs[0]) if call.step.verb == "filter" else was_job)
 
     def _outcome(self, queue: ops.Queue) -> str:
         return self.variable(queue.outs[0]) if len(queue.outs) == 1 else "outcome"
@@ -148,9 +168,14 @@ class StageCode(Writer):
     def failure(self, outcome: str, steps: tuple[Step, ...]) -> str:
         return f"run.fail({outcome}, {self.name(steps, 'steps')}, row)"
 
-    def write_row(self, place: Place) -> None:
-        """One row of `place`: its ops, its event, the rows under it, and its next phase."""
+    def write_row(self, place: Place, count: Callable[[], None] | None = None) -> None:
+        """One row of `place`: its ops, its event, the rows under it, and its next phase. `count` counts its origin."""
         with self.at(place):
+            if count:
+                count()
+            shuffle = self.index and _shuffle_of(place)
+            if shuffle and shuffle in self.line.stages[self.index - 1].ops:
+                self.count(shuffle.step, "rows_out")
             for code in self._ending[place]:
                 code.write_end()
             here = self._ops[place]
@@ -198,6 +223,9 @@ class StageCode(Writer):
             self.add(self.event(place, self.read))
             return
         self.enter(queue.guard if queue.only_jobs else ALWAYS)
+        for call in queue.calls:
+            if call.step.checks_args:
+                self.count(call.step, "rows_in", self.test(queue.guard))
         values = [self.read(slot) for slot in self.stage.leaving[place]]
         if queue.is_direct:
             self.add(f"yield {listed(['row', *self.args(queue), *values])}")
@@ -209,6 +237,15 @@ class StageCode(Writer):
             nothing = packed(["None"] * len(queue.outs))
             self.add(f"if {condition}: {job}")
             self.add(f"else: yield {listed([str(self.conventions.tag(place)), 'row', nothing, *values])}")
+
+
+def _sends_only_jobs(queue: ops.Queue) -> bool:
+    return queue.only_jobs or not queue.guard.given(queue.place.flow.known).flags
+
+
+def _shuffle_of(place: Place) -> ops.Shuffle | None:
+    maker = place.flow.maker if place.flow.parent and not place.phase else None
+    return maker if isinstance(maker, ops.Shuffle) else None
 
 
 def _makes_children(op: Op) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from flowline.engine.bounds import BUDGET, most_in_flight, worker_count
 from flowline.engine.events import IDLE, PENDING, TICK, Event, Events
 from flowline.engine.run import Run
+from flowline.engine.step import Step
 from flowline.engine.tasks import Task
 from flowline.engine.weight import Gauge
 from flowline.engine.workers.crew import Crew, Threads
@@ -51,11 +52,27 @@ class InFlight:
         # A call's first job waits to see whether a second one comes. If none does, it needs no thread.
         self._holds_first = step.may_run_anywhere and run.is_call and not self._is_serial
         run.on_close(self.crew.close)
+        if run.tally:
+            run.tally.queues.append(self)
 
     @property
     def count(self) -> int:
         # In this order: a job that finishes meanwhile is counted twice, and not missed.
         return len(self.crew.unfinished) + len(self.order)
+
+    @property
+    def awaited_steps(self) -> tuple[Step, ...]:
+        """Its steps, if its reader cannot go on until a worker has finished something."""
+        is_awaited = self.order[0][0] is PENDING if self.order else bool(self.crew.unfinished)
+        return self._task.steps * is_awaited
+
+    def first_row(self, read: int) -> int:
+        """The number of the first input row in flight, when `read` have been read. Any thread may ask."""
+        try:
+            row = self.order[0][1] if self._ordered else read - self.count
+        except IndexError:
+            return read
+        return read if row is None else row[0] if type(row) is tuple else row
 
     def fill(self) -> bool:
         """Read ahead for a while, and say whether anything came."""
@@ -114,6 +131,8 @@ class InFlight:
     def _dismiss_crew(self) -> None:
         self.crew.close()
         self._run.forget(self.crew.close)
+        if self._run.tally and self in self._run.tally.queues:
+            self._run.tally.queues.remove(self)
 
     def _read(self, wanted: int) -> tuple[int, Event, Event]:
         """Take in up to `wanted` events. Gives their number, the last of them, and any signal that cut them short."""

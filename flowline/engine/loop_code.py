@@ -40,9 +40,17 @@ def _loop(code: StageCode, loop: ops.Loop, source: ops.Rows) -> None:
         if isinstance(source, ops.Input) and code.ticks:
             code.add(f"if {item} is {code.name(IDLE, 'IDLE')}: yield {item}; continue")
             code.add("row = number = number + 1")
+        since = code.position
         _bind(code, source, site)
-        code.write_row(loop.flow.place())
+        code.write_row(loop.flow.place(), lambda: _count(code, source, since))
         code.attend()
+
+
+def _count(code: StageCode, source: ops.Rows, since: int) -> None:
+    if isinstance(source, ops.Input) and code.conventions.row == "none":
+        code.count_as_source(since)
+    if isinstance(source, ops.Input | ops.Expand):
+        code.count(source.step, "rows_out")
 
 
 def _loop_side_by_side(code: StageCode, loop: ops.Loop) -> None:
@@ -65,6 +73,8 @@ def _loop_side_by_side(code: StageCode, loop: ops.Loop) -> None:
                     code.add(f"{code.variable(source.outs[0])} = True")
                 code.add(f"{_item(code, source)} = {item}")
                 _bind(code, source, site)
+            if isinstance(source, ops.Expand):
+                code.count(source.step, "rows_out", code.variable(source.outs[0]))
         code.write_row(loop.flow.place())
         code.attend()
 

@@ -23,6 +23,8 @@ def _call(code: StageCode, op: ops.Call) -> None:
     args = code.args(op)
     site = Site(step, args)
     dead = [slot for slot in dict.fromkeys(slot for slot, _ in op.args) if code.last_reader.get(slot) is op]
+    if step.checks_args:
+        code.count(step, "rows_in")
     if step.supervised:
         caller, task = code.temporary("call"), code.name(Task([step]), "task")
         code.prologue.append(f"{caller} = {code.name(serial_function, 'supervise')}({task}, run)")
@@ -47,6 +49,8 @@ def _call(code: StageCode, op: ops.Call) -> None:
             code.add(f"{targets[0]} = {call}" if targets else call, site)
             code.accept(step, targets, site)
     code.add(assign(map(code.variable, dead), "None"))
+    if not (step.skips or step.verb == "flat_map"):  # Otherwise its `Settle` or its loop counts them.
+        code.count(step, "rows_out", code.read(op.outs[0]) if step.verb == "filter" else "True")
 
 
 def _settle(code: StageCode, op: ops.Settle) -> None:
@@ -58,6 +62,8 @@ def _settle(code: StageCode, op: ops.Settle) -> None:
     results = f"; {packed([code.target(slot, surely=False) for slot in outs])} = {outcome}" if outs else ""
     code.add(f"else: {code.variable(succeeded)} = True{results}")
     code.add(f"{outcome} = None")
+    if op.step.verb != "flat_map":
+        code.count(op.step, "rows_out", code.variable(outs[0] if op.step.verb == "filter" else succeeded))
 
 
 def _require(code: StageCode, op: ops.Require) -> None:
@@ -113,6 +119,7 @@ def _feed(code: StageCode, op: ops.Feed) -> None:
 
 
 def _pull(code: StageCode, op: ops.Pull) -> None:
+    code.count(op.step, "rows_in")
     code.add(f"yield ({code.conventions.tag(op)}, row, {packed(code.args(op))})")
 
 
@@ -122,6 +129,8 @@ def _lift(code: StageCode, op: ops.Lift) -> None:
 
 
 def _collect(code: StageCode, op: ops.Cut | ops.Gather | ops.Pack) -> None:
+    if not isinstance(op, ops.Pack):
+        code.count(op.step, "rows_in")
     code.collectors[op].write_row()
 
 

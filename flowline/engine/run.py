@@ -23,6 +23,7 @@ from flowline.engine.weight import weigh
 
 if TYPE_CHECKING:
     from flowline.engine.resources import Resources
+    from flowline.engine.tally import Tally
 
 #: `.failures` keeps the first so many, within so many bytes of their values. All are logged and counted.
 MAX_FAILURES = 1000
@@ -59,8 +60,8 @@ class Run:
     alarm: float | None = None
     #: How long the next wait may ignore the bell, since workers have that much to do.
     nap: float | None = None
-    _unread: Iterator[Any] | None = None
-    _total = sys.maxsize
+    tally: Tally | None = None  # Only streams count their rows.
+    _rows_read: Callable[[], int] | None = None
     _failure_bytes = 0
     _is_open = False
 
@@ -165,17 +166,18 @@ class Run:
         self.bell.wait(None if alarm is None else alarm - time.perf_counter())
 
     def counted(self, rows: Iterator[Any]) -> Iterator[Any]:
-        """`rows`, counted for less than `enumerate` costs, since the count is read only after an error."""
-        if type(rows) in _KNOW_THEIR_LENGTH:
-            self._unread, self._total = rows, length_hint(rows)
-            return rows
-        self._unread = repeat(True, self._total)
-        return compress(rows, self._unread)
+        """`rows`, counted for less than `enumerate` costs, since the count is seldom read."""
+        unread, total = (rows, length_hint(rows)) if type(rows) in _KNOW_THEIR_LENGTH else (None, sys.maxsize)
+        unread = unread or repeat(True, total)
+        self._rows_read = lambda: total - length_hint(unread)
+        if self.tally:
+            self.tally.rows_read = self._rows_read
+        return rows if unread is rows else compress(rows, unread)
 
     def number(self, row: Any) -> int:
         """The input row's number, from the `row` of generated code: None, the number, or the number and the item."""
         if row is None:
-            return 0 if self._unread is None else max(self._total - length_hint(self._unread) - 1, 0)
+            return max(self._rows_read() - 1, 0) if self._rows_read else 0
         return row[0] if type(row) is tuple else row  # type: ignore[no-any-return]
 
     def count_skipped(self, step: Step, kind: str, row: Any) -> int:

@@ -13,6 +13,7 @@ from flowline.engine.failures import with_note
 from flowline.engine.preview import preview_row
 from flowline.engine.run import Run
 from flowline.engine.step import Step
+from flowline.engine.tally import Counters
 
 _numbers = itertools.count(1)
 
@@ -37,6 +38,12 @@ class Source:
         self._lines: list[tuple[int, str | Callable[[], str], Site | None]] = []
         self._globals: dict[str, Any] = {}
         self._names: dict[int, str] = {}
+        self.counters = Counters()
+
+    @property
+    def position(self) -> int:
+        """The number of the next line to be added."""
+        return len(self._lines)
 
     def add(self, line: str | Callable[[], str], site: Site | None = None) -> None:
         """Add a line. One that depends on what is written later is a function, and may turn out empty."""
@@ -62,7 +69,8 @@ class Source:
 
     def compile(self, function: str) -> Callable[..., Any]:
         lines = [(indent, line if isinstance(line, str) else line(), site) for indent, line, site in self._lines]
-        lines = [line for line in lines if line[1]]
+        positions = [position for position, line in enumerate(lines) if line[1]]
+        lines = [lines[position] for position in positions]
         text, sites = [], {}
         for (indent, line, site), following in zip(lines, [*lines[1:], (0, "", None)], strict=True):
             is_empty_block = line.endswith(":") and following[0] <= indent
@@ -70,7 +78,13 @@ class Source:
             if site:
                 sites[len(text)] = site
         filename = f"<flowline stage {next(_numbers)}>"
-        namespace = {**self._globals, "SITES": sites, "blame": _blame}
+        namespace = {
+            **self._globals,
+            "SITES": sites,
+            "POSITIONS": positions,
+            "COUNTERS": self.counters,
+            "blame": _blame,
+        }
         exec(compile("".join(text), filename, "exec"), namespace)
         compiled: Callable[..., Any] = namespace.pop(function)
         # Tracebacks and debuggers show the lines for as long as the function lives.
@@ -84,6 +98,8 @@ def _blame(error: BaseException, run: Run, names: dict[str, Any], variables: dic
     run.note_error(error)
     variables.pop("error", None)  # This dict stays with the frame, and would tie the error into a cycle.
     traceback = error.__traceback__
+    if run.tally and traceback:
+        run.tally.cut_short(names["COUNTERS"], names["POSITIONS"][traceback.tb_lineno - 1])
     site = names["SITES"].get(traceback.tb_lineno) if traceback else None
     if not (traceback and site and isinstance(error, Exception)) or error is run.blamed:
         return

@@ -10,6 +10,7 @@ from flowline.engine.line import Place
 from flowline.engine.ops import ALWAYS, Guard, Op, Slot, Value
 from flowline.engine.source import Site, Source
 from flowline.engine.step import Declared, Step
+from flowline.engine.tally import Counted, Side
 from flowline.markers import EMPTY
 
 #: CPython allows 100 indents. Past this many in one loop, blocks are closed and reopened from their flags.
@@ -17,8 +18,9 @@ _MAX_OPEN_BLOCKS = 6
 
 
 class Writer(Source):
-    def __init__(self) -> None:
+    def __init__(self, counts: bool) -> None:
         super().__init__()
+        self.counts = counts
         self.unset: dict[str, None] = {}  # Variables that may be read before a row has set them.
         self._variables: dict[Slot, str] = {}
         self._count = 0
@@ -26,17 +28,18 @@ class Writer(Source):
         self._known = 0  # The bits of the flags that hold on every row of the current place.
         self._blocks: list[int] = []  # For each open `if`, the bits that hold inside it.
         self._resets: list[Slot] = []
+        self._counters: dict[int, tuple[int | None, int]] = {}  # By the depth of the open `if` whose rows they count.
 
     @contextmanager
     def at(self, place: Place) -> Iterator[None]:
         """Write the code for one row of `place`."""
-        outer = self._known, self._blocks, self._resets
+        outer = self._known, self._blocks, self._resets, self._counters
         resets: list[Slot] = []
-        self._known, self._blocks, self._resets = place.flow.known, [], resets
+        self._known, self._blocks, self._resets, self._counters = place.flow.known, [], resets, {}
         self.add(lambda: assign([self.variable(flag) for flag in resets if flag in self._flags_read], "False"))
         yield
         self.enter(ALWAYS)
-        self._known, self._blocks, self._resets = outer
+        self._known, self._blocks, self._resets, self._counters = outer
 
     def enter(self, guard: Guard) -> None:
         """Make the next lines run exactly where `guard` holds."""
@@ -60,6 +63,7 @@ class Writer(Source):
     def _open(self, condition: str, bits: int, site: Site | None = None) -> None:
         self.add(f"if {condition}:", site)
         self._blocks.append(bits | self._holds())
+        self._counters.pop(len(self._blocks), None)
         self.indent += 1
 
     def _close(self, count: int) -> None:
@@ -68,6 +72,28 @@ class Writer(Source):
 
     def _holds(self) -> int:
         return self._blocks[-1] if self._blocks else self._known
+
+    def count(self, step: Step, side: Side, condition: str = "True") -> None:
+        """Count the rows that reach this line. All steps in one block share a counter."""
+        if not self.counts:
+            return
+        if condition != "True":
+            counter = self._new_counter(f"if {condition}: ")
+        elif len(self._blocks) in self._counters:
+            counter = self._counters[len(self._blocks)]
+        else:
+            counter = self._counters[len(self._blocks)] = self._new_counter("")
+        self.counters.counted.append(Counted(step, side, *counter, self.position))
+
+    def count_as_source(self, since: int) -> None:
+        """The rows of this block are those that the run itself counts."""
+        self._counters[len(self._blocks)] = (None, since)
+
+    def _new_counter(self, prefix: str) -> tuple[int | None, int]:
+        names = self.counters.names
+        names.append(self.temporary("count"))
+        self.add(f"{prefix}{names[-1]} += 1.0")
+        return len(names) - 1, self.position
 
     def temporary(self, hint: str) -> str:
         self._count += 1

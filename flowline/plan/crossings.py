@@ -25,7 +25,10 @@ def fill_crossings(line: Line, exits: Crossing) -> None:
         stage.arriving, stage.leaving = arriving, leaving
     for index, stage in reversed(list(enumerate(line.stages))):
         if isinstance(queue := stage.boundary, Queue):
-            queue.outs = [slot for slot in _results(queue) if len(queue.calls) == 1 or slot in uses.last_read]
+            # A filter's verdict is counted, even where nothing reads it.
+            queue.outs = [
+                slot for slot in _results(queue) if len(queue.calls) == 1 or slot.bit or slot in uses.last_read
+            ]
             queue.only_jobs = _only_jobs_matter(line, index, queue)
             if _only_batches(line, index, queue):
                 queue.is_direct = _stand_alone(line, index, queue, uses)

@@ -61,18 +61,3 @@ def split_mark(links: Sequence[Link], mark: Any) -> tuple[int, dict[Step, Any], 
         if mark is not None and reads_children:
             mark, skips[step] = mark
     return mark or 0, marks, skips
-
-
-def output_count(output: Node, rows: int) -> int | None:
-    """How many rows come out for so many in, where that does not depend on their values."""
-    links = lineage(output)
-    if links is None or output.level is None or len(output.level) > 1 or any(node.masks for node in output.ancestry()):
-        return None
-    for step, reads_children, _ in reversed(links):
-        how = step.windowing
-        if reads_children or how.stamp:
-            return None
-        if isinstance(how.size, int) and isinstance(how.step, int):
-            starts = rows if how.partial else max(rows - how.size + 1, 0)
-            rows = -(-starts // how.step)
-    return rows

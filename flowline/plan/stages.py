@@ -112,7 +112,7 @@ class _Schedule:
             return False
         before, step = queue.calls[-1].step, call.step
         # A number of threads is a promise of so many calls at once, which two steps cannot share.
-        uses_cores = step.options.workers == "auto" or step.options.executor == "process"
+        uses_cores = step.options.workers == "auto" or step.options.executor in ("process", "ray")
         if not (uses_cores and step.options == before.options and call.guard.bits == queue.guard.bits):
             return False
         if step.supervised or before.supervised or step.options.batch_size or "flat_map" in (step.verb, before.verb):

@@ -65,6 +65,7 @@ GROWING = {
 def growth(p):
     """The bytes by which the peak rises from 1,000 rows to 10,000."""
     peaks = []
+    deque(p.stream([10]), maxlen=0)  # The first stream compiles.
     for rows in (1000, 10_000):
         tracemalloc.start()
         try:

@@ -106,7 +106,8 @@ class Crew:
         serve = self._expand if task.is_lazy else self._call_batch if task.is_batch else self._call_rows
         try:
             if task.nests:
-                with self._run.calling((taken[0][0] if task.is_batch else taken[0])[1]):
+                caller.rows = [(work[0] if task.is_batch else work)[1] for work in taken]
+                with self._run.calling(caller.rows[0]):
                     await serve(caller, taken)
             else:
                 await serve(caller, taken)

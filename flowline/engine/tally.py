@@ -1,0 +1,77 @@
+"""The live counts of a stream. Generated code keeps them in its own variables, one for each block of lines."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from flowline.engine.step import Step
+
+if TYPE_CHECKING:
+    from flowline.engine.in_flight import InFlight
+
+Side = Literal["rows_in", "rows_out"]
+
+
+class Counted(NamedTuple):
+    """A row that passes line `since` of a stage is counted, and reaches this side of `step` at `line`."""
+
+    step: Step
+    side: Side
+    counter: int | None  # None stands for the run's own count of the source, which costs nothing more.
+    since: int
+    line: int
+
+
+@dataclass(eq=False)
+class Counters:
+    """Those of one stage."""
+
+    names: list[str] = field(default_factory=list)
+    counted: list[Counted] = field(default_factory=list)
+
+
+class Tally:
+    def __init__(self, labels: Mapping[Step, str], rows_read: Callable[[], int] = int) -> None:
+        self.labels, self.rows_read = labels, rows_read
+        self.readers: dict[Counters, Callable[[], Sequence[float]]] = {}
+        self.queues: list[InFlight] = []
+        self._unreached: Counter[tuple[Step, Side]] = Counter()
+
+    def so_far(self, counters: Counters) -> Sequence[float]:
+        """Where a stage starts to count: the branch of a fork starts anew for each row of its scope."""
+        # Floats, since CPython adds them in half the time that it takes for ints.
+        return self.readers[counters]() if counters in self.readers else [0.0] * len(counters.names)
+
+    def cut_short(self, counters: Counters, line: int) -> None:
+        """A stage has ended at `line`, so its last row never reached the steps after it."""
+        for step, side, _, since, reached in counters.counted:
+            if since <= line < reached:
+                self._unreached[step, side] += 1
+
+    def counts(self) -> Counter[tuple[Step, Side]]:
+        counts: Counter[tuple[Step, Side]] = Counter()
+        for counters, read in list(self.readers.items()):
+            values = read()
+            for step, side, counter, _, _ in counters.counted:
+                counts[step, side] += self.rows_read() if counter is None else int(values[counter])
+        return counts - self._unreached.copy()
+
+    def position(self) -> int:
+        """How many input rows are done with: those before the first that a queue still holds."""
+        read = self.counts()[next(iter(self.labels)), "rows_out"]
+        return min([read, *(queue.first_row(read) for queue in self.queues[:])])
+
+
+def label_steps(steps: Sequence[Step]) -> dict[Step, str]:
+    """A label of its own for the input and for each step that passes rows on: `resize`, `resize#2`."""
+    seen: Counter[str] = Counter()
+    labels = {}
+    for step in steps:
+        if step.verb not in ("concat", "output"):
+            name = step.name or step.verb
+            seen[name] += 1
+            labels[step] = name if seen[name] == 1 else f"{name}#{seen[name]}"
+    return labels

@@ -1,0 +1,240 @@
+"""A profile finds the bottleneck of pipelines in which it is known. benchmarks/ checks that its advice pays."""
+
+import asyncio
+import hashlib
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import pytest
+
+from flowline import Operator, SchemaError, pipe
+from flowline.observing import profiling
+
+BLOCK = bytes(4 << 20)
+
+
+@pytest.fixture(autouse=True)
+def four_cores(monkeypatch):
+    """The advice depends on whether a core is free."""
+    monkeypatch.setattr("flowline.observing.advice.usable_cores", lambda: 4)
+
+
+def waits(n):
+    time.sleep(0.004)
+    return n
+
+
+def computes_in_python(n):
+    end = time.thread_time() + 0.004
+    while time.thread_time() < end:
+        sum(range(1000))
+    return n
+
+
+def computes_natively(n):
+    hashlib.sha256(BLOCK).digest()
+    return n
+
+
+async def awaits(n):
+    await asyncio.sleep(0.004)
+    return n
+
+
+async def blocks_the_loop(n):
+    return waits(n)
+
+
+def slow_rows(count):
+    return (waits(n) for n in range(count))
+
+
+def around(func, **options):
+    chain = pipe.input("n").map("n", "n", int).map("n", "n", func, name="suspect", **options)
+    return chain.window("n", "total", 4, 4, sum).output("total")
+
+
+@pytest.mark.parametrize(
+    ("func", "options", "keywords"),
+    [
+        (waits, {}, {"workers": 8}),
+        (waits, {"workers": 3}, {"workers": 12}),
+        (awaits, {}, {"workers": 8}),
+        (computes_in_python, {}, {"executor": "process", "workers": "auto"}),
+        (computes_in_python, {"workers": 2}, {"executor": "process", "workers": "auto"}),
+    ],
+)
+def test_it_names_the_slow_step_and_the_keyword(func, options, keywords):
+    report = around(func, **options).profile(range(40))
+    assert (report.bottleneck, report.keywords) == ("suspect", keywords), report
+
+
+def test_a_step_that_releases_the_gil_gets_threads():
+    report = around(computes_natively).profile(range(60))
+    assert (report.bottleneck, list(report.keywords)) == ("suspect", ["workers"]), report
+
+
+@pytest.mark.parametrize(
+    ("func", "options", "words"),
+    [(blocks_the_loop, {"workers": 8}, "blocks the event loop"), (int, {"rate": 100}, "rate=100")],
+)
+def test_it_says_so_where_more_workers_would_not_help(func, options, words):
+    report = around(func, **options).profile(range(30))
+    assert (report.bottleneck, report.keywords) == ("suspect", {})
+    assert words in report.advice
+
+
+def test_the_bottleneck_may_be_the_source():
+    p = pipe.input("n").map("n", "n", lambda n: time.sleep(0.001)).output("n")
+    report = p.profile(slow_rows(30))
+    assert (report.bottleneck, report.keywords) == ("source", {"live": True})
+    report = p.profile(slow_rows(30), live=True)
+    assert (report.bottleneck, report.keywords) == ("source", {})
+    assert report["source"].waited_seconds > 0
+
+
+def test_the_bottleneck_may_be_the_consumer():
+    p = pipe.input("n").map("n", "n", lambda n: time.sleep(0.001)).output("n")
+    report = p.profile(range(30), consumer=waits)
+    assert (report.bottleneck, report.keywords) == ("consumer", {"prefetch": 4})
+    report = p.profile(range(30), consumer=waits, prefetch=4)
+    assert (report.bottleneck, report.keywords) == ("consumer", {})
+
+
+def test_a_step_with_many_workers_is_not_blamed_for_its_large_total():
+    p = pipe.input("n").map("n", "a", lambda n: time.sleep(0.02), workers=32).map("n", "b", waits).output("a", "b")
+    report = p.profile(range(64))
+    assert report["a"].seconds > report["waits"].seconds
+    assert report.bottleneck == "waits"
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time passes only when a step says so."""
+    now = [1.0]
+
+    def spend(seconds, value=None):
+        now[0] += seconds
+        return value
+
+    monkeypatch.setattr("flowline.observing.meter.perf_counter", lambda: now[0])
+    return spend
+
+
+def test_own_time_leaves_out_the_steps_that_run_in_between(clock):
+    def expand(n):
+        for child in range(3):
+            yield clock(1, child)
+
+    p = (
+        pipe.input("n")
+        .flat_map("n", "child", expand)
+        .map("child", "child", lambda child: clock(10, child), name="each")
+        .reduce("child", "total", lambda values: sum(clock(100, value) for value in values))
+        .output("total")
+    )
+    report = p.profile(clock(1000, n) for n in range(2))
+    assert {step.name: round(step.seconds) for step in report.steps} == {
+        "source": 2000, "expand": 6, "each": 60, "total": 600,
+    }  # fmt: skip
+    assert report["expand"].p50 == pytest.approx(3, rel=0.01)
+
+
+def test_percentiles_are_those_of_the_calls(clock):
+    report = pipe.input("n").map("n", "n", clock, name="step").output("n").profile(range(1, 201))
+    assert (report["step"].p50, report["step"].p99) == pytest.approx((100, 198), rel=0.01)
+
+
+def test_it_counts_rows_in_out_and_skipped():
+    p = (
+        pipe.input("text")
+        .flat_map("text", "word", str.split)
+        .map("word", "n", int, on_error="skip")
+        .filter("n", "n", "n", lambda ns: [n > 1 for n in ns], batch_size=2, name="big")
+        .output("n")
+    )
+    report = p.profile(["1 2 x", "3"])
+    rows = [(step.name, step.rows_in, step.rows_out, step.skipped, step.calls) for step in report.steps]
+    assert rows == [("source", 2, 2, 0, 2), ("split", 2, 4, 0, 2), ("int", 4, 3, 1, 4), ("big", 3, 2, 0, 2)]
+    assert report.rows == 2
+    header, *lines = str(report).splitlines()
+    assert header.split()[:2] == ["step", "workers"]
+    assert lines[2].split()[:5] == ["int", "1", "4", "3", "1"]
+    assert lines[-1].startswith(f"Bottleneck: {report.bottleneck}.")
+
+
+async def slowly(n):
+    for child in range(2):
+        yield await awaits(child)
+
+
+@pytest.mark.parametrize("executor", ["thread", "process", "pool"])
+def test_calls_are_timed_wherever_they_run(executor):
+    with ThreadPoolExecutor(2) as pool:
+        options = {"workers": 2, "executor": pool if executor == "pool" else executor}
+        chain = pipe.input("n").flat_map("n", "m", slowly, **options).map("m", "m", waits, **options)
+        report = chain.map("m", "m", abs, **options).output("m").profile(range(5))
+    assert [(step.calls, step.rows_out) for step in report.steps] == [(5, 5), (5, 10), (10, 10), (10, 10)]
+    assert report["slowly"].seconds >= 0.04 <= report["waits"].seconds
+    assert report["slowly"].waited_seconds > 0
+
+
+@pytest.mark.parametrize(("func", "workers"), [(waits, 1), (waits, 3), (awaits, 3)])
+def test_the_saved_timeline_has_every_call_on_tracks_without_overlap(func, workers, tmp_path):
+    report = around(func, workers=workers).profile(range(12))
+    report.save(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    calls = [event for event in events if event["ph"] == "X"]
+    assert sum(call["name"] == "suspect" for call in calls) == 12
+    assert sum(call["dur"] for call in calls if call["name"] == "suspect") / 1e6 == pytest.approx(
+        report["suspect"].seconds, rel=1e-3
+    )
+    for first, second in pairwise(sorted(calls, key=lambda call: (call["tid"], call["ts"], call["dur"]))):
+        assert first["tid"] != second["tid"] or first["ts"] + first["dur"] <= second["ts"] + 0.01
+    assert {call["tid"] for call in calls} == {event["tid"] for event in events if event["name"] == "thread_name"}
+
+
+def test_a_long_run_keeps_a_bounded_timeline_and_whole_sums(monkeypatch, tmp_path):
+    monkeypatch.setattr(profiling, "_MAX_SPANS", 50)
+    report = around(abs).profile(range(1000))
+    report.save(tmp_path / "trace.json")
+    names = [event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]]
+    assert (names.count("suspect"), report["suspect"].calls) == (10, 1000)
+    assert "later calls of suspect are left out" in names
+
+
+def test_the_dict_is_plain_json():
+    report = around(abs).profile([])
+    found = json.loads(json.dumps(report.to_dict(), allow_nan=False))
+    assert found == report.to_dict()
+    assert [(step["name"], step["p50"]) for step in found["steps"]][:2] == [("source", None), ("int", None)]
+
+
+def test_it_gives_the_rows_of_a_stream_and_sets_operators_up_once():
+    class Noise(Operator):
+        random, setups = True, 0
+
+        def setup(self):
+            self.setups += 1
+
+        def __call__(self, n, rng):
+            return rng.random()
+
+    noise, seen = Noise(), []
+    with pipe.input("n").map("n", "x", noise).shuffle("x", "x", 4).output("x") as p:
+        p.profile({"n": [1, 2, 3]}, consumer=seen.append, seed=5)
+        assert seen == list(p.stream([1, 2, 3], seed=5))
+    assert noise.setups == 1
+
+
+def test_an_error_is_raised_as_it_always_is_and_leaves_no_thread():
+    before = threading.active_count()
+    with pytest.raises(ValueError, match="'x'") as raised:
+        around(abs, workers=2).profile(["1", "x"])
+    assert "at input row 1, with n='x'" in raised.value.__notes__[0]
+    with pytest.raises(SchemaError, match="must return an iterable"):
+        pipe.input("n").flat_map("n", "m", abs).output("m").profile([1])
+    assert threading.active_count() == before

@@ -1,0 +1,56 @@
+"""`progress=True` draws a bar of the input rows that are done."""
+
+import asyncio
+import threading
+
+import pytest
+
+from flowline import pipe
+
+EVEN = pipe.input("n").filter("n", "n", "n", lambda n: n % 2 == 0).output("n")
+
+
+async def read(rows):
+    return [row async for row in EVEN.astream(rows, progress=True)]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda rows: list(EVEN.stream(rows, progress=True)),
+        lambda rows: list(EVEN.stream(rows, progress=True, prefetch=2, live=True)),
+        lambda rows: [row for result in EVEN.batch(rows, progress=True) for row in result],
+        lambda rows: asyncio.run(read(rows)),
+    ],
+)
+@pytest.mark.parametrize(
+    ("rows", "shown"),
+    [(lambda: range(6), "6/6"), (lambda: {"n": [*range(6)]}, "6/6"), (lambda: (n for n in range(6)), "6 rows")],
+)
+def test_the_bar_ends_at_the_number_of_input_rows(run, rows, shown, capsys):
+    assert run(rows()) == [0, 2, 4]
+    printed = capsys.readouterr()
+    assert shown in printed.err.split("\r")[-1]
+    assert printed.out == ""
+
+
+def test_rows_that_workers_still_hold_are_not_done():
+    release, started = threading.Event(), threading.Event()
+
+    def hold(n):
+        return started.wait() if n < 3 else started.set() or release.wait()
+
+    p = pipe.input("n").map("n", "n", hold, workers=4).output("n")
+    with p.stream(range(100)) as rows:
+        assert [next(rows) for _ in range(3)] == [True] * 3
+        position, read = rows._run.tally.position(), rows.stats()["input"]["rows_out"]
+        release.set()
+    assert position == 3 < read
+
+
+def test_closing_a_stream_ends_its_bar_and_its_source(capsys):
+    before, source = threading.active_count(), (n for n in range(100))
+    with EVEN.stream(source, progress=True) as rows:
+        next(rows)
+    assert (threading.active_count(), list(source)) == (before, [])
+    assert capsys.readouterr().err.endswith("\n")

@@ -1,0 +1,130 @@
+"""A stream counts each step's rows while it runs."""
+
+import asyncio
+import threading
+from itertools import count
+
+import pytest
+
+import flowline
+from flowline import pipe
+from tests.language.programs import Program, functions
+
+
+def flow(stats):
+    return {name: (counts["rows_in"], counts["rows_out"]) for name, counts in stats.items()}
+
+
+def words(**options):
+    return (
+        pipe.input("text")
+        .flat_map("text", "word", str.split, **options)
+        .filter("word", "word", "word", str.isdigit, **options)
+        .map("word", "n", lambda word: 10 // int(word), on_error="skip", **options)
+        .window("n", "total", 2, 2, sum, **options)
+        .output("total")
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}, {"retries": 1, "backoff": 0}, {"executor": "process"}])
+def test_each_step_counts_what_it_takes_gives_and_skips(options):
+    with words(**options) as p:
+        rows = p.stream(["1 2 x 5", "", "0 y 10"])
+        assert list(rows) == [15, 2, 1]
+    assert flow(rows.stats()) == {"input": (3, 3), "split": (3, 7), "isdigit": (7, 5), "n": (5, 4), "sum": (4, 3)}
+    assert rows.stats()["n"] == {"rows_in": 5, "rows_out": 4, "late": 0, "failed": 1}
+
+
+def test_the_counts_are_live():
+    rows = pipe.input("n").filter("n", "n", "n", lambda n: n % 3 == 2).map("n", "s", str).output("s").stream(count())
+    assert flow(rows.stats()) == {"input": (0, 0), "n": (0, 0), "str": (0, 0)}
+    next(rows), next(rows)
+    assert flow(rows.stats()) == {"input": (6, 6), "n": (6, 2), "str": (2, 2)}
+    rows.close()
+    assert flow(rows.stats()) == {"input": (6, 6), "n": (6, 2), "str": (2, 2)}
+
+
+def test_another_thread_can_ask_while_a_step_is_running():
+    inside, go_on = threading.Event(), threading.Event()
+
+    def hold(n):
+        if n == 4:
+            inside.set()
+            go_on.wait()
+        return True
+
+    rows = pipe.input("n").filter("n", "n", "n", hold).output("n").stream(range(9))
+    reader = threading.Thread(target=list, args=(rows,))
+    reader.start()
+    inside.wait()
+    seen = flow(rows.stats())
+    go_on.set()
+    reader.join()
+    assert seen["hold"] == (5, 4)
+
+
+@pytest.mark.parametrize("options", [{}, {"retries": 1, "backoff": 0}])
+def test_a_row_that_failed_is_not_counted_for_later_steps(options):
+    p = pipe.input("s").map("s", "s", str.strip).map("s", "n", int, **options).map("n", "n", abs).output("n")
+    rows = p.stream(["1", "2", "x", "4"])
+    with pytest.raises(ValueError, match="'x'"):
+        list(rows)
+    assert flow(rows.stats()) == {"input": (3, 3), "strip": (3, 3), "int": (3, 2), "abs": (2, 2)}
+
+
+def test_steps_of_one_name_are_counted_apart():
+    p = pipe.input("n").filter("n", "n", "n", lambda n: n > 1).filter("n", "n", "n", lambda n: n > 3).output("n")
+    list(rows := p.stream(range(5)))
+    assert flow(rows.stats()) == {"input": (5, 5), "n": (5, 3), "n#2": (3, 1)}
+
+
+def test_shuffles_and_async_streams_count():
+    async def read():
+        rows = pipe.input("n").shuffle("n", "n", 3).reduce("n", "total", sum).output("total").astream(range(5))
+        return [row async for row in rows], flow(rows.stats())
+
+    assert asyncio.run(read()) == ([10], {"input": (5, 5), "shuffle": (5, 5), "sum": (5, 1)})
+
+
+@pytest.mark.parametrize("options", ["", "workers=3", "workers='auto'", "batch_size=3", "on_error='skip'"])
+def test_on_random_pipelines_the_counts_are_those_that_the_functions_see(options):
+    compared = 0
+    for seed in range(5000, 5060):
+        program, seen = Program(seed), []
+        scope = {"pipe": pipe, "STREAM": flowline.STREAM, **functions(program.clock, {})}
+        try:
+            exec(program.source(options), scope)
+            steps = scope["p"]._runner.labels
+            seen = {label: spy_on(step) for step, label in steps.items() if step.verb != "input"}
+            p = flowline.Pipeline(type(scope["p"]._runner)(scope["p"]._runner.output))
+            list(rows := p.stream(program.rows))
+        except (flowline.SchemaError, flowline.LateRowError, flowline.UnpairedRowError):
+            continue
+        for label, (taken, given) in seen.items():
+            counts, verb = rows.stats()[label], next(step.verb for step in steps if steps[step] == label)
+            assert counts["rows_out"] == len(given), (seed, label)
+            assert verb in ("window", "time_window") or counts["rows_in"] == len(taken), (seed, label)
+            compared += 1
+    assert compared > 100
+
+
+def spy_on(step):
+    """Lists that get an item for each row that the step's function takes and gives."""
+    func, taken, given = step.func, [], []
+
+    def spy(*args):
+        if step.options.batch_size or not step.checks_args:
+            args = [list(column) for column in args]
+            taken.extend(args[0])
+        else:
+            taken.append(None)
+        result = list(func(*args)) if step.verb == "flat_map" else func(*args)
+        verdicts = result if step.options.batch_size else [result]
+        if step.verb == "filter":
+            given.extend(filter(None, verdicts))
+        else:
+            given.extend(result if step.verb == "flat_map" else args[0] if step.options.batch_size else [None])
+        return result
+
+    step.func = spy
+    return taken, given
