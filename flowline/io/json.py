@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import field
 from datetime import date, time
 from decimal import Decimal
@@ -13,12 +13,12 @@ from typing import Any, BinaryIO
 from uuid import UUID
 
 from flowline.io.base import data_node
-from flowline.io.decoding import append_lines, as_text, write_text
+from flowline.io.decoding import append_lines, as_text, decoding_errors, write_text
 from flowline.io.errors import DataError, as_data_error, brief
 from flowline.io.exposed import Documents
 from flowline.io.file import File, saving
 from flowline.io.numbers import float_or_decimal
-from flowline.io.plain import builtin_base, decimal_as_number, plain
+from flowline.io.plain import builtin_base, decimal_as_number, simplifier
 from flowline.io.records import is_a, is_frame, is_lazy, is_numbered, items_of, one_or_many
 
 _decoder = json.JSONDecoder(parse_float=float_or_decimal)
@@ -28,19 +28,20 @@ _DIGITS = os.urandom(16).hex()
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def loads(text: str) -> Any:
-    with as_data_error("Not valid JSON", ValueError, ArithmeticError):
+def loads(text: str | bytes) -> Any:
+    with as_data_error("Not valid JSON", ValueError, ArithmeticError), decoding_errors():
         try:
-            return _decoder.decode(text)
+            return _decoder.decode(text) if isinstance(text, str) else json.loads(text, parse_float=float_or_decimal)
         except json.JSONDecodeError as error:
-            near = repr(text[max(error.pos - 20, 0) : error.pos + 20]) if text.strip() else "nothing: it is empty"
+            written = error.doc
+            near = repr(written[max(error.pos - 20, 0) : error.pos + 20]) if written.strip() else "nothing: it is empty"
             hint = " For one value to a line, use JSONLines." if error.msg == "Extra data" else ""
             raise DataError(f"Not valid JSON. {error.msg} on line {error.lineno}, near {near}.{hint}") from None
 
 
 def dumps(value: Any) -> str:
     try:
-        text = _encoder.encode(plain(value, _json_scalar))
+        text = _encoder.encode(_plain(value))
     except RecursionError:
         raise DataError("The data is nested too deeply for JSON, or holds itself.") from None
     if _DIGITS in text:
@@ -57,6 +58,9 @@ def _json_scalar(value: Any) -> Any:
     return str(value) if isinstance(value, UUID) else builtin_base(value, "JSON")
 
 
+_plain = simplifier(_json_scalar)
+
+
 @data_node
 class JSON(File):
     """One JSON value. NumPy values are saved as plain ones, and dates as ISO 8601 text.
@@ -70,9 +74,10 @@ class JSON(File):
     encoding: str | None = field(default=None, kw_only=True)
 
     def read(self, file: BinaryIO) -> Any:
+        if self.encoding is None:
+            return loads(file.read())
         with as_text(file, self.encoding) as text:
-            whole = text.read()
-        return loads(whole)
+            return loads(text.read())
 
     def write(self, file: BinaryIO, data: Any) -> None:
         write_text(file, _array(data) if is_lazy(data) or is_frame(data) else [dumps(data), "\n"], self.encoding)
@@ -99,18 +104,8 @@ class JSONLines(Documents, File):
     encoding: str | None = field(default=None, kw_only=True)
 
     def _documents(self) -> Generator[Any, None, None]:
-        parse = _decoder.raw_decode
         with self._reading() as file, as_text(file, self.encoding) as text:
-            for number, line in enumerate(text, 1):
-                if not (line := line.strip()):
-                    continue
-                try:
-                    value, end = parse(line)
-                except (ValueError, ArithmeticError, RecursionError) as error:
-                    raise _bad_line(number, line, getattr(error, "msg", str(error))) from None
-                if end < len(line):
-                    raise _bad_line(number, line, "Extra data")
-                yield value
+            yield from parse_lines(text)
 
     def write(self, file: BinaryIO, data: Any) -> None:
         write_text(file, _lines(data), self.encoding)
@@ -118,6 +113,21 @@ class JSONLines(Documents, File):
     def append(self, data: Any) -> None:
         with saving(self, data):
             append_lines(self._location, _lines(one_or_many(data)), self.encoding)
+
+
+def parse_lines(lines: Iterable[str]) -> Generator[Any, None, None]:
+    """Yield the value on each line that is not blank."""
+    parse = _decoder.raw_decode
+    for number, line in enumerate(lines, 1):
+        if not (line := line.strip()):
+            continue
+        try:
+            value, end = parse(line)
+        except (ValueError, ArithmeticError, RecursionError) as error:
+            raise _bad_line(number, line, getattr(error, "msg", str(error))) from None
+        if end < len(line):
+            raise _bad_line(number, line, "Extra data")
+        yield value
 
 
 def _lines(data: Any) -> Iterator[str]:

@@ -19,9 +19,9 @@ from uuid import UUID
 from more_itertools import chunked, constrained_batches
 
 from flowline.extras import require
-from flowline.io.errors import DataError, as_data_error, brief
+from flowline.io.errors import DataError, brief
 from flowline.io.names import listed
-from flowline.io.plain import builtin_base, plain
+from flowline.io.plain import builtin_base, simplifier
 from flowline.io.records import items_of
 
 pymongo = require("pymongo", extra="mongo")
@@ -41,12 +41,13 @@ def loaded(document: dict[str, Any], *, with_id: bool) -> dict[str, Any]:
 
 class Change:
     def __init__(self, collection: Any) -> None:
-        self._collection = collection
+        self._collection, self._options = collection, collection.codec_options
         stem = f"flowline.draft.{os.urandom(8).hex()}"
         self._draft, self._originals = (collection.database[f"{stem}.{name}"] for name in ("new", "old"))
         self._numbers = count(int.from_bytes(os.urandom(5)) // 2)
         self._started = int(time.time()).to_bytes(4)
         self._merging = False
+        self._plain = simplifier(self._scalar)
 
     def close(self) -> None:
         if not self._merging:  # After Ctrl-C the server merges on, and needs the draft to finish.
@@ -59,14 +60,14 @@ class Change:
         database.create_collection(self._draft.name, **self._collection.options())
         if indexes := [index for index in self._collection.list_indexes() if index["name"] != "_id_"]:
             database.command("createIndexes", self._draft.name, indexes=indexes)
-        for documents in self._batches(data):
-            self._draft.insert_many(map(self._identified, documents))
+        for _, encoded in self._batches(data):
+            self._draft.insert_many(encoded)
         self._draft.rename(self._collection.name, dropTarget=True)
 
     def append(self, data: Any) -> None:
-        for documents in self._batches(data):
+        for documents, encoded in self._batches(data):
             self._refuse_taken_ids(documents)
-            self._draft.insert_many(map(self._identified, documents))
+            self._draft.insert_many(encoded)
         self._commit(when_matched="fail")
 
     def upsert(self, data: Any, key: Sequence[str]) -> None:
@@ -74,9 +75,13 @@ class Change:
             raise DataError(f"A key is a field at the top of the documents, which {odd[0]!r} is not.")
         if key != ["_id"]:
             self._draft.create_index([(name, 1) for name in key])
-        for documents in self._batches(data):
+        for documents, encoded in self._batches(data):
             changes: dict[Any, dict[str, Any]] = {}
-            for document in documents:
+            for given, raw in zip(documents, encoded, strict=True):
+                # From the bytes, since a generator may have changed a list in the document after it gave it.
+                document = bson.decode(raw.raw, self._options)
+                if "_id" not in given:
+                    del document["_id"]
                 if (identity := _key_of(document, key)) is None:
                     raise DataError(f"The document {brief(document)} has no plain value for its key, {listed(key)}.")
                 changes[identity] = changes.get(identity, {}) | document
@@ -112,7 +117,7 @@ class Change:
             raise
         self._merging = False
 
-    def _refuse_taken_ids(self, documents: list[dict[str, Any]]) -> None:
+    def _refuse_taken_ids(self, documents: Sequence[dict[str, Any]]) -> None:
         given = [document["_id"] for document in documents if "_id" in document]
         if given and (taken := self._collection.find_one({"_id": {"$in": given}}, ["_id"])):
             raise DataError(
@@ -122,27 +127,29 @@ class Change:
     def _identified(self, document: dict[str, Any]) -> dict[str, Any]:
         return {"_id": bson.ObjectId(self._started + _MARK + next(self._numbers).to_bytes(5)), **document}
 
-    def _batches(self, data: Any) -> Iterator[list[dict[str, Any]]]:
-        def size(document: dict[str, Any]) -> int:
-            try:
-                return len(bson.encode(document, codec_options=self._collection.codec_options))
-            except (OverflowError, UnicodeError) as error:
-                raise DataError(f"Cannot save {brief(document)}: {error}") from error
+    def _batches(self, data: Any) -> Iterator[tuple[Sequence[dict[str, Any]], Sequence[Any]]]:
+        """Yield documents, and the same with ids as BSON: encoding one is the only way to learn its size."""
+        pairs = map(self._document, items_of(data))
+        for batch in constrained_batches(pairs, 4 << 20, _BATCH, lambda pair: len(pair[1].raw), strict=False):
+            documents, encoded = zip(*batch, strict=True)
+            yield documents, encoded
 
-        return map(list, constrained_batches(map(self._document, items_of(data)), 4 << 20, _BATCH, size, strict=False))
-
-    def _document(self, row: Any) -> dict[str, Any]:
-        with as_data_error("Cannot save a document"):
-            document = plain(row, self._scalar)
-        if not isinstance(document, dict):
-            raise DataError(f"A document is a dict, but got {brief(row)}.")
-        return document
+    def _document(self, row: Any) -> tuple[dict[str, Any], Any]:
+        try:
+            if not isinstance(document := self._plain(row), dict):
+                raise DataError(f"A document is a dict, but got {brief(row)}.")
+            encoded = bson.encode(self._identified(document), codec_options=self._options)
+        except (OverflowError, UnicodeError) as error:
+            raise DataError(f"Cannot save {brief(row)}: {error}") from error
+        except RecursionError:
+            raise DataError("Cannot save a document: it is nested too deeply, or holds itself.") from None
+        return dict(document), bson.raw_bson.RawBSONDocument(encoded)
 
     def _scalar(self, value: Any) -> Any:
         if isinstance(value, datetime):
             if value.microsecond % 1000 or getattr(value, "nanosecond", 0):
                 raise DataError(f"MongoDB keeps times to the millisecond, so {value} would change. Round it first.")
-            if (value.tzinfo is not None) != self._collection.codec_options.tz_aware:
+            if (value.tzinfo is not None) != self._options.tz_aware:
                 raise DataError(
                     f"{value} would not load back so. Times have a zone if the URL has tz_aware=true, else none."
                 )

@@ -22,6 +22,8 @@ def match_names(wanted: Sequence[str], present: Iterable[str]) -> dict[str, str]
     """
     columns = dict.fromkeys(present)
     exact = {name for name in wanted if name in columns}
+    if len(exact) == len(wanted):
+        return {name: name for name in wanted}
     spare = map_reduce((name for name in columns if isinstance(name, str) and name not in exact), _loosely)
     matches = {}
     for name in wanted:

@@ -36,4 +36,6 @@ def float_or_decimal(text: str) -> float | Decimal:
     if len(text) <= 15 and "e" not in text and "E" not in text:
         return float(text)
     value = float(text)
+    if 1e-300 < abs(value) < FLOAT_ROUNDS and len(text.lstrip("-0.").replace(".", "")) <= FLOAT_DIGITS:
+        return value
     return value if repr(value) == text or float_keeps(text) else Decimal(text)

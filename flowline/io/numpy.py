@@ -76,11 +76,21 @@ def _array(data: Any) -> Any:
         array = np.asarray(data)
     if array.dtype.hasobject or np.ma.is_masked(data):
         raise DataError(f"A NumPy file holds no objects or missing values, but got {brief(data)}. Use Parquet.")
-    if isinstance(data, list | tuple) and array.dtype.kind in "USf":
+    if isinstance(data, list | tuple) and not _of_one_type(data) and array.dtype.kind in "USf":
         given = np.asarray(data, dtype=object)
         if ((given != array.astype(object)) & (given == given)).any():
             raise DataError(f"No one type holds all of {brief(data)} exactly. Convert them, or use Parquet.")
     return array
+
+
+def _of_one_type(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether these are floats, or arrays of one dtype, so that joining them changes none."""
+    import numpy as np
+
+    kinds = set(map(type, items))
+    if np.ma.MaskedArray in kinds and any(map(np.ma.is_masked, items)):
+        raise DataError("A NumPy file holds no missing values, but got masked arrays. Fill them, or use Parquet.")
+    return kinds == {float} or (kinds == {np.ndarray} and len({item.dtype for item in items}) == 1)
 
 
 def _write_rows(file: BinaryIO, data: Any) -> None:
@@ -104,7 +114,7 @@ def _write_rows(file: BinaryIO, data: Any) -> None:
         waiting.seek(0)
         for _ in range(batches):
             array = np.load(waiting)
-            widened = array.astype(dtype)
+            widened = array.astype(dtype, copy=False)
             if array.dtype.kind in "iu" and (widened.astype(array.dtype) != array).any():
                 raise DataError("Some rows are integers too large for the floats in others. Convert them.")
             file.write(widened.tobytes())

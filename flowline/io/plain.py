@@ -14,20 +14,30 @@ from flowline.io.records import as_record, is_a, is_frame, is_lazy, is_numbered,
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
-def plain(value: Any, other: Callable[[Any], Any], *, any_keys: bool = False) -> Any:
-    """Return `value` as dicts, lists and scalars. `other` converts or refuses whatever else is found."""
+def simplifier(other: Callable[[Any], Any], *, any_keys: bool = False) -> Callable[[Any], Any]:
+    """Return a function that gives a value as dicts, lists and scalars. `other` converts or refuses the rest.
+
+    What is simple already may be given back itself, and not as a copy.
+    """
+    all_scalars, all_texts = _SCALARS.issuperset, frozenset({str}).issuperset
 
     def convert(value: Any) -> Any:
         kind = type(value)
         if kind in _SCALARS:
             return value
+        if kind is dict and all_texts(map(type, value)):
+            simple = value
+            for key, item in value.items():
+                if type(item) not in _SCALARS and (converted := convert(item)) is not item:
+                    simple = dict(value) if simple is value else simple
+                    simple[key] = converted
+            return simple
+        if kind is list and all_scalars(map(type, value)):
+            return value
         if isinstance(value, list) or kind is tuple:
             return [item if type(item) in _SCALARS else convert(item) for item in value]
-        if (record := value if kind is dict else as_record(value)) is not None:
-            return {
-                key if type(key) is str else convert_key(key): item if type(item) in _SCALARS else convert(item)
-                for key, item in record.items()
-            }
+        if (record := as_record(value)) is not None:
+            return {convert_key(key): convert(item) for key, item in record.items()}
         if is_missing(value):
             return None
         if is_a(value, "numpy", "ndarray", "generic") and value.dtype.kind in "mM":
@@ -52,7 +62,7 @@ def plain(value: Any, other: Callable[[Any], Any], *, any_keys: bool = False) ->
             return converted
         raise DataError(f"The key {brief(key)} would not load back as it is. Make it a str, or use Pickle.")
 
-    return convert(value)
+    return convert
 
 
 def is_missing(value: Any) -> bool:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import fields, is_dataclass
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import flowline
@@ -19,7 +19,7 @@ _LOOKAHEAD = 100
 def is_a(value: object, library: str, *classes: str) -> bool:
     """Like `isinstance`, without importing the library: no value can be of a class that was never imported."""
     module = sys.modules.get(library)
-    return isinstance(value, tuple(getattr(module, name) for name in classes if hasattr(module, name)))
+    return module is not None and isinstance(value, tuple([getattr(module, name, ()) for name in classes]))
 
 
 def is_output(data: object) -> bool:
@@ -143,16 +143,18 @@ def cells_by_name(
                 with closing(read()) as again:
                     _note_keys(again, keys, names)
         wanted = columns_to_read(names, list(keys), place, by_position=False) if keys else names
-        for row in chain(ahead, rows):
-            if type(row) is dict or isinstance(row, Mapping):
-                yield tuple(map(row.get, wanted))
+        for kind, run in groupby(chain(ahead, rows), type):
+            if issubclass(kind, Mapping):
+                for row in run:
+                    yield tuple(map(row.get, wanted))
             elif len(names) == 1 and not keys:
-                yield (row,)
-            elif _is_sequence(row) and len(row) == len(names):
-                yield tuple(row)
+                yield from zip(run)
             else:
-                with located(place):
-                    raise DataError(f"The row {brief(row)} does not give the columns {', '.join(names)}.")
+                for row in run:
+                    if not _is_sequence(row) or len(row) != len(names):
+                        with located(place):
+                            raise DataError(f"The row {brief(row)} does not give the columns {', '.join(names)}.")
+                    yield tuple(row)
 
 
 def _note_keys(rows: Iterable[Any], keys: dict[Any, None], names: Sequence[str]) -> bool:

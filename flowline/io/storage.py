@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import hashlib
 import os
 import re
@@ -9,7 +10,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -21,6 +22,8 @@ from flowline.io.secrets import URL
 
 Location = Path | URL
 _COMPRESSED = (".gz", ".bz2", ".xz")
+# Folders at the top of a disk that only the superuser may read.
+_OF_THE_SYSTEM = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 
 
 def locate(path: str | os.PathLike[str] | URL) -> Location:
@@ -77,16 +80,38 @@ def child(folder: Location, name: str) -> Location:
 def files_in(folder: Location, pattern: str = "**/*") -> list[str]:
     """Return the sorted names, relative to `folder`, of the files that match. Hidden ones match only by their dot."""
     if isinstance(folder, Path):
-        import glob
-
-        root = os.path.join(folder, "")
-        names = glob.iglob(pattern, root_dir=folder, recursive=True)
-        return sorted({name.replace(os.sep, "/") for name in names if not os.path.isdir(root + name)})
+        parts = [*pattern.split("/"), *["*"] * pattern.endswith("**")]
+        return sorted(dict.fromkeys(_matches(str(folder), "", parts, ())))
     with _remote(folder) as (system, path):
         root = path.rstrip("/") + "/"
         found = system.glob(root + pattern, detail=True)
     relative = (name.removeprefix(root) for name, details in found.items() if details["type"] != "directory")
     return sorted(name for name in relative if "/." in f"/{pattern}" or "/." not in f"/{name}")
+
+
+def _matches(folder: str, prefix: str, parts: list[str], above: tuple[str, ...]) -> Iterator[str]:
+    """Unlike `glob`, this raises at a folder that cannot be read, and does not go round a loop of links."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    with os.scandir(folder) as entries:
+        is_folder = {entry.name: entry.is_dir() for entry in entries}
+    folders = [name for name, answer in is_folder.items() if answer]
+
+    def named(names: Iterable[str], pattern: str) -> list[str]:
+        return [name for name in fnmatch.filter(names, pattern) if name[0] != "." or pattern[:1] == "."]
+
+    def below(pattern: str, rest: list[str]) -> Iterator[str]:
+        for name in named(folders, pattern):
+            if name not in _OF_THE_SYSTEM:
+                yield from _matches(os.path.join(folder, name), f"{prefix}{name}/", rest, (*above, real))
+
+    while parts[0] == "**":
+        yield from below("*", parts)
+        parts = parts[1:]
+    if len(parts) > 1:
+        yield from below(parts[0], parts[1:])
+    else:
+        yield from [prefix + name for name in named(is_folder, parts[0]) if not is_folder[name]]
 
 
 @contextmanager
@@ -108,10 +133,7 @@ def _stored_bytes(location: Location) -> Iterator[BinaryIO]:
 
 def digest(location: Location) -> str:
     with _stored_bytes(location) as file:
-        state = hashlib.sha256()
-        while block := file.read(1 << 18):
-            state.update(block)
-    return state.hexdigest()
+        return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
 
 
 @contextmanager

@@ -49,8 +49,8 @@ class Text(File):
 
     def _rows(self) -> Generator[str, None, None]:
         with self._reading() as file, as_text(file, self.encoding) as text:
-            for line in text:
-                yield line.removesuffix("\n")
+            while lines := text.read(1 << 15) + text.readline():
+                yield from lines.removesuffix("\n").split("\n")
 
 
 def _ended(data: Any) -> Iterator[str]:

@@ -15,7 +15,7 @@ from flowline.io.decoding import as_text, write_text
 from flowline.io.errors import DataError, as_data_error, brief
 from flowline.io.file import File
 from flowline.io.numbers import float_or_decimal
-from flowline.io.plain import builtin_base, decimal_as_number, plain
+from flowline.io.plain import builtin_base, decimal_as_number, simplifier
 from flowline.io.records import is_lazy, items_of
 
 _TAG = "tag:yaml.org,2002:"
@@ -63,10 +63,6 @@ class YAML(File):
         write_text(file, [text], self.encoding)
 
 
-def _plain(data: Any) -> Any:
-    return plain(data, _yaml_scalar, any_keys=True)
-
-
 def _yaml_scalar(value: Any) -> Any:
     if isinstance(value, datetime) and not getattr(value, "nanosecond", 0):
         return datetime.combine(value.date(), value.timetz())
@@ -75,6 +71,9 @@ def _yaml_scalar(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return set(_plain(dict.fromkeys(value)))
     return decimal_as_number(value) if isinstance(value, Decimal) else builtin_base(value, "YAML")
+
+
+_plain = simplifier(_yaml_scalar, any_keys=True)
 
 
 def _with_scalars(cls: Any) -> Any:
@@ -92,6 +91,7 @@ def _dumper() -> Any:
         return dumper.represent_scalar(_TAG + ("int" if str(value).lstrip("-").isdigit() else "float"), str(value))
 
     dumper: Any = type("Dumper", (getattr(yaml, "CSafeDumper", yaml.SafeDumper),), {})
+    dumper.ignore_aliases = lambda *_: True  # A list that occurs twice is written twice.
     dumper.add_multi_representer(Decimal, represent_decimal)
     return _with_scalars(dumper)
 

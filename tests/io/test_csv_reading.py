@@ -28,8 +28,6 @@ def column(cells, delimiter=",", **options):
 SAVED_FORMS = {
     "clean": TEXT,
     "byte-order mark": TEXT.encode("utf-8-sig"),
-    "UTF-16 with tabs": TEXT.replace(",", "\t").encode("utf-16"),
-    "UTF-16 big-endian": ("\ufeff" + TEXT).encode("utf-16-be"),
     "Windows line ends": TEXT.replace("\n", "\r\n"),
     "old Mac line ends": TEXT.replace("\n", "\r"),
     "many empty rows first": ",,\n" * 100 + TEXT,
@@ -177,6 +175,13 @@ def test_integers_stay_exact_beside_missing_cells_in_a_dataframe():
         ('a,b\n"1,234",x\n', "decimal=", {"types": {"a": str}}, [{"a": "1,234", "b": "x"}]),
         ('a,b\n"1,2",x\n', "decimal=", {"decimal": ","}, [{"a": 1.2, "b": "x"}]),
         ("a\nZürich\n".encode("cp1252"), "encoding=", {"encoding": "cp1252"}, [{"a": "Zürich"}]),
+        ("a\tb\nZürich\t1\n".encode("utf-16"), "utf-16", {"encoding": "utf-16"}, [{"a": "Zürich", "b": 1}]),
+        ("\ufeffa\nZürich\n".encode("utf-16-be"), "utf-16", {"encoding": "utf-16"}, [{"a": "Zürich"}]),
+        ("Sales,report\ncity,n\nOslo,4\n", "skip_rows=1", {"skip_rows": 1}, [{"city": "Oslo", "n": 4}]),
+        ("Sales, report\ncity, n\nOslo, 4\n", "skip_rows=1", {"skip_rows": 1}, [{"city": "Oslo", "n": 4}]),
+        ("Who;Size;Size\na;w;h\nx;1;2\n", "skip_rows=1", {"skip_rows": 1}, [{"a": "x", "w": 1, "h": 2}]),
+        ("Guests, May\nname,city\nAnn,Oslo\n", "skip_rows=1", {"skip_rows": 1}, [{"name": "Ann", "city": "Oslo"}]),
+        ("a,w\n-,kg\nx,1\n", "skip_rows=0", {"skip_rows": 0}, [{"a": "-", "w": "kg"}, {"a": "x", "w": "1"}]),
         ("price\n1,5\n2,5\n", "skip_rows=", {"delimiter": ";"}, [{"price": 1.5}, {"price": 2.5}]),
         ("name\nDoe, J\nRoe, K\n", "skip_rows=", {"delimiter": ";"}, [{"name": "Doe, J"}, {"name": "Roe, K"}]),
         ("Who,,Sums\na,b,c\nx,y,1\n", "skip_rows=1", {"skip_rows": 1}, [{"a": "x", "b": "y", "c": 1}]),
@@ -299,3 +304,31 @@ def test_a_title_as_wide_as_the_header_is_not_taken_for_it(tmp_path):
     with pytest.raises(DataError, match="skip_rows=1"):
         CSV(path).load()
     assert CSV(path, skip_rows=1, exposed_type="records").load() == [{"city": "Oslo", "n": 4}]
+
+
+@pytest.mark.parametrize(("gap", "options"), [("NA", {}), ("-", {}), ("#DIV/0!", {}), ("later", {"na": "later"})])
+def test_a_first_row_with_a_gap_is_not_taken_for_a_second_header(gap, options):
+    assert [row["city"] for row in read(f"city,n\nOslo,{gap}\nLima,4\n", **options)] == ["Oslo", "Lima"]
+
+
+WIDE_CELLS = ["0", "-3", "17", "2.5", "1.234", "0.125", "1e-3", "1.234e5", "007", "", " 4", "x", "nan", str(2**63)]
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    odd=st.lists(st.lists(st.sampled_from(WIDE_CELLS), min_size=3, max_size=3), min_size=1, max_size=4),
+    block=st.sampled_from([1, 1 << 20]),
+)
+def test_a_column_of_a_wide_table_reads_as_it_would_alone(monkeypatch, odd, block):
+    monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", block)
+    columns = [["-1", "2", "3"], ["0.5", "1", ""], ["0", "", "0.25"]] * 9 + odd * 8
+    lines = [[f"c{index}" for index in range(len(columns))], *zip(*columns, strict=True)]
+    table = CSV(write("wide.csv", "".join(",".join(line) + "\n" for line in lines)), exposed_type="arrow").load()
+    for index in [0, 1, 2, *range(27, 27 + len(odd))]:
+        assert typed(table[index].to_pylist()) == typed(column(columns[index]))
+
+
+def test_the_header_of_a_very_wide_table_is_found_below_a_title():
+    names, row = [f"c{index}" for index in range(700)], ",".join(["1"] * 700) + "\n"
+    table = CSV(write("t.csv", ("Title" + "," * 699 + "\n") * 8 + "\n" + ",".join(names) + "\n" + row * 9)).load()
+    assert (list(table.columns), len(table)) == (names, 9)

@@ -70,7 +70,8 @@ def test_a_node_reads_what_it_wrote_under_any_option(options):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_appending_follows_the_ways_of_the_file(encoding):
     before = "Prices\r\n\r\nday;p;city\r\n31.01.2024;2,5;Köln"
-    CSV(write("t.csv", before.encode(encoding))).append({"city": "Graz", "p": 0.25, "day": date(2024, 2, 1)})
+    node = CSV(write("t.csv", before.encode(encoding)), encoding="utf-16" if encoding == "utf-16" else None)
+    node.append({"city": "Graz", "p": 0.25, "day": date(2024, 2, 1)})
     assert Path("t.csv").read_bytes().decode(encoding).splitlines() == [*before.splitlines(), "01.02.2024;0,25;Graz"]
 
 

@@ -77,10 +77,32 @@ def test_a_value_of_the_wrong_kind_is_refused_and_the_old_file_stays(node, data)
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_files_from_windows_read_like_clean_ones(encoding):
     path = write("t", '{"city": "Köln"}\r\n\r\n'.encode(encoding))
-    assert JSON(path).load() == YAML(path).load() == {"city": "Köln"}
-    JSONLines(path).append({"city": "Graz"})
-    assert JSONLines(path).load() == [{"city": "Köln"}, {"city": "Graz"}]
-    assert Text(path, lines=True).load()[:2] == ['{"city": "Köln"}', ""]
+    named = {"encoding": None if encoding.startswith("utf-8") else encoding}
+    assert JSON(path).load() == YAML(path, **named).load() == {"city": "Köln"}
+    JSONLines(path, **named).append({"city": "Graz"})
+    assert JSONLines(path, **named).load() == [{"city": "Köln"}, {"city": "Graz"}]
+    assert Text(path, lines=True, **named).load()[:2] == ['{"city": "Köln"}', ""]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_appending_never_mixes_two_encodings(encoding):
+    path = write("t", before := "Köln\n".encode(encoding))
+    with pytest.raises(DataError, match=f'encoding="{encoding}"'):
+        Text(path, lines=True).append("Zürich")
+    assert path.read_bytes() == before
+
+
+def test_saving_leaves_the_data_as_it_was():
+    data = {"inner": {"day": date(2024, 1, 31)}, "twice": [shared := [1], shared]}
+    JSON("t").save(data)
+    YAML("t").save(data)
+    assert data["inner"] == {"day": date(2024, 1, 31)}
+    assert "&" not in Path("t").read_text()
+
+
+def test_masked_rows_are_refused_rather_than_unmasked():
+    with pytest.raises(DataError, match="missing values"):
+        NumPy("t.npy").save(np.ma.array([1, 2], mask=[False, True]) for _ in range(3))
 
 
 @pytest.mark.parametrize("kind", [Text, JSON, JSONLines, YAML])

@@ -1,6 +1,7 @@
 """Data nodes as values: their places, rows, fingerprints and files."""
 
 import copy
+import glob
 import gzip
 import logging
 import os
@@ -324,3 +325,33 @@ def test_a_database_url_without_its_scheme_does_not_become_a_file_name():
     with pytest.raises(ValueError, match="a path or a URL") as raised:
         SQL("ann:hunter2@127.0.0.1/shop", table="t")
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["**", "**/*", "*", "*/*.txt", "**/*.txt", "**/b/**/*.txt", "**/.*", "a/**", "[ab]/?.txt", "**/**/c.txt"]
+)
+def test_files_matches_what_a_glob_does(pattern):
+    for name in ("top.txt", "a/x.txt", "a/b/c.txt", "a/b/b/c.txt", "a/.hidden", ".git/y.txt", "b/z.md", "d.txt/e"):
+        write(f"root/{name}", "")
+    expected = {os.path.abspath(name) for name in glob.glob(f"root/{pattern}", recursive=True) if os.path.isfile(name)}
+    assert Files(f"root/{pattern}", exposed_type="values").load() == sorted(expected)
+
+
+def test_a_link_back_to_a_folder_lists_no_file_twice():
+    write("root/a/x.txt", "")
+    os.symlink("..", "root/a/up")
+    assert Files("root", exposed_type="values").load() == [os.path.abspath("root/a/x.txt")]
+
+
+def test_a_folder_that_cannot_be_read_is_not_left_out(monkeypatch):
+    write("root/locked/x.txt", "")
+    scandir = os.scandir
+
+    def guarded(path):  # The superuser may read any folder.
+        if path.endswith("locked"):
+            raise PermissionError(path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    with pytest.raises(PermissionError, match="locked"):
+        Files("root").load()

@@ -1,3 +1,4 @@
+import pickle
 import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -11,6 +12,7 @@ import pytest
 
 from flowline import pipe
 from flowline.io import DataError, Parquet
+from flowline.io.tabular.parquet_files import pieces
 from tests.io.support import records, typed, write
 
 
@@ -144,3 +146,14 @@ def test_a_repeated_column_name_is_an_error_that_names_it():
     pq.write_table(pa.table([[1], [2]], ["a", "a"]), "t.parquet")
     with pytest.raises(DataError, match="'a'"):
         node().load()
+
+
+@pytest.mark.parametrize("place", ["parts", "parts/year=2024/a.parquet", "empty.parquet"])
+def test_the_pieces_of_a_table_make_the_table(place):
+    frame = pd.DataFrame({"id": range(10, 30, 2), "n": range(10)}).set_index("id")
+    frame.to_parquet(write("parts/year=2024/a.parquet", ""), row_group_size=4)
+    Parquet("parts/year=2025/b.parquet").save([{"n": 0.5, "extra": "x"}])
+    Parquet("empty.parquet").save(pa.table({"n": pa.array([], pa.int64())}))
+    node = Parquet(place, types={"n": float}, exposed_type="arrow")
+    functions = pickle.loads(pickle.dumps(pieces(node._location, node.types)))
+    assert pa.concat_tables(batch for piece in functions for batch in piece()).equals(node.load())

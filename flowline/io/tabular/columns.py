@@ -70,7 +70,9 @@ def column_of(values: list[Any], *, flat: bool = False) -> pa.Array:
     kinds.discard(type(None))
     try:
         if len(kinds) == 1 and (plain_type := _PLAIN.get(next(iter(kinds)))):
-            return _whole(pa.array(values, plain_type))
+            return _whole(pa.array(values, plain_type, from_pandas=False))
+        if kinds == {int}:
+            return _integers(values)
         if missing := {kind for kind in kinds if _family(kind) == "missing"}:
             return column_of([None if type(value) in missing else value for value in values], flat=flat)
         families = set(map(_family, kinds))
@@ -100,8 +102,6 @@ def _column_of_families(values: list[Any], kinds: set[type], families: set[str])
     match family:
         case "":
             return pa.nulls(len(values))
-        case "int" if kinds == {int}:
-            return _integers(values)
         case "int" | "float" | "bool" if len(kinds) == 1 and issubclass(kind := next(iter(kinds)), np.generic):
             return pa.array(values, pa.from_numpy_dtype(kind))
         case "int":

@@ -22,11 +22,13 @@ _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
 
 def with_declared_types(batch: pa.Table, types: Any, all_names: list[str]) -> pa.Table:
-    declared = declared_types(types, all_names)
-    for index, name in enumerate(batch.schema.names):
-        if name in declared:
-            batch = batch.set_column(index, name, convert(batch[index], declared[name], name))
-    return batch.replace_schema_metadata(None) if declared and not _has_index(batch) else batch
+    if not (declared := declared_types(types, all_names)):
+        return batch
+    columns = [
+        convert(column, declared[name], name) if name in declared else column
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+    ]
+    return pa.table(columns, batch.schema.names, metadata=batch.schema.metadata if _has_index(batch) else None)
 
 
 def _has_index(batch: pa.Table) -> bool:

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from more_itertools import constrained_batches
 
-from flowline.io.decoding import as_text, encoding_of, undecodable
+from flowline.io.decoding import as_text, decoding_errors, is_utf8
 from flowline.io.errors import DataError, brief
 from flowline.io.tabular.csv_dialect import MAX_CELL, BadRowError, Record, read_head
 
@@ -54,9 +54,9 @@ class CSVCells:
         """Yield the file as UTF-8, from `offset`, in pieces that end where lines do."""
         file = self._file
         file.seek(0)
-        encoding = encoding_of(file, self._node.encoding)
-        if encoding.startswith("utf-8") and b"\n" in file.read(1 << 14):
-            file.seek(offset + len(codecs.BOM_UTF8) * encoding.endswith("-sig"))
+        # Bytes that are UTF-8 already go to Arrow as they are, unless a lone "\r" ends the lines.
+        if is_utf8(self._node.encoding) and b"\n" in (start := file.read(1 << 14)):
+            file.seek(offset + len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8))
             while chunk := file.read(size):
                 yield chunk + file.readline()
             return
@@ -71,9 +71,8 @@ class CSVCells:
     def numbered_errors(self) -> Iterator[None]:
         """Lines are counted only once there is an error to report."""
         try:
-            yield
-        except UnicodeDecodeError as error:
-            raise undecodable(error) from None
+            with decoding_errors():
+                yield
         except BadRowError as error:
             line, remaining = error.line + 1, error.offset
             with closing(self._chunks(0, BLOCK_BYTES)) as chunks:

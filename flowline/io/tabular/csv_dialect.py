@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from itertools import compress, count, islice
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from flowline.extras import require
 from flowline.io import storage
 from flowline.io.errors import DataError
 from flowline.io.tabular.inference import MAY_BE_TYPED
-from flowline.io.tabular.layout import HEAD_ROWS, find_header, is_blank
+from flowline.io.tabular.layout import HEAD_ROWS, MarkedText, find_header, is_blank
 
 if TYPE_CHECKING:
     from flowline.io.csv import CSV
 
+T = TypeVar("T")
 DELIMITERS = ",;\t|"
 MAX_CELL = 1 << 27
 # Spelled out, since Arrow's patterns and Python's disagree on what \s is.
@@ -110,7 +112,7 @@ def read_head(node: CSV, lines: Iterator[str]) -> Head:
         if line.strip().strip(DELIMITERS + (node.delimiter or "")):
             break
         skipped += 1
-    top += islice(lines, HEAD_ROWS)
+    top += _first_rows(lines, str)
     if not top and node.header:
         raise DataError("The file is empty, without even a header.")
     hint = re.fullmatch(r"sep=([^\r\n])[\r\n]*", top[0]) if top else None
@@ -122,28 +124,24 @@ def read_head(node: CSV, lines: Iterator[str]) -> Head:
         yield from top[skipped:]
         yield from lines
 
-    records = list(islice(dialect.records(remaining(), strict=False), HEAD_ROWS))
+    records = list(_first_rows(dialect.records(remaining(), strict=False), attrgetter("raw")))
     start = next((index for index, record in enumerate(records) if _has_content(dialect, record)), len(records))
     if node.header and node.skip_rows is None and any(cell.strip() for record in records for cell in record.cells):
-        # With their spaces, since "Doe, Jane" under a lone "name" is more likely prose than a header under a title.
         rows = {
-            skipped + record.line: [*record.cells[:1], *(" " * dialect.spaced + cell for cell in record.cells[1:])]
+            skipped + record.line: _as_seen(dialect, record)
             for record in records
             if not all(map(is_blank, record.cells)) or not _has_content(dialect, record)
         }
-        start = [skipped + record.line for record in records].index(find_header(rows))
+        if not _quotes_sparingly(dialect, records):
+            rows = {line: list(map(str.__str__, row)) for line, row in rows.items()}
+        start = [skipped + record.line for record in records].index(find_header(rows, node.na))
     if start == len(records) == HEAD_ROWS:
         raise DataError(
             f"The first {HEAD_ROWS} rows are empty. Pass skip_rows= with the number of rows above the table."
         )
     table = [record for record in records[start:] if _has_content(dialect, record)]
     above = [*top[:skipped], *(record.raw for record in records[: start + node.header])]
-    sparingly = not any(
-        quoted and not _MAY_BE_QUOTED.search(cell) and delimiter not in cell
-        for record in table
-        if '"' in record.raw
-        for cell, quoted in zip(record.cells, dialect.quoted(record), strict=True)
-    )
+    sparingly = _quotes_sparingly(dialect, table)
     header = []
     if table and node.header:
         cells = zip(table[0].cells, dialect.quoted(table[0]), strict=True)
@@ -152,6 +150,30 @@ def read_head(node: CSV, lines: Iterator[str]) -> Head:
     newline = re.search(r"(\r\n|\r|\n)\Z|\Z", table[0].raw if table else "")
     offset = sum(len(text.encode()) for text in above)
     return Head(dialect, header, max(widths, default=0), offset, sparingly, (newline and newline[0]) or "\n")
+
+
+def _first_rows(rows: Iterator[T], text_of: Callable[[T], str]) -> Iterator[T]:
+    """Yield the rows that are searched for the header. A few very wide ones tell as much as many narrow ones."""
+    wide = 0
+    for row in islice(rows, HEAD_ROWS):
+        yield row
+        filled = text_of(row).strip(DELIMITERS + "\r\n")
+        wide += len(filled) > 1000 and max(map(filled.count, DELIMITERS)) > 500
+        if wide == 5:
+            return
+
+
+def _as_seen(dialect: Dialect, record: Record) -> list[str]:
+    """The cells with their spaces, since "Doe, Jane" under a lone "name" is more likely prose than a header."""
+    cells = [*record.cells[:1], *(f" {cell}" for cell in record.cells[1:])] if dialect.spaced else list(record.cells)
+    for index in compress(count(), dialect.quoted(record)):
+        cells[index] = MarkedText(cells[index])
+    return cells
+
+
+def _quotes_sparingly(dialect: Dialect, records: list[Record]) -> bool:
+    quoted = (cell for record in records for cell in compress(record.cells, dialect.quoted(record)))
+    return all(dialect.delimiter in cell or _MAY_BE_QUOTED.search(cell) for cell in quoted)
 
 
 def _has_content(dialect: Dialect, record: Record) -> bool:
@@ -172,8 +194,8 @@ def _detect_delimiter(node: CSV, lines: list[str]) -> str:
     # A separator is in the table's first line, or under a title in most lines or in the last ones.
     candidates = [
         mark
-        for mark, count in counts.items()
-        if count and (mark in bare[0] or count * 2 > len(bare) or all(mark in line for line in bare[-2:]))
+        for mark, times in counts.items()
+        if times and (mark in bare[0] or times * 2 > len(bare) or all(mark in line for line in bare[-2:]))
     ]
     candidates = [mark for mark in candidates if counts[mark] == len(bare)] or candidates
     if usual == "\t" and (usual in candidates or not candidates or counts[candidates[0]] < len(bare)):
@@ -192,6 +214,8 @@ def _detect_delimiter(node: CSV, lines: list[str]) -> str:
 
 
 def _is_spaced(node: CSV, lines: list[str], delimiter: str) -> bool:
+    if not any(f"{delimiter} " in line for line in lines):
+        return False
     separated = [line.rstrip(delimiter + " ") for line in _unquoted_lines(node, lines, "\0") if delimiter in line]
     mark = re.escape(delimiter)
     # Under a header with spaces, a quoted cell may go without, since other readers would miss its quotes.

@@ -19,8 +19,9 @@ from flowline.io.table import Pick
 from flowline.io.tabular import inference, spelling
 from flowline.io.tabular.converting import convert
 from flowline.io.tabular.csv_cells import Block, CSVCells
-from flowline.io.tabular.inference import Evidence
+from flowline.io.tabular.inference import TEXT, Evidence
 from flowline.io.tabular.layout import column_names
+from flowline.io.tabular.wide import survey_all
 from flowline.io.tabular.widening import concatenate
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
-_TEXT = Evidence(())
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
@@ -118,15 +118,15 @@ class TypedCSV:
         return list(self.evidence.values())
 
     def _survey(self, wanted: Sequence[int]) -> Generator[list[tuple[pa.Array, Evidence, Any]], None, None]:
-        self.evidence |= {index: _TEXT if self._needs_no_survey(index) else Evidence() for index in wanted}
+        unseen = Evidence()
+        self.evidence |= {index: TEXT if self._needs_no_survey(index) else unseen for index in wanted}
         self._blank |= set(wanted)
 
         def survey(block: Block) -> list[tuple[pa.Array, Evidence, Any]]:
-            columns = zip(wanted, self._cells.columns(block, wanted), strict=True)
-            return [
-                (cells, *((_TEXT, None) if self.evidence[i].fits == () else inference.survey(cells)))
-                for i, cells in columns
-            ]
+            columns = dict(zip(wanted, self._cells.columns(block, wanted), strict=True))
+            undecided = [index for index in wanted if self.evidence[index].fits != ()]
+            found = dict(zip(undecided, survey_all([columns[index] for index in undecided]), strict=True))
+            return [(cells, *found.get(index, (TEXT, None))) for index, cells in columns.items()]
 
         threads = min(pa.cpu_count(), os.cpu_count() or 1, 8)
         with (
@@ -139,7 +139,7 @@ class TypedCSV:
                     if cells.null_count < len(cells):
                         self._blank.discard(index)
                 yield found
-        self.evidence |= dict.fromkeys(self._marked_as_text(wanted), _TEXT)
+        self.evidence |= dict.fromkeys(self._marked_as_text(wanted), TEXT)
 
     def _needs_no_survey(self, index: int) -> bool:
         declared = self._declared.get(index, "")
@@ -184,7 +184,7 @@ class TypedCSV:
         return evidence
 
     def _typed(
-        self, index: int, spelled: str | None, cells: pa.Array, found: Evidence = _TEXT, values: Any = None
+        self, index: int, spelled: str | None, cells: pa.Array, found: Evidence = TEXT, values: Any = None
     ) -> Any:
         if declared := self._declared.get(index):
             return convert(cells, declared, self.names[index], spelled, self._node.decimal)

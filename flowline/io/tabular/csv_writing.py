@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import map_reduce
 
 from flowline.io.declared import declared_types
 from flowline.io.decoding import continue_text, write_text
@@ -141,9 +142,8 @@ def _lines(spool: Spool, names: Sequence[str | None], style: _Style) -> Iterator
     separator = style.delimiter + " " * style.spaced
 
     def render(batch: pa.Table) -> str:
-        batch = batch.combine_chunks()
-        absent = pa.nulls(len(batch), pa.string())
-        columns = [absent if name is None else _cells(batch[name].chunk(0), name, style) for name in names]
+        absent, texts = pa.nulls(len(batch), pa.string()), dict(_all_cells(batch, style))
+        columns = [absent if name is None else texts[name] for name in names]
         lines = pc.binary_join_element_wise(*columns, separator, null_handling="replace")
         if all(column.null_count for column in columns):
             missing = reduce(pc.and_, map(pc.is_null, columns))
@@ -154,6 +154,14 @@ def _lines(spool: Spool, names: Sequence[str | None], style: _Style) -> Iterator
         return str(whole[0].as_py()) + style.newline
 
     return ahead(render, regrouped(spool.batches(), 1 << 15, 4 << 20), min(pa.cpu_count(), 4))
+
+
+def _all_cells(batch: pa.Table, style: _Style) -> Iterator[tuple[str, pa.Array]]:
+    """Spell the columns of one type as one array, since each call of Arrow has a fixed cost."""
+    named, rows = zip(batch.schema.names, batch.columns, strict=True), len(batch)
+    for alike in map_reduce(named, lambda pair: pair[0] if pair[0] in style.formats else (pair[1].type,)).values():
+        texts = _cells(pa.concat_arrays([chunk for _, column in alike for chunk in column.chunks]), alike[0][0], style)
+        yield from ((name, texts.slice(place * rows, rows)) for place, (name, _) in enumerate(alike))
 
 
 def _cells(column: pa.Array, name: str, style: _Style) -> pa.Array:

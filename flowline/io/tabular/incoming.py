@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from itertools import chain, islice
 from typing import Any
@@ -26,6 +27,8 @@ from flowline.io.tabular.widening import in_column
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 4 << 20
 _VALUE = "value"
+_SCALARS = frozenset({int, float, str, bytes, bool})
+_FLAT_IDS = {kind.id for kind in (pa.int64(), pa.float64(), pa.bool_(), pa.string(), pa.large_string())}
 
 
 class Incoming:
@@ -44,7 +47,7 @@ class Incoming:
             yield self._typed(batch)
 
     def _typed(self, batch: pa.Table) -> pa.Table:
-        if not (self._types or self._flat):
+        if not self._types and not (self._flat and any(map(_is_compound, batch.schema.types))):
             return batch
         declared = declared_types(self._types, batch.schema.names, partial=True)
         columns = batch.columns
@@ -110,13 +113,14 @@ class Incoming:
         return pa.table({name: self._column(name, values, declared.get(name)) for name, values in columns.items()})
 
     def _column(self, name: str, values: Any, declared: str | None) -> Any:
-        if isinstance(values, pa.Array | pa.ChunkedArray):
-            return values
-        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
-            return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
-        if is_a(values, "pandas", "Series"):
-            return self._from_pandas(values.reset_index(drop=True).to_frame(name))[name]
-        values = values if type(values) is list else list(values)
+        if type(values) is not list:
+            if isinstance(values, pa.Array | pa.ChunkedArray):
+                return values
+            if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
+                return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
+            if is_a(values, "pandas", "Series"):
+                return self._from_pandas(values.reset_index(drop=True).to_frame(name))[name]
+            values = list(values)
         with in_column(name):
             if declared in ("str", "json"):
                 return (text_column if declared == "str" else json_column)(values)
@@ -128,31 +132,52 @@ class Incoming:
         self.unnamed |= len(frame.columns) > 0 and list(frame.columns) == list(range(len(frame.columns)))
         frame = (with_labels_as_columns(frame) if self._flat else frame).copy(deep=False)
         check_names(names := list(map(str, frame.columns)))
-        # Objects go through the stricter conversion, and None holds their places meanwhile.
         declared = declared_types(self._types, names, partial=True)
+        try:
+            columns = (
+                [
+                    self._from_series(name, series, declared.get(name))
+                    for name, (_, series) in zip(names, frame.items(), strict=True)
+                ]
+                if self._flat
+                else []
+            )
+            return pa.table(columns, names) if columns else self._with_notes(frame, names, declared)
+        except (pa.ArrowException, TypeError) as error:
+            raise DataError(f"The DataFrame has a column that a table cannot hold: {error}") from error
+
+    def _from_series(self, name: str, series: Any, declared: str | None) -> Any:
+        dtype = series.dtype
+        if _holds_objects(dtype, declared):
+            return self._column(name, objects_of(series), declared)
+        # Arrow takes what is inside a Series several times as fast as the Series.
+        if isinstance(dtype, np.dtype):
+            return pa.array(series.to_numpy(), from_pandas=True)
+        return pa.array(series.array if hasattr(series.array, "__arrow_array__") else series)
+
+    def _with_notes(self, frame: Any, names: list[str], declared: dict[str, str]) -> pa.Table:
+        """Convert a frame along with the notes from which pandas restores its index and dtypes."""
+        # Objects go through the stricter conversion, and None holds their places meanwhile.
         objects = {}
-        for index, (name, (_, series)) in enumerate(zip(names, list(frame.items()), strict=True)):
-            binned = getattr(getattr(series.dtype, "categories", None), "inferred_type", "") == "interval"
-            if series.dtype == object or binned or declared.get(name) == "str":
-                objects[index] = self._column(name, objects_of(series), declared.get(name))
+        for index, (name, dtype) in enumerate(zip(names, frame.dtypes.tolist(), strict=True)):
+            if _holds_objects(dtype, declared.get(name)):
+                objects[index] = self._from_series(name, frame.iloc[:, index], declared.get(name))
                 frame.isetitem(index, np.full(len(frame), None))
         if not all(isinstance(name, str) for name in frame.columns) and frame.columns.dtype == object:
             frame.columns = names
         # A named range would otherwise live only in the metadata, out of sight of a pipeline.
-        keep_index = False if self._flat else None if is_numbered(frame) else True
-        try:
-            table = pa.Table.from_pandas(frame, preserve_index=keep_index)
-        except (pa.ArrowException, TypeError) as error:
-            raise DataError(f"The DataFrame has a column that a table cannot hold: {error}") from error
-        for index, column in objects.items():
-            table = table.set_column(index, names[index], column)
-        return table
+        table = pa.Table.from_pandas(
+            frame, preserve_index=False if self._flat else None if is_numbered(frame) else True
+        )
+        columns = [objects.get(index, column) for index, column in enumerate(table.columns)]
+        return pa.table(columns, table.schema.names, metadata=table.schema.metadata) if objects else table
 
     def _from_tuples(self, rows: Iterator[Any], names: list[str]) -> Iterator[pa.Table]:
-        width, size = len(names), 1
         if not names:
             raise DataError("The pipeline has no output columns to save.")
-        batch = None
+        width, batch, first = len(names), None, list(islice(rows, 1))
+        size, rows = _first_size(first[0] if first and width > 1 else first), chain(first, rows)
+        del first
         # One flat list lets each row's tuple be freed at once, which spares the garbage collector.
         while cells := list(islice(rows, size) if width == 1 else chain.from_iterable(islice(rows, size))):
             batch = self._from_columns({name: cells[index::width] for index, name in enumerate(names)})
@@ -163,7 +188,9 @@ class Incoming:
             yield pa.table(dict.fromkeys(names, pa.nulls(0)))
 
     def _from_rows(self, rows: Iterator[Any]) -> Iterator[pa.Table]:
-        size, shape = 1, None
+        shape, first = None, list(islice(rows, 1))
+        size, rows = _first_size(first[0].values() if first and type(first[0]) is dict else first), chain(first, rows)
+        del first
         while chunk := list(islice(rows, size)):
             shape = shape or self._shape(chunk[0])
             if len(set(map(type, chunk))) > 1 or shape != "record" or type(chunk[0]) is not dict:
@@ -193,7 +220,23 @@ class Incoming:
 def next_size(size: int, batch: pa.Table) -> int:
     """How many rows to take next: few at first, and never many large ones."""
     affordable = _BATCH_BYTES * len(batch) // (batch.get_total_buffer_size() + 1)
-    return int(max(min(size * 4, _BATCH_ROWS, affordable), 1))
+    return int(max(min(size * 8, _BATCH_ROWS, affordable), 1))
+
+
+def _first_size(row: Iterable[Any]) -> int:
+    """How many rows to start with. The size of a row that holds more than scalars is known only once converted."""
+    if not _SCALARS.issuperset(map(type, row)):
+        return 1
+    return max(min(_BATCH_BYTES * 16 // (sum(map(sys.getsizeof, row)) + 1), 64), 1)
+
+
+def _holds_objects(dtype: Any, declared: str | None) -> bool:
+    binned = getattr(getattr(dtype, "categories", None), "inferred_type", "") == "interval"
+    return declared == "str" or binned or (isinstance(dtype, np.dtype) and dtype.kind == "O")
+
+
+def _is_compound(kind: pa.DataType) -> bool:
+    return kind.id not in _FLAT_IDS
 
 
 def _as_json(column: Any) -> Any:

@@ -10,7 +10,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
-from functools import cache
+from functools import cache, cached_property
+from itertools import product
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +41,7 @@ from flowline.io.tabular.spelling import (
 
 #: Matches every text that some spelling fits, and more.
 MAY_BE_TYPED = rf"(?i)^\s*([-+−]?[.,]?\d|(true|false|{NOT_FINITE})\s*$|[a-z]{{3,9}} \d\d?, \d{{4}})"
+_MAY_BE_TYPED = re.compile(MAY_BE_TYPED)
 _ANY_FORMAT = re.compile("|".join(DATES))
 _NUMBER = re.compile(rf"[-+−]?[\d.,][\d.,{SPACES}]*([eE][-+]?\d+)?|{NOT_FINITE}")
 
@@ -53,11 +55,11 @@ class Evidence:
     contested: str | None = None
 
     def __and__(self, other: Evidence) -> Evidence:
-        if self.fits is None or other.fits is None:
+        if self.fits is None or other.fits is None or self is other:
             return other if self.fits is None else self
         return Evidence(tuple(fit for fit in self.fits if fit in other.fits), self.contested or other.contested)
 
-    @property
+    @cached_property
     def marks(self) -> set[str]:
         """The decimal marks under which this is a column of numbers."""
         return {MARKS[fit] for fit in self.fits or () if fit in MARKS}
@@ -68,12 +70,15 @@ class Evidence:
         return MARKS[self.fits[0]] if self.fits in ((NUMBERS["."][1],), (NUMBERS[","][1],)) else None
 
 
-def survey(cells: pa.Array) -> tuple[Evidence, pa.Array | None]:
-    """Return what the cells show, and their values in the best spelling that fits."""
-    if not (first := first_value(cells)):
+TEXT = Evidence(())
+
+
+def survey(cells: pa.Array, first: str | None = None) -> tuple[Evidence, pa.Array | None]:
+    """Return what the cells show, and their values in the best spelling that fits. `first` is their `first_value`."""
+    if not (first := first or first_value(cells)):
         return Evidence(), None
-    if not re.match(MAY_BE_TYPED, first):
-        return Evidence(()), None
+    if not _MAY_BE_TYPED.match(first):
+        return TEXT, None
     cells = tidy(cells)
     if _NUMBER.fullmatch(first) and (found := _survey_numbers(cells, first))[1] is not None:
         return found
@@ -88,7 +93,7 @@ def survey(cells: pa.Array) -> tuple[Evidence, pa.Array | None]:
 
 def first_value(cells: pa.Array) -> str | None:
     """Return the first cell that is not blank, without its spaces."""
-    if len(cells) and (first := cells[0].as_py()) and first.isascii() and (first := first.strip()):
+    if len(cells) and (first := cells[0].as_py()) and (first := first.strip(" ")) and first.isprintable():
         return str(first)
     for part in (cells[:64], cells):
         if len(present := tidy(part).drop_null()):
@@ -99,17 +104,25 @@ def first_value(cells: pa.Array) -> str | None:
 def _survey_numbers(cells: pa.Array, first: str) -> tuple[Evidence, pa.Array | None]:
     whole_first = first.removeprefix("-").isdigit()
     if whole_first and (values := _attempt(cells, INTEGER)) is not None:
-        low, high = bounds_of(values)
-        fits = [INTEGER] + [UNSIGNED] * (low >= 0)
-        for whole, fractional in NUMBERS.values():
-            fits += [whole] + [fractional] * (max(-low, high) <= FLOAT_INTEGERS)
-        return Evidence(tuple(fits)), values
+        return of_integers(*bounds_of(values)), values
     if whole_first and (values := _attempt(cells, UNSIGNED)) is not None:
         return Evidence((UNSIGNED,)), values
     # Python's patterns rule out most spellings, since Arrow compiles its own anew for every column.
     top = [first, *filter(None, cells[:16].to_pylist())]
     candidates = [spelling for spelling in MARKS if all(map(_fits_number(spelling), top))]
     return _compare(cells, {spelling: _attempt(cells, spelling) for spelling in candidates})
+
+
+def of_integers(low: int, high: int) -> Evidence:
+    return _INTEGERS[low >= 0, max(-low, high) <= FLOAT_INTEGERS]
+
+
+def _integer_fits(natural: bool, small: bool) -> tuple[str, ...]:
+    marked = (spelling for both in NUMBERS.values() for spelling in both[: 1 + small])
+    return (INTEGER, *[UNSIGNED] * natural, *marked)
+
+
+_INTEGERS = {flags: Evidence(_integer_fits(*flags)) for flags in product((False, True), repeat=2)}
 
 
 @cache
@@ -128,13 +141,13 @@ def _survey_iso(cells: pa.Array) -> tuple[Evidence, pa.Array | None]:
             zone = getattr(values.type, "tz", None)
             finer = [later for later in spellings if ISO[later].tz == zone and (reached or ISO[later].unit != "ns")]
             return Evidence((spelling, *finer)), values
-    return Evidence(()), None
+    return TEXT, None
 
 
 def _compare(cells: pa.Array, readings: dict[str, pa.Array | None]) -> tuple[Evidence, pa.Array | None]:
     fitting = {spelling: values for spelling, values in readings.items() if values is not None}
     if not fitting:
-        return Evidence(()), None
+        return TEXT, None
     best, *others = fitting.values()
     for other in others:
         numbers = best.type != other.type

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import reduce
+from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import chain
 from typing import Any, BinaryIO
 from urllib.parse import unquote
@@ -17,7 +18,7 @@ import pyarrow.parquet as pq
 from more_itertools import peekable
 
 from flowline.io import storage
-from flowline.io.errors import DataError, as_data_error
+from flowline.io.errors import DataError, as_data_error, located
 from flowline.io.names import check_names, match_names
 from flowline.io.table import Pick
 from flowline.io.tabular import inference, spelling
@@ -26,6 +27,7 @@ from flowline.io.tabular.exposing import without_index
 from flowline.io.tabular.spool import Spool, regrouped
 from flowline.io.tabular.widening import common_schema, conform
 
+Keys = dict[str, pa.Scalar]
 _GROUP_ROWS, _GROUP_BYTES = 1 << 18, 32 << 20
 _BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
 
@@ -77,26 +79,27 @@ def _schema(parquet: pq.ParquetFile) -> pa.Schema:
     return schema.append(pa.field(name, pa.int64())).with_metadata(schema.metadata | {b"pandas": json.dumps(notes)})
 
 
-def _batches(parquet: pq.ParquetFile, names: list[str], *, whole: bool = False) -> Iterator[pa.Table]:
+def _batches(parquet: pq.ParquetFile, names: list[str], groups: range | None) -> Iterator[pa.Table]:
+    """Yield these row groups in small batches, or without `groups` the whole file as one."""
     labels = _named_range(parquet.schema_arrow)
     if labels is None or labels["name"] not in names:
-        yield from _stored_batches(parquet, names, whole)
+        yield from _stored_batches(parquet, names, groups)
         return
-    start, step = labels["start"], labels["step"]
-    for batch in _stored_batches(parquet, names + parquet.schema_arrow.names[:1], whole):
+    before = sum(parquet.metadata.row_group(group).num_rows for group in range(groups.start if groups else 0))
+    start, step = labels["start"] + before * labels["step"], labels["step"]
+    for batch in _stored_batches(parquet, names + parquet.schema_arrow.names[:1], groups):
         yield batch.append_column(labels["name"], pa.array(start + step * np.arange(len(batch), dtype=np.int64)))
         start += step * len(batch)
 
 
-def _stored_batches(parquet: pq.ParquetFile, names: list[str], whole: bool) -> Iterator[pa.Table]:
+def _stored_batches(parquet: pq.ParquetFile, names: list[str], groups: range | None) -> Iterator[pa.Table]:
     # By position, since Arrow takes the name "a.b" to include the field b of a column a.
     paths = parquet.reader.column_paths
     wanted = set(names)
     leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
-    if whole:
+    if groups is None:
         yield parquet.reader.read_all(column_indices=leaves)
-        return
-    for group in range(parquet.num_row_groups):
+    for group in groups or ():
         details = parquet.metadata.row_group(group)
         chunks = map(details.column, leaves)
         size = sum(max(chunk.total_uncompressed_size, chunk.num_values * 8) for chunk in chunks)
@@ -104,45 +107,85 @@ def _stored_batches(parquet: pq.ParquetFile, names: list[str], whole: bool) -> I
         yield from map(pa.table, parquet.reader.iter_batches(rows, [group], column_indices=leaves))
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """What is read of a table: the picked columns of its whole schema, in their declared types."""
+
+    schema: pa.Schema
+    wanted: pa.Schema
+    types: Any
+
+    @classmethod
+    def of(cls, schema: pa.Schema, pick: Pick, types: Any) -> _Reading:
+        return cls(schema, pa.schema(map(schema.field, pick(schema.names)), schema.metadata), types)
+
+    def _finished(self, batch: pa.Table) -> pa.Table:
+        return with_declared_types(conform(batch, self.wanted), self.types, self.schema.names)
+
+    def no_rows(self) -> Iterator[pa.Table]:
+        yield self._finished(_no_rows(self.wanted))
+
+    def rows(self, parquet: pq.ParquetFile, groups: range | None, keys: Keys | None = None) -> Iterator[pa.Table]:
+        """`keys` is given for a part of a folder."""
+        stored = self.schema.names if keys is None else _schema(parquet).names
+        # A part that has none of the wanted columns still has its number of rows.
+        names = list(set(self.wanted.names).intersection(stored)) or stored[:1]
+        for batch in _batches(parquet, names, groups):
+            for key, value in (keys or {}).items():
+                if key not in stored:
+                    batch = batch.append_column(key, pa.repeat(value, len(batch)))
+            yield self._finished(batch)
+
+
 def scan(
     location: storage.Location, pick: Pick, types: Any, *, whole_files: bool = False
 ) -> Generator[pa.Table, None, None]:
-    def picked(schema: pa.Schema) -> pa.Schema:
-        return pa.schema(map(schema.field, pick(schema.names)), schema.metadata)
-
-    def finished(batch: pa.Table, wanted: pa.Schema, schema: pa.Schema) -> pa.Table:
-        return with_declared_types(conform(batch, wanted), types, schema.names)
+    def groups(parquet: pq.ParquetFile) -> range | None:
+        return None if whole_files else range(parquet.num_row_groups)
 
     if not storage.is_folder(location):
         with _opened(location) as parquet:
-            wanted = picked(schema := _schema(parquet))
-            if not parquet.metadata.num_rows:
-                yield finished(_no_rows(wanted), wanted, schema)
-                return
-            for batch in _batches(parquet, wanted.names, whole=whole_files):
-                yield finished(batch, wanted, schema)
+            reading = _Reading.of(_schema(parquet), pick, types)
+            yield from reading.rows(parquet, groups(parquet)) if parquet.metadata.num_rows else reading.no_rows()
         return
-    parts = parts_of(location)
-    schema, keys = _folder_schema(location, parts)
-    yield finished(_no_rows(wanted := picked(schema)), wanted, schema)
-    for number, name in enumerate(parts):
+    schema, parts = _folder_schema(location)
+    yield from (reading := _Reading.of(schema, pick, types)).no_rows()
+    for name, keys in parts.items():
         with _opened(location, name) as parquet:
-            stored = _schema(parquet).names
-            # A part that has none of the wanted columns still has its number of rows.
-            names = [column for column in wanted.names if column in stored] or stored[:1]
-            for batch in _batches(parquet, names, whole=whole_files):
-                for key, values in keys.items():
-                    if key not in stored:
-                        batch = batch.append_column(key, pa.repeat(values[number], len(batch)))
-                yield finished(batch, wanted, schema)
+            yield from reading.rows(parquet, groups(parquet), keys)
+
+
+def pieces(location: storage.Location, types: Any) -> list[Callable[[], Iterator[pa.Table]]]:
+    """Split `scan` of all columns into a function for each row group, which another process can call."""
+    parts: Mapping[str, Keys | None] = {"": None}
+    if storage.is_folder(location):
+        schema, parts = _folder_schema(location)
+    else:
+        with _opened(location) as parquet:
+            schema = _schema(parquet)
+    reading = _Reading.of(schema, list, types)
+    found: list[Callable[[], Iterator[pa.Table]]] = []
+    for name, keys in parts.items():
+        with _opened(location, name) as parquet:
+            filled = (group for group in range(parquet.num_row_groups) if parquet.metadata.row_group(group).num_rows)
+            found += [partial(_piece, reading, location, name, group, keys) for group in filled]
+    return found or [reading.no_rows]
+
+
+def _piece(
+    reading: _Reading, location: storage.Location, name: str, group: int, keys: Keys | None
+) -> Iterator[pa.Table]:
+    with located(storage.resolve(location)), _opened(location, name) as parquet:
+        yield from reading.rows(parquet, range(group, group + 1), keys)
 
 
 def _no_rows(schema: pa.Schema) -> pa.Table:
     return pa.table([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
-def _folder_schema(folder: storage.Location, parts: list[str]) -> tuple[pa.Schema, dict[str, pa.Array]]:
-    """Return the columns of all the parts, and for each key in the folders' names its value for each part."""
+def _folder_schema(folder: storage.Location) -> tuple[pa.Schema, dict[str, Keys]]:
+    """Return the columns of all the parts, and for each part the values of the keys in the folders' names."""
+    parts = parts_of(folder)
     pairs = [dict(_key_and_value(level) for level in name.split("/")[:-1] if "=" in level) for name in parts]
     keys = {key: _key_values([pair.get(key) for pair in pairs]) for key in dict.fromkeys(chain.from_iterable(pairs))}
     schemas = []
@@ -150,7 +193,8 @@ def _folder_schema(folder: storage.Location, parts: list[str]) -> tuple[pa.Schem
         with _opened(folder, name) as parquet:
             schema = without_index(_no_rows(_schema(parquet))).schema.remove_metadata()
         schemas.append(pa.schema([*schema, *((key, keys[key].type) for key in keys if key not in schema.names)]))
-    return reduce(common_schema, schemas) if schemas else pa.schema([]), keys
+    values = {name: {key: keys[key][number] for key in keys} for number, name in enumerate(parts)}
+    return reduce(common_schema, schemas) if schemas else pa.schema([]), values
 
 
 def _key_and_value(level: str) -> tuple[str, str | None]:
@@ -188,9 +232,12 @@ def _repeats(column: pa.ChunkedArray) -> bool:
 
 
 def write(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Table]) -> None:
-    schema = pa.schema([field.with_type(_writable(field.type)) for field in schema], schema.metadata)
+    if any(kind.num_fields or pa.types.is_struct(kind) for kind in schema.types):
+        schema = pa.schema([field.with_type(_writable(field.type)) for field in schema], schema.metadata)
     groups = peekable(regrouped(batches, _GROUP_ROWS, _GROUP_BYTES))
-    coded = [name for name in schema.names if groups and _repeats(groups.peek()[name])]
+    coded: list[str] | bool = True
+    if groups and len(groups.peek()) >= 1000:  # With fewer rows, finding out takes longer than it can save.
+        coded = [name for name in schema.names if _repeats(groups.peek()[name])]
     with (
         as_data_error("Parquet cannot hold this table", pa.ArrowNotImplementedError, pa.ArrowInvalid),
         pq.ParquetWriter(file, schema, use_dictionary=coded) as writer,
@@ -227,11 +274,12 @@ def extend(old: BinaryIO | None, new: BinaryIO, spool: Spool) -> None:
             schema = schema.with_metadata(stored.metadata)
         else:  # What pandas noted about its row numbers no longer holds.
             schema = schema.with_metadata({k: v for k, v in (stored.metadata or {}).items() if k != b"pandas"})
-        write(new, schema, (conform(batch, schema) for batch in chain(_batches(parquet, stored.names), batches)))
+        kept = _batches(parquet, stored.names, range(parquet.num_row_groups))
+        write(new, schema, (conform(batch, schema) for batch in chain(kept, batches)))
 
 
 def add_part(folder: storage.Location, name: str, spool: Spool) -> None:
-    stored = _folder_schema(folder, parts_of(folder))[0]
+    stored = _folder_schema(folder)[0]
     schema, batches = _renamed(spool, stored.names)
     common_schema(stored, schema)  # A part that clashes would make the whole folder unreadable.
     if spool.count:

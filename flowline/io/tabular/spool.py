@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, BinaryIO
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from flowline.io.tabular.incoming import Incoming
 
 _MEMORY_BYTES = 16 << 20
+_WIDE = 64
 
 
 class Spool:
@@ -29,6 +31,8 @@ class Spool:
         self._held: list[pa.Table | tuple[int, int]] = []
         self._held_bytes = 0
         self._file: BinaryIO | None = None
+        self._map: pa.Buffer | None = None
+        self._wide: dict[tuple[int, int], pa.Table] = {}
 
     def fill(self, incoming: Incoming) -> None:
         for batch in incoming.batches():
@@ -47,7 +51,7 @@ class Spool:
             self._held.append(batch)
             return
         file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-        start = file.tell()
+        start, self._map = file.seek(0, os.SEEK_END), None
         with pa.ipc.new_stream(file, batch.schema) as writer:
             writer.write_table(batch)
         self._held.append((start, file.tell() - start))
@@ -63,21 +67,29 @@ class Spool:
 
     def column(self, name: str) -> Iterator[pa.ChunkedArray]:
         """Yield one column of each batch, at a cost that does not grow with the other columns."""
-        schema = pa.schema([self.schema.field(name)])
+        field = self.schema.field(name)
         for held in self._held:
-            if isinstance(held, tuple):
-                assert self._file is not None
-                self._file.flush()
+            batch = self._mapped(held) if isinstance(held, tuple) else held
+            index = batch.schema.get_field_index(name)
+            part = batch.column(index) if index >= 0 else pa.chunked_array([pa.nulls(len(batch))])
+            yield part if part.type == field.type else conform(pa.table([part], [name]), pa.schema([field]))[0]
+
+    def _mapped(self, span: tuple[int, int]) -> pa.Table:
+        if (batch := self._wide.get(span)) is None:
+            assert self._file is not None
+            self._file.flush()
+            if (mapped := self._map) is None:
                 mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
-                held = pa.ipc.open_stream(mapped.slice(*held)).read_all()
-            present = held.schema.get_field_index(name) >= 0
-            yield conform(pa.table([held[name] if present else pa.nulls(len(held))], [name]), schema)[0]
+            batch = pa.ipc.open_stream(mapped.slice(*span)).read_all()
+            if batch.num_columns > _WIDE:  # Opening a batch takes time for each of its columns.
+                self._map, self._wide[span] = mapped, batch
+        return batch
 
     def is_blank(self, name: str) -> bool:
         return all(part.null_count == len(part) for part in self.column(name))
 
     def close(self) -> None:
-        self._held.clear()
+        self._held, self._wide, self._map = [], {}, None
         if self._file:
             self._file.close()
 

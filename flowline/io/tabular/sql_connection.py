@@ -56,12 +56,8 @@ def _engine(database: Path | URL, write: bool) -> Any:
         if url.drivername == "postgresql+psycopg":
             require("psycopg", extra="postgres")
     options = {"timeout": _WAIT_SECONDS, "check_same_thread": False} if url.get_backend_name() == "sqlite" else {}
-    exact = {"json_deserializer": _exact_json} if url.get_backend_name() == "postgresql" else {}
+    exact = {"json_deserializer": json.loads} if url.get_backend_name() == "postgresql" else {}
     return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options, **exact)
-
-
-def _exact_json(text: str | bytes) -> Any:
-    return json.loads(text if isinstance(text, str) else text.decode())
 
 
 @cache

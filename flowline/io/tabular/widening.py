@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,18 +16,24 @@ from flowline.io.tabular.values import values_of
 _KINDS = (pa.types.is_timestamp, pa.types.is_duration, pa.types.is_time, pa.types.is_date, pa.types.is_decimal)
 
 
-@contextmanager
-def in_column(name: str) -> Iterator[None]:
-    """Say which column an error is about."""
-    try:
-        yield
-    except NoCommonTypeError as error:
-        raise DataError(
-            f"The column {name!r} {error}. Convert the values, "
-            f'or pass types={{{name!r}: str}} to keep them as text or types={{{name!r}: "json"}} as JSON.'
-        ) from error
-    except RecursionError:
-        raise DataError(f"The column {name!r} holds a value that is nested too deeply, or holds itself.") from None
+class in_column:
+    """Says which column an error is about. A class, since a generator costs as much as converting a short column."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        name = self._name
+        if isinstance(error, NoCommonTypeError):
+            raise DataError(
+                f"The column {name!r} {error}. Convert the values, "
+                f'or pass types={{{name!r}: str}} to keep them as text or types={{{name!r}: "json"}} as JSON.'
+            ) from error
+        if isinstance(error, RecursionError):
+            raise DataError(f"The column {name!r} holds a value that is nested too deeply, or holds itself.") from None
 
 
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
@@ -108,6 +113,8 @@ def common_schema(one: pa.Schema, other: pa.Schema, *, or_text: bool = False) ->
 def conform(batch: pa.Table, schema: pa.Schema) -> pa.Table:
     """Return the batch with exactly these columns and types."""
     if batch.schema.equals(schema):
+        if batch.schema.metadata == schema.metadata:
+            return batch
         return batch.replace_schema_metadata(schema.metadata)
     present = set(batch.schema.names)
     columns = []

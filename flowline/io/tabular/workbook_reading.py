@@ -103,7 +103,11 @@ class Worksheet:
                 return [], set(), []
             if self._node.skip_rows is None:
                 head = enumerate(rows[start : start + HEAD_ROWS], top + start)
-                start = find_header({line: row for line, row in head if not _is_marked(row)}) - top
+                try:
+                    start = find_header({line: row for line, row in head if not _is_marked(row)}, self._node.na) - top
+                except DataError:
+                    if TEXT_IS_TEXT not in self._xml[:200]:  # Or flowline saved it, with the header first.
+                        raise
             header = [(text or "").strip() for text in text_column(self._plain(rows[start], ())).to_pylist()]
             rows = rows[start + 1 :]
         return *column_names(header, len(self.rows[0]) if self.rows else 0), rows
