@@ -44,8 +44,8 @@ def assert_same_rows(rows, expected):
     np.testing.assert_array_equal([frame for frame, _ in rows], [frame for frame, _ in expected])
 
 
-def assert_samples_agree(source, every):
-    for fps in (0.4, 1, 2.5, 12.5):
+def assert_samples_agree(source, every, rates=(0.4, 1, 2.5, 12.5)):
+    for fps in rates:
         expected = list(unique_justseen(every, lambda row, fps=fps: (row[1] + 0.5) * fps // 1000))
         assert_same_rows(list(video.frames(fps)(source)), expected)
 
@@ -57,6 +57,31 @@ def test_all_frames_come_in_time_and_a_sample_is_exactly_some_of_them(film, kind
     assert_same_rows(every, list(zip(plainly_decoded(source), (round(k * 100 / 3) for k in range(100)), strict=True)))
     assert_samples_agree(source, every)
     assert len(list(video.frames(30)(source))) == 100
+
+
+@pytest.mark.parametrize(
+    "kind", ["h264 in short groups", "h264 in open groups", "h264 refreshed gradually", "hevc", "vp9", "av1"]
+)
+@pytest.mark.parametrize("muxing", [{}, {"movflags": "frag_keyframe+empty_moov"}], ids=["indexed", "fragmented"])
+def test_a_sparse_sample_of_a_long_mp4_is_exactly_some_of_its_frames(film, kind, muxing):
+    stamps = [*range(-200, 25_000, 100), *range(48_000, 70_000, 100)]
+    source = film("mp4", *FILMS[kind][1:], count=len(stamps), stamps=stamps, muxing=muxing)
+    assert_samples_agree(source, list(video.frames()(source)), rates=(1 / 11, 1 / 14, 1 / 21.3, 1 / 50, 1e-6))
+
+
+@pytest.mark.parametrize("options", [{"g": "12"}, FILMS["h264 in open groups"][2]], ids=["closed", "open"])
+def test_a_sparse_sample_leaves_most_of_a_long_mp4_unread(film, options):
+    class Counted(io.BytesIO):
+        total = 0
+
+        def read(self, size=-1):
+            self.total += len(data := super().read(size))
+            return data
+
+    noise = list(np.random.default_rng(0).integers(255, size=(1500, 32, 48, 3), dtype=np.uint8))
+    source = Counted(film(options=options | {"qp": "5"}, pictures=noise))
+    assert [ms for _, ms in video.frames(1 / 26)(source)] == [0, 26_000]
+    assert source.total < len(source.getvalue()) / 3
 
 
 @pytest.mark.parametrize("format", ["mp4", "matroska"])
@@ -181,6 +206,7 @@ def test_a_path_bytes_a_file_and_a_stream_read_alike(tmp_path):
         ({"size": 6, "step": 2}, [(0, 6), (2, 6), (4, 6)]),
         ({"size": 2, "step": 9}, [(0, 2), (9, 1)]),
         ({"size": 2, "step": 5}, [(0, 2), (5, 2)]),
+        ({"size": 3, "step": 4}, [(0, 3), (4, 3), (8, 2)]),
         ({"size": 16}, [(0, 10)]),
     ],
 )

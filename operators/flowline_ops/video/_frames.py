@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass
+from itertools import compress, count, repeat
 
 import numpy as np
 from more_itertools import windowed
@@ -46,10 +47,13 @@ class frames(Operator):
             height_and_width("resize", self.resize)
 
     def __call__(self, source: Source) -> Iterator[tuple[Pixels, int]]:
+        return self._read(source, repeat(True))
+
+    def _read(self, source: Source, kept: Iterable[bool]) -> Iterator[tuple[Pixels, int]]:
         display = None
         try:
             with open_video(source) as file, closing(pictures(file, self.fps, self.max_pixels)) as decoded:
-                for picture in decoded:
+                for picture in compress(decoded, kept):
                     display = display or Display(picture, self.resize)
                     if display.pixels > self.max_pixels:
                         raise TooManyPixels
@@ -90,7 +94,10 @@ class clips(Operator):
         self._frames = frames(self.fps, self.resize, max_pixels=self.max_pixels)
 
     def __call__(self, source: Source) -> Iterator[tuple[Pixels, int]]:
-        for window in windowed(self._frames(source), self.size, step=self.step or self.size):
+        step = self.step or self.size
+        # The frames between two clips are not converted.
+        kept = self._frames._read(source, (index % step < self.size for index in count()))
+        for window in windowed(kept, self.size, step=min(step, self.size)):
             rows = [row for row in window if row is not None]
             if len(rows) == self.size or (rows and self.partial):
                 yield np.stack([frame for frame, _ in rows]), rows[0][1]

@@ -13,11 +13,12 @@ from more_itertools import unique_justseen
 
 from flowline_ops._damage import Damage
 from flowline_ops.video._container import Track, open_container, pixel_guard, pyav
-from flowline_ops.video._shortcuts import Unpredictable, plan
+from flowline_ops.video._shortcuts import LOOKAHEAD, Unpredictable, plan
 
 # Packets go to threads in turn, and a skipped one leaves its thread idle, so even two cores gain from this many.
 # More would cost memory and time when every core has a video of its own.
 _THREADS = 6
+_SHORTEST_LEAP = 4  # seconds; reading this much costs about as much as a seek
 _INTRA = 1  # FFmpeg's type of a picture that is predicted from no other
 # In other containers, a last frame that cannot be decoded may be the only sign of a cut.
 _CUTS_SHOW_UNDECODED = ("matroska,webm", "flv", "asf", "ogg", "gif", "apng", "nut", "mxf", "mpegts")
@@ -39,7 +40,7 @@ def pictures(file: IO[bytes], fps: float | None, max_pixels: int) -> Generator[P
     given = 0
     if fps:
         # Whatever the shortcuts cannot handle, damage included, is settled by decoding everything.
-        with suppress(Unpredictable, pyav().FFmpegError), _picture_track(file, max_pixels) as track:
+        with suppress(Unpredictable, Damage, pyav().FFmpegError), _picture_track(file, max_pixels) as track:
             for picture in _first_of_each(track.sample(fps), fps):
                 given += 1
                 yield picture
@@ -153,15 +154,45 @@ class _PictureTrack(Track):
         decoder = self.decoder
         decoder.open()  # before `skip_frame` is set, because some decoders read that only once
         with_last = not self.is_mp4 and self.container.format.name not in _CUTS_SHOW_UNDECODED
-        for packet, wanted, restart in plan(self.packets(), lambda pts: _interval(self.time(pts), fps), with_last):
-            if restart:
-                yield from decoder.decode(None)
-                decoder.flush_buffers()
-            if wanted or restart:
-                heapq.heappush(awaited, (packet.pts, wanted, restart))
-            decoder.skip_frame = "DEFAULT" if wanted or restart else "NONREF"
-            yield from decoder.decode(packet)
-        yield from decoder.decode(None)
+        packets, served = self.packets(), None
+        while True:
+            leap: list[int] = []
+            stretch = self._until_leap(packets, fps, leap) if self.is_mp4 and fps < 1 / _SHORTEST_LEAP else packets
+            for packet, wanted, restart in plan(stretch, lambda pts: _interval(self.time(pts), fps), with_last, served):
+                if restart:
+                    yield from decoder.decode(None)
+                    decoder.flush_buffers()
+                if wanted or restart:
+                    heapq.heappush(awaited, (packet.pts, wanted, restart))
+                decoder.skip_frame = "DEFAULT" if wanted or restart else "NONREF"
+                yield from decoder.decode(packet)
+            yield from decoder.decode(None)
+            if not leap:
+                return
+            served, target = leap
+            self.container.seek(target, stream=self.stream)
+
+    def _until_leap(self, packets: Iterator[Any], fps: float, leap: list[int]) -> Iterator[Any]:
+        """Yield packets until the index shows a far key frame before the next interval.
+
+        Then put the present interval, and the stamp to seek to, in `leap`. Only MP4 has an index of every key frame.
+        """
+        index, present, seen = self.stream.index_entries, None, 0
+        for packet in packets:
+            yield packet
+            if packet.is_discard:
+                continue
+            interval = _interval(self.time(packet.pts), fps)
+            if present is None or interval > present:
+                present, seen = interval, 0
+            seen += 1
+            if seen == LOOKAHEAD:  # By now the interval's first frame has come.
+                # The index tells when a frame is decoded. A second allows for its being shown later.
+                target = packet.pts + int(((present + 1) / fps - self.time(packet.pts) / 1000 - 1) / self.tick)
+                key = index.search_timestamp(target)
+                if key >= 0 and (index[key].timestamp - packet.pts) * self.tick > _SHORTEST_LEAP:
+                    leap += present, target
+                    return
 
     def _picture(self, frame: Any, stamp: int) -> Picture:
         self._check_size(frame)

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-_LOOKAHEAD = 32  # packets; codecs store a frame at most 16 places out of order
+LOOKAHEAD = 32  # packets; codecs store a frame at most 16 places out of order
 _MOST_HELD_BYTES = 32 << 20
 
 
@@ -25,12 +25,20 @@ class Step(NamedTuple):
     restart: bool
 
 
-def plan(packets: Iterable[Any], interval_of: Callable[[int], int], with_last: bool) -> Iterator[Step]:
-    """Yield the packets that the first frame of each interval may need, and `with_last` the last packet's frame."""
+def plan(
+    packets: Iterable[Any], interval_of: Callable[[int], int], with_last: bool, served: int | None
+) -> Iterator[Step]:
+    """Yield the packets that the first frame of each interval may need, and `with_last` the last packet's frame.
+
+    After a seek, the packets begin within an interval that has been `served` already.
+    """
     held: list[Step] = []
     held_bytes = 0
-    for packet, wanted, stands_alone in _marked(packets, interval_of, with_last):
-        restart = stands_alone and bool(held) and not packet.is_discard
+    for index, (packet, wanted, stands_alone) in enumerate(_marked(packets, interval_of, with_last, served)):
+        after_seek = served is not None and not index
+        if after_seek and not (stands_alone and interval_of(packet.pts) == served and not packet.is_discard):
+            raise Unpredictable
+        restart = stands_alone and (bool(held) or after_seek) and not packet.is_discard
         if restart:
             held, held_bytes = [], 0
         held.append(Step(packet, wanted, restart))
@@ -41,11 +49,11 @@ def plan(packets: Iterable[Any], interval_of: Callable[[int], int], with_last: b
 
 
 def _marked(
-    packets: Iterable[Any], interval_of: Callable[[int], int], with_last: bool
+    packets: Iterable[Any], interval_of: Callable[[int], int], with_last: bool, served: int | None
 ) -> Iterator[tuple[Any, bool, bool]]:
     """Yield each packet, whether it is wanted, and whether everything wanted from it on is free of earlier ones."""
     ahead: deque[Any] = deque()
-    earliest: dict[int, int] = {}
+    earliest: dict[int, float] = {} if served is None else {served: float("-inf")}
     latest_marked = last_dts = float("-inf")
     last = None
 
@@ -65,10 +73,10 @@ def _marked(
         if not packet.is_discard:
             interval = interval_of(pts)
             earliest[interval] = min(pts, earliest.get(interval, pts))
-            if len(earliest) > 4 * _LOOKAHEAD:
+            if len(earliest) > 4 * LOOKAHEAD:
                 del earliest[next(iter(earliest))]
         ahead.append(packet)
-        if len(ahead) > _LOOKAHEAD:
+        if len(ahead) > LOOKAHEAD:
             latest_marked = max(latest_marked, ahead[0].pts)
             yield mark(ahead.popleft())
     if ahead and with_last:
