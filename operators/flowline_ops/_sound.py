@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -46,11 +47,9 @@ def to_samples(block: NDArray[Any], mono: bool) -> Samples:
         samples = block[:, 0] + block[:, 1]
         for channel in range(2, channels):
             samples += block[:, channel]
-        scale /= channels
+        samples *= scale / channels
     else:
-        samples = (block[:, 0] if mono else block).astype(np.float32)
-    if scale != 1:
-        samples *= scale
+        samples = np.multiply(block[:, 0] if mono else block, scale, dtype=np.float32)
     return samples
 
 
@@ -91,18 +90,19 @@ def cut(blocks: Iterable[Samples], size: int, step: int) -> Iterator[tuple[Sampl
     >>> [(chunk.tolist(), start) for chunk, start in cut([np.arange(4), np.arange(4, 6)], size=3, step=2)]
     [([0, 1, 2], 0), ([2, 3, 4], 2), ([4, 5], 4)]
     """
-    held: list[Samples] = []
+    held: deque[Samples] = deque()
     frames = start = 0
     for block in blocks:
-        while frames + len(block) >= size:
-            chunk = np.concatenate([*held, block[: size - frames]])
-            block = block[size - frames :]
-            # The overlap is copied, because whoever gets the chunk may write to it.
-            held, frames = [chunk[step:].copy()], size - step
-            yield chunk, start
-            start += step
         held.append(block)
         frames += len(block)
+        while frames >= size:
+            # Each chunk is a copy, because whoever gets it may write to it. Only the last block reaches past it.
+            *whole, last = held
+            yield np.concatenate([*whole, last[: len(last) - (frames - size)]]), start
+            start, frames, passed = start + step, frames - step, step
+            while passed > len(held[0]):
+                passed -= len(held.popleft())
+            held[0] = held[0][passed:]
     if frames > (size - step if start else 0):
         yield np.concatenate(held), start
 

@@ -54,6 +54,9 @@ class decode(Operator):
                 start, end = end, end + len(block)
                 if end > limit:
                     raise self._too_large(source)
+                if len(block) == end == expected and block.flags.owndata:
+                    samples = block  # A short file comes in one block, which need not be copied.
+                    continue
                 if end > len(samples):
                     samples.resize((min(2 * end, limit), *frame), refcheck=False)
                 samples[start:end] = block

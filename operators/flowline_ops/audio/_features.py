@@ -27,8 +27,8 @@ from flowline_ops.audio._stft import (
 def _by_channel(feature: Callable[[Sound], Features], samples: Sound) -> Features:
     """Compute a feature of mono sound, or of each channel along a new first axis."""
     sound = checked(samples)
-    # The extremes are NaN or infinite if any sample is, and finding them needs no array of flags.
-    if sound.size and not math.isfinite(float(sound.max()) - float(sound.min())):
+    # The sum is NaN or infinite if any sample is, and needs no array of flags. Unlike `sum`, `einsum` never warns.
+    if not math.isfinite(np.einsum(sound, range(sound.ndim), ())) and not np.isfinite(sound).all():
         raise ValueError("The samples hold NaN or infinity.")
     return feature(sound) if sound.ndim == 1 else np.stack([feature(channel) for channel in sound.T])
 
