@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
+
+from more_itertools import consume, flatten
 
 from flowline.engine.failures import Failure
 from flowline.engine.run import MAX_FAILURES, Run
 from flowline.errors import SchemaError
 from flowline.options import one_of, whole_number
-from flowline.plan.lineage import lineage, output_count, split_mark
 from flowline.plan.lower import recipe_of
-from flowline.results import Outcome, Skipped, Stream
+from flowline.results import Outcome, Skipped
 from flowline.runner import Runner
+from flowline.training.counting import output_count
+from flowline.training.laps import Laps
 from flowline.training.order import Split
 from flowline.training.source import EpochSource
 from flowline.training.state import Position, restored, saved, shape_of
 
 if TYPE_CHECKING:
     from flowline.training.loader_epochs import LoaderEpochs
-
-#: Where chance decides what passes, `steps_per_epoch` tries so many input rows in vain before it gives up.
-_PATIENCE = 1000
 
 
 class Dataset(Outcome):
@@ -46,15 +46,14 @@ class Dataset(Outcome):
         progress: bool = False,
     ) -> None:
         self.columns = runner.columns
-        self._runner = runner
-        self._shuffle = one_of(shuffle, "shuffle", (True, False), "dataset")
-        self._seed = whole_number(seed, "seed", "dataset", least=0)
+        one_of(shuffle, "shuffle", (True, False), "dataset")
+        seed = whole_number(seed, "seed", "dataset", least=0)
         self._is_sharded = shard is not None
         self._split = Split(_shard(shard), one_of(uneven, "uneven", (None, "drop", "pad"), "dataset"))
         self._steps = None if steps_per_epoch is None else whole_number(steps_per_epoch, "steps_per_epoch", "dataset")
-        self._prefetch = whole_number(prefetch, "prefetch", "dataset", least=0)
         self._progress = progress
-        self._source = EpochSource(source, runner.names, shuffle, self._seed)
+        self._source = EpochSource(source, runner.names, shuffle, seed)
+        self._laps = Laps(runner, self._source, whole_number(prefetch, "prefetch", "dataset", least=0))
         recipe = recipe_of(runner.output)
         self._shape = shape_of(recipe)
         self._unordered = next((str(step) for step, _ in recipe if not step.options.ordered), None)
@@ -101,7 +100,7 @@ class Dataset(Outcome):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass give the rest of the saved epoch. A state that does not fit raises ValueError."""
-        position = restored(state, self._settings(), lineage(self._runner.output))
+        position = restored(state, self._settings(), self._laps.links)
         if self._unordered and position.rows and not position.is_finished:
             raise ValueError(f"This state is from within an epoch, and {self._unordered} has ordered=False.")
         self._restored_for = self._split
@@ -130,6 +129,7 @@ class Dataset(Outcome):
         return self._position
 
     def _state(self, position: Position) -> dict[str, Any]:
+        position.update()
         if self._unordered and position.rows and not position.is_finished:
             raise RuntimeError(f"No position within an epoch can be saved, since {self._unordered} has ordered=False.")
         return saved(self._settings(), position)
@@ -137,8 +137,8 @@ class Dataset(Outcome):
     def _settings(self) -> dict[str, Any]:
         return {
             "pipeline": self._shape,
-            "seed": self._seed,
-            "shuffle": self._shuffle,
+            "seed": self._source.seed,
+            "shuffle": self._source.shuffle,
             "source_length": self._source.length(),
             "mix": self._source.mixture(),
             "shard": self._split.shard,
@@ -151,11 +151,10 @@ class Dataset(Outcome):
         if (quota := self._quota(split)) is not None:
             return quota
         length = self._source.length()
-        rows = None if length is None else output_count(self._runner.output, len(split.positions(length)))
-        if rows is None:
+        if length is None or self._laps.regular is None:
             cause = "its source has no length" if length is None else "a step decides from their values"
             raise TypeError(f"This dataset's rows cannot be counted, since {cause}. steps_per_epoch= fixes a number.")
-        return rows
+        return output_count(self._laps.regular, len(split.positions(length)))
 
     def _quota(self, split: Split) -> int | None:
         """The split's part of `steps_per_epoch`. A loader worker that has no rows of the shard has no part in it."""
@@ -184,64 +183,35 @@ class Dataset(Outcome):
     def _rows(self) -> Iterator[Any]:
         """A pass takes its epoch only when asked for a row, since libraries call `iter` just to see if they can."""
         runs: list[Run] = []
-        at, split = self._next_position(), self._split
+        at, own = self._next_position(), self._split
         self._is_begun, self._runs = True, runs
         if self._copies:
             self._copies.go_to(at.epoch + 1)
-        quota, is_bare, empty_laps = self._quota(split), len(self.columns) == 1, 0
-        while not at.is_finished and at.rows != quota:
-            stream, has_marks = self._open(at, split)
-            if runs and not runs[-1].skipped:
-                runs.pop()
-            runs.append(stream._run)
-            with stream:
-                rows = iter(stream)
-                _catch_up(rows, at, has_marks)
-                for row in rows if quota is None else islice(rows, quota - at.rows):
-                    if has_marks:
-                        if row[-1] != at.mark:
-                            at.mark, at.skip = row[-1], 0
-                        row = row[0] if is_bare else row[:-1]
-                    at.skip += 1
-                    at.rows += 1
-                    yield row
+        quota, note = self._quota(own), partial(_note_run, runs)
+        while not at.is_finished:
+            with closing(self._laps.after(at, own.before(at.borrowed), quota, note)) as laps:
+                for rows in laps:
+                    yield from rows
             if quota is None or at.rows == quota:
-                break
-            empty_laps = 0 if at.skip else empty_laps + 1
-            if empty_laps > self._further_tries(split):
-                raise ValueError(f"steps_per_epoch cannot be reached: a pass over shard {split.shard} gave no row.")
-            at.lap, at.mark, at.skip = at.lap + 1, None, 0
-        at.is_finished = True
+                at.is_finished = True
+            else:
+                self._borrow(at, own, note)
 
-    def _further_tries(self, split: Split) -> int:
-        length = self._source.length()
-        rows = 100 if length is None else len(split.positions(length))
-        return _PATIENCE // rows if rows and (self._shuffle or self._runner.random_steps) else 0
-
-    def _open(self, at: Position, split: Split) -> tuple[Stream, bool]:
-        """A run from the position's mark on, and whether each of its rows ends with a mark."""
-        runner = self._runner
-        links = lineage(runner.output)
-        first, marks, skips = split_mark(links or (), at.mark)
-        lap = self._source.open(at.epoch, at.lap, split, first)
-        run = runner.tracked_run((self._seed, at.epoch, *[at.lap] * bool(at.lap)))
-        run.first_position, run.identities, run.index_at = first, lap.identities, lap.index_at
-        run.whole = split.start or None
-        family = runner.family(has_marks=links is not None)
-        run.marks = {family.number(step): mark for step, mark in marks.items()}
-        run.skips = {family.number(step): count for step, count in skips.items()}
-        run.source_is_ready = self._source.is_in_memory
-        return runner.stream(lap.rows, run, self._prefetch, has_marks=links is not None), links is not None
+    def _borrow(self, at: Position, own: Split, note: Callable[[Run], None]) -> None:
+        """A loader worker without rows turns to the worker before it, and goes on where that one will stop."""
+        if at.borrowed + 1 >= own.worker[1]:
+            raise ValueError(f"steps_per_epoch cannot be reached: a pass over shard {own.shard} gave no row.")
+        borrowed, ahead = at.borrowed + 1, Position(at.epoch)
+        taken = sum(self._quota(own.before(back)) or 0 for back in range(1, borrowed + 1))
+        with closing(self._laps.after(ahead, own.before(borrowed), taken, note)) as laps:
+            consume(flatten(laps))
+        at.borrowed, at.lap, at.mark, at.skip = borrowed, ahead.lap, ahead.mark, ahead.skip
 
 
-def _catch_up(rows: Iterator[Any], at: Position, has_marks: bool) -> None:
-    """Pass over the rows that were given before the position was saved."""
-    count = 0
-    for count, row in enumerate(islice(rows, at.skip), 1):  # noqa: B007 (the last count is read below)
-        if has_marks:
-            at.mark = row[-1]  # One row can have several marks, all of them valid.
-    if count < at.skip:
-        raise ValueError("The saved position lies past the end of this epoch: the source or a function has changed.")
+def _note_run(runs: list[Run], run: Run) -> None:
+    if runs and not runs[-1].skipped:
+        runs.pop()
+    runs.append(run)
 
 
 def _shard(shard: Any) -> tuple[int, int]:

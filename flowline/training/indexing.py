@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from itertools import chain
 from typing import Any
 
+from flowline.training.order import as_ints
+
+#: Gives the input rows at a range or an array of indexes.
+Reader = Callable[[Any], Iterable[Any]]
+_JOINED_BYTES, _PIECE_BYTES = 64 << 20, 1 << 20
 _TABLES = {"pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"}
 
 
 def _kinds(source: object) -> set[str]:
-    return {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(source).__mro__}
+    return _kinds_of(type(source).__mro__)
+
+
+@lru_cache(maxsize=32)
+def _kinds_of(classes: tuple[type, ...]) -> set[str]:
+    return {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in classes}
 
 
 def is_torch_stream(source: object) -> bool:
@@ -29,24 +42,66 @@ def length_of(source: Any, names: tuple[str, ...]) -> int | None:
         return None
 
 
-def take(source: Any, indexes: Sequence[int], names: tuple[str, ...]) -> Iterable[Any]:
-    """The input rows at `indexes`."""
+def reader(source: Any, names: tuple[str, ...]) -> Reader:
     kinds = _kinds(source)
     has_fields = "numpy.ndarray" in kinds and source.dtype.names
-    if isinstance(source, Mapping) or has_fields or kinds & _TABLES:
-        columns = [_values(source[name], indexes) for name in names]
-        return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
-    return _values(source, indexes)
+    if not (isinstance(source, Mapping) or has_fields or kinds & _TABLES):
+        return _of_column(source)
+    columns = [_of_column(source[name]) for name in names]
+    if len(columns) == 1:
+        return columns[0]
+    return lambda indexes: zip(*[column(indexes) for column in columns], strict=True)
 
 
-def _values(column: Any, indexes: Sequence[int]) -> Iterable[Any]:
-    if type(column) in (list, tuple, range) or type(column).__name__ == "ndarray":
-        return map(column.__getitem__, indexes)
+def _of_column(column: Any) -> Reader:
     kinds = _kinds(column)
+    if type(column) in (list, tuple, range) or type(column).__name__ == "ndarray":
+        return partial(_of_sequence, column)
     if "pandas.Series" in kinds:
-        return column.iloc[list(indexes)]  # type: ignore[no-any-return]
+        return _in_pieces(lambda indexes: column.iloc[_as_slice(indexes)], column.nbytes, len(column))
     if "polars.Series" in kinds:
-        return column.gather(list(indexes)).to_list()  # type: ignore[no-any-return]
+        return _in_pieces(lambda indexes: column[_as_slice(indexes)].to_list(), column.estimated_size(), len(column))
     if kinds & {"pyarrow.Array", "pyarrow.ChunkedArray"}:
-        return (column[index].as_py() for index in indexes)  # Not take(), which first joins all the chunks.
-    return (column[index] for index in indexes)  # Not map(), which a StopIteration from the user's code would end.
+        return _of_arrow(column)
+    # Not map(), which a StopIteration from the user's code would end.
+    return lambda indexes: (column[index] for index in as_ints(indexes))
+
+
+def _of_sequence(column: Any, indexes: Any) -> Iterable[Any]:
+    # A row of an array with more axes stays a view, which is read only when a step needs it.
+    if isinstance(indexes, range) or getattr(column, "ndim", None) == 1:
+        return column[_as_slice(indexes)]  # type: ignore[no-any-return]
+    return map(column.__getitem__, indexes.tolist())
+
+
+def _of_arrow(column: Any) -> Reader:
+    """`take` joins all the chunks at each call. So a small column is joined once, and a large one read by cell."""
+    import numpy as np
+
+    size = column.get_total_buffer_size()
+
+    @cache
+    def whole() -> Any:
+        return column.combine_chunks() if hasattr(column, "chunks") else column
+
+    def convert(indexes: Any) -> Iterable[Any]:
+        if isinstance(indexes, range) and indexes.step == 1:
+            return column.slice(indexes.start, len(indexes)).to_pylist()  # type: ignore[no-any-return]
+        if size <= _JOINED_BYTES:
+            with suppress(NotImplementedError):  # Some types, such as string views, have no `take`.
+                return whole().take(np.asarray(indexes)).to_pylist()  # type: ignore[no-any-return]
+        return (column[index].as_py() for index in as_ints(indexes))
+
+    return _in_pieces(convert, size, len(column))
+
+
+def _in_pieces(convert: Reader, size: int, length: int) -> Reader:
+    """Cells may be whole images, so few are made into Python's objects at a time."""
+    count = min(max(_PIECE_BYTES * length // max(size, 1), 1), 4096)
+    return lambda indexes: chain.from_iterable(
+        convert(indexes[at : at + count]) for at in range(0, len(indexes), count)
+    )
+
+
+def _as_slice(indexes: Any) -> Any:
+    return slice(indexes.start, indexes.stop, indexes.step) if isinstance(indexes, range) else indexes

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 #: Up to this length a permutation is sorted out of random numbers. Past it, each element is computed alone.
 _SORTED_LENGTH = 1 << 16
-_BLOCK = 4096
+_FIRST_BLOCK, _LARGEST_BLOCK = 1024, 16384
 _ROUNDS = 6
 
 
@@ -28,6 +28,11 @@ class Split:
     @property
     def stride(self) -> int:
         return self.shard[1] * self.worker[1]
+
+    def before(self, back: int) -> Split:
+        """That of the worker so many places earlier. The last comes before the first."""
+        index, workers = self.worker
+        return replace(self, worker=((index - back) % workers, workers)) if back else self
 
     def positions(self, length: int) -> range:
         """Its places in the epoch's order. Those past `length` are padding, and wrap around."""
@@ -59,9 +64,10 @@ class Permutation:
         from flowline.engine.randomness import hashes
 
         self._key, self._length = key, length
+        self._tables: dict[int, Any] = {}
         self._sorted = None
         if length <= _SORTED_LENGTH:
-            self._sorted = np.argsort(hashes(key, np.arange(length, dtype=np.uint64)), kind="stable")
+            self._sorted = np.argsort(hashes(key, np.arange(length, dtype=np.uint64)))  # No two are equal.
 
     def at(self, positions: Any) -> Any:
         import numpy as np
@@ -69,23 +75,33 @@ class Permutation:
         if self._sorted is not None:
             return self._sorted[positions]
         # The network permutes a larger range. Whatever lands outside ours goes through it again.
-        values = self._feistel(positions.astype(np.uint64))
+        values = self._feistel(positions)
         outside = np.flatnonzero(values >= self._length)
         while len(outside):
-            values[outside] = self._feistel(values[outside])
-            outside = outside[values[outside] >= self._length]
-        return values.astype(np.int64)
+            values[outside] = again = self._feistel(values[outside])
+            outside = outside[again >= self._length]
+        return values
 
     def _feistel(self, values: Any) -> Any:
-        from flowline.engine.randomness import hashes
-
         bits = (self._length - 1).bit_length()
         low_bits, high_bits = bits // 2, bits - bits // 2
         for round_ in range(_ROUNDS):
-            low, high = values & ((1 << low_bits) - 1), values >> low_bits
-            mixed = (high ^ hashes((self._key, round_), low)) & ((1 << high_bits) - 1)
-            values = (low << high_bits) | mixed
+            low = values & ((1 << low_bits) - 1)
+            values = (low << high_bits) | ((values >> low_bits) ^ self._noise(round_, low, low_bits, high_bits))
         return values
+
+    def _noise(self, round_: int, low: Any, low_bits: int, high_bits: int) -> Any:
+        """A round has few different inputs. Once it is asked for half as many at a time, it keeps a table of all."""
+        import numpy as np
+
+        from flowline.engine.randomness import hashes
+
+        def computed(inputs: Any) -> Any:
+            return hashes((self._key, round_), inputs.view(np.uint64)).view(np.int64) & ((1 << high_bits) - 1)
+
+        if round_ not in self._tables and 2 * len(low) >= 1 << low_bits:
+            self._tables[round_] = computed(np.arange(1 << low_bits, dtype=np.int64))
+        return self._tables[round_][low] if round_ in self._tables else computed(low)
 
 
 class Order:
@@ -99,27 +115,46 @@ class Order:
     ) -> None:
         self._length, self._positions, self._indexes_at = length, split.positions(length), indexes_at
         self._of_split = lap_key and Permutation(lap_key, len(self._positions))
+        self._is_padded = bool(self._positions) and self._positions[-1] >= length
 
-    def identities(self, first: int, count: int = _BLOCK) -> Sequence[int]:
-        """Those of `count` rows from its `first` on: each one's index, plus the length for each wrap of padding."""
+    def identities(self, first: int) -> Iterator[int]:
+        """Those of its rows from its `first` on: each one's index, plus the length for each wrap of padding."""
+        return itertools.chain.from_iterable(map(as_ints, self._blocks(first)))
+
+    def index_blocks(self, first: int) -> Iterator[Any]:
+        """Ranges or arrays."""
+        for block in self._blocks(first):
+            # Only a split's last row can be padding.
+            if isinstance(block, range) and block[-1] >= self._length:
+                last = block[-1] % self._length
+                yield from filter(None, (block[:-1], range(last, last + 1)))
+            else:
+                yield block if isinstance(block, range) else block % self._length if self._is_padded else block
+
+    def index_at(self, number: int) -> int:
+        return sum(identity % self._length for identity in as_ints(self._block(number, 1)))
+
+    def _blocks(self, first: int) -> Iterator[Any]:
+        """They start small, so that the first row comes soon, and grow, so that NumPy is called seldom."""
+        count = _FIRST_BLOCK
+        while first < len(self._positions):
+            yield self._block(first, count)
+            first, count = first + count, min(count * 4, _LARGEST_BLOCK)
+
+    def _block(self, first: int, count: int) -> Any:
         positions = self._positions[first : first + count]
         if self._indexes_at is None or not positions:
             return positions
         import numpy as np
 
-        numbers = np.arange(first, first + len(positions))
+        numbers = np.arange(first, first + len(positions), dtype=np.int64)
         numbers = self._of_split.at(numbers) if self._of_split else numbers
-        wraps, places = np.divmod(self._positions.start + numbers * self._positions.step, self._length)
-        return (self._indexes_at(places) + wraps * self._length).tolist()  # type: ignore[no-any-return]
+        places = self._positions.start + numbers * self._positions.step
+        if not self._is_padded:
+            return self._indexes_at(places)
+        wraps, places = np.divmod(places, self._length)
+        return self._indexes_at(places) + wraps * self._length
 
-    def identity_blocks(self, first: int) -> Iterator[Sequence[int]]:
-        return (self.identities(start) for start in range(first, len(self._positions), _BLOCK))
 
-    def index_blocks(self, first: int) -> Iterator[Sequence[int]]:
-        length = self._length
-        is_padded = self._positions and self._positions[-1] >= length
-        for block in self.identity_blocks(first):
-            yield [identity % length for identity in block] if is_padded else block
-
-    def index_at(self, number: int) -> int:
-        return sum(identity % self._length for identity in self.identities(number, 1))
+def as_ints(block: Any) -> Sequence[int]:
+    return block if isinstance(block, range) else block.tolist()

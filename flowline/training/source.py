@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, chain, count
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from flowline.engine.events import stop
 from flowline.errors import SchemaError
 from flowline.sources import is_in_memory, open_rows
-from flowline.training.indexing import is_indexable, is_torch_stream, length_of, take
+from flowline.training.indexing import Reader, is_indexable, is_torch_stream, length_of, reader
 from flowline.training.mixing import Mix
 from flowline.training.order import Order, Permutation, Split
+
+_epoch_order = lru_cache(maxsize=2)(Permutation)  # Each lap of an epoch asks for it.
 
 
 class Lap(NamedTuple):
@@ -24,7 +25,7 @@ class Lap(NamedTuple):
 
 class EpochSource:
     def __init__(self, source: Any, names: tuple[str, ...], shuffle: bool, seed: int) -> None:
-        self._source, self._names, self._shuffle, self._seed = source, names, shuffle, seed
+        self._source, self._names, self.shuffle, self.seed = source, names, shuffle, seed
         self._parts = source.sources if isinstance(source, Mix) else [source]
         self._is_indexable = all(map(is_indexable, self._parts))
         self.is_in_memory = all(is_in_memory(part) or isinstance(part, dict) for part in self._parts)
@@ -54,10 +55,11 @@ class EpochSource:
     def open(self, epoch: int, lap: int, split: Split, first: int) -> Lap:
         """The split's rows from its `first` on."""
         if self._is_indexable:
-            lap_key = ((self._seed, epoch), "lap", lap) if self._shuffle and lap else None
-            order = Order(sum(self._lengths()), split, self._indexes_at(epoch), lap_key)
-            rows = chain.from_iterable(map(self._take, order.index_blocks(first)))
-            return Lap(rows, chain.from_iterable(order.identity_blocks(first)), order.index_at)
+            lap_key = ((self.seed, epoch), "lap", lap) if self.shuffle and lap else None
+            lengths = self._lengths()
+            order = Order(sum(lengths), split, self._indexes_at(epoch, lengths), lap_key)
+            rows = chain.from_iterable(map(self._reader(lengths), order.index_blocks(first)))
+            return Lap(rows, order.identities(first), order.index_at)
         for part in _unmixed(self._source):
             if self._was_opened and isinstance(part, Iterator):
                 raise _used_up("is an iterator, which can be read only once")
@@ -72,37 +74,41 @@ class EpochSource:
         identities = count(split.start + first * split.stride, split.stride)
         return Lap(self._read(split, first), identities, lambda number: split.start + number * split.stride)
 
-    def _indexes_at(self, epoch: int) -> Callable[[Any], Any] | None:
+    def _indexes_at(self, epoch: int, lengths: list[int]) -> Callable[[Any], Any] | None:
         """The epoch's order. The rows of a mix are numbered as if its sources were joined end to end."""
-        source, lengths, key = self._source, self._lengths(), (self._seed, epoch)
+        source, key = self._source, (self.seed, epoch)
         if not isinstance(source, Mix):
-            return Permutation((key, "order"), lengths[0]).at if self._shuffle else None
+            return _epoch_order((key, "order"), lengths[0]).at if self.shuffle else None
         import numpy as np
 
         from flowline.training.turns import Turns
 
-        turns = Turns(lengths, source.weights, (source.seed, "mix", key if self._shuffle else 0))
-        orders = [Permutation((key, "order", part), length) for part, length in enumerate(lengths) if self._shuffle]
+        turns = Turns(lengths, source.weights, (source.seed, "mix", key if self.shuffle else 0))
+        orders = [Permutation((key, "order", part), length) for part, length in enumerate(lengths) if self.shuffle]
         offsets = np.cumsum([0, *lengths])
 
         def indexes_at(places: Any) -> Any:
             parts, numbers = turns.at(places)
-            for part in np.unique(parts).tolist() if orders else ():
-                numbers[parts == part] = orders[part].at(numbers[parts == part])
+            for part, at in _places_by_part(parts) if orders else ():
+                numbers[at] = orders[part].at(numbers[at])
             return offsets[parts] + numbers
 
         return indexes_at
 
-    def _take(self, indexes: Sequence[int]) -> Iterable[Any]:
+    def _reader(self, lengths: list[int]) -> Reader:
+        """A new one for each lap, since a source may change between epochs."""
         if len(self._parts) == 1:
-            return take(self._parts[0], indexes, self._names)
-        offsets = [0, *accumulate(self._lengths())]
-        parts = [bisect_right(offsets, index) - 1 for index in indexes]
-        wanted: dict[int, list[int]] = defaultdict(list)
-        for part, index in zip(parts, indexes, strict=True):
-            wanted[part].append(index - offsets[part])
-        rows = {part: iter(take(self._parts[part], numbers, self._names)) for part, numbers in wanted.items()}
-        return (next(rows[part]) for part in parts)
+            return reader(self._parts[0], self._names)
+        import numpy as np
+
+        readers, offsets = [reader(part, self._names) for part in self._parts], np.cumsum([0, *lengths])
+
+        def read(indexes: Any) -> Iterable[Any]:
+            parts = np.searchsorted(offsets, indexes, "right") - 1
+            rows = {part: iter(readers[part](indexes[at] - offsets[part])) for part, at in _places_by_part(parts)}
+            return map(next, map(rows.__getitem__, parts.tolist()))
+
+        return read
 
     def _read(self, split: Split, first: int) -> Iterator[Any]:
         rows = open_rows(self._source, self._names)
@@ -115,6 +121,16 @@ class EpochSource:
                 raise _used_up("gave no rows, though it did before")
         finally:
             stop(rows)
+
+
+def _places_by_part(parts: Any) -> Iterator[tuple[int, Any]]:
+    """Each number in an array, with the places at which it stands."""
+    import numpy as np
+
+    counts = np.bincount(parts)
+    present = np.flatnonzero(counts)
+    places = np.argsort(parts.astype(np.min_scalar_type(len(counts))), kind="stable")  # Small integers sort by radix.
+    return zip(present.tolist(), np.split(places, np.cumsum(counts[present])[:-1]), strict=True)
 
 
 def _unmixed(source: Any) -> list[Any]:

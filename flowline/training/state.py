@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from hashlib import blake2b
 from typing import Any
 
@@ -25,6 +25,20 @@ class Position:
     mark: Any = None  # Where a run starts that makes the last row again. None is the start of the lap.
     skip: int = 0  # The rows of that run up to and including the last one.
     is_finished: bool = False
+    borrowed: int = 0  # For a loader worker without rows: how many workers back is the one whose part it reads.
+    #: While a lap is under way, `rows`, `mark` and `skip` are right only after `update`, which calls this.
+    follower: Callable[[], None] | None = None
+
+    def update(self) -> None:
+        if follower := self.follower:
+            follower()
+
+    def stored(self) -> dict[str, Any]:
+        self.update()
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "follower"}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Position, tuple(self.stored().values())
 
     @property
     def is_within(self) -> bool:
@@ -44,7 +58,7 @@ def shape_of(recipe: Recipe) -> str:
 
 def saved(settings: Mapping[str, Any], position: Position) -> dict[str, Any]:
     """In JSON's own types, so that a state equals itself after a trip through a file."""
-    return json.loads(json.dumps({"version": VERSION, **settings, **asdict(position)}))  # type: ignore[no-any-return]
+    return json.loads(json.dumps({"version": VERSION, **settings, **position.stored()}))  # type: ignore[no-any-return]
 
 
 def restored(state: Any, settings: Mapping[str, Any], links: Sequence[Link] | None) -> Position:
@@ -53,10 +67,11 @@ def restored(state: Any, settings: Mapping[str, Any], links: Sequence[Link] | No
         raise ValueError("This is not a state from a flowline dataset's state_dict().")
     if state["version"] != VERSION:
         raise ValueError(f"This state has format version {state['version']}, and this flowline reads {VERSION}.")
+    state = {"borrowed": 0, **state}  # Not every state of this version has it.
     expected = saved(settings, Position(0))
     if missing := expected.keys() - state.keys():
         raise ValueError(f"This state is damaged: it lacks {', '.join(sorted(missing))}.")
-    counts = {name: state[name] for name in ("epoch", "rows", "lap", "skip")}
+    counts = {name: state[name] for name in ("epoch", "rows", "lap", "skip", "borrowed")}
     if not all(type(count) is int and count >= 0 for count in counts.values()):
         raise ValueError(f"This state is damaged: it holds {counts}.")
     position = Position(**counts, mark=_as_tuples(state["mark"]), is_finished=bool(state["is_finished"]))

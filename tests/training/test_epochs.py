@@ -311,3 +311,53 @@ def test_aggregates_of_different_shards_share_no_draws():
     parts = total.flat_map("x", "y", lambda x: range(2)).map("y", "y", lambda y, rng: rng.random(), random=True)
     rows = [row for rank in range(3) for row in parts.output("x", "y").dataset(range(9), shard=(rank, 3))]
     assert [len(set(column)) for column in zip(*rows, strict=True)] == [3, 6]
+
+
+def test_each_epoch_has_a_bar_that_starts_at_the_restored_position(capsys):
+    ds = same.dataset(range(10), shard=(0, 2), progress=True)
+    iter(ds)
+    assert capsys.readouterr().err == ""
+    assert list(islice(ds, 3)) == [0, 2, 4]
+    ds.load_state_dict(ds.state_dict())
+    capsys.readouterr()
+    assert list(ds) + list(ds) == [6, 8, 0, 2, 4, 6, 8]
+    resumed, following = (line.strip().split("\r") for line in capsys.readouterr().err.strip().split("\n"))
+    for line, epoch, count in ((resumed[0], 0, 3), (resumed[-1], 0, 5), (following[0], 1, 0), (following[-1], 1, 5)):
+        assert line.startswith(f"epoch {epoch}:") and f" {count}/5 " in line
+
+
+def test_a_bar_without_a_total_counts(capsys):
+    odd = pipe.input("n").filter("n", "n", "n", lambda n: n % 2).output("n")
+    assert list(odd.dataset(range(6), progress=True)) == [1, 3, 5]
+    assert "epoch 0: 3 rows" in capsys.readouterr().err
+
+
+def test_rows_without_children_are_not_counted_as_if_they_gave_a_row():
+    ds = pipe.input("n").flat_map("n", "m", range).window_all("m", "total", sum).output("total").dataset(range(4))
+    assert list(ds) == [0, 1, 3]
+    with pytest.raises(TypeError, match="cannot be counted"):
+        len(ds)
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"shard": (3, 7), "uneven": "pad"}])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        np.array,
+        pd.Series,
+        pl.Series,
+        pa.array,
+        lambda rows: pa.array(rows, pa.string_view()),
+        lambda rows: pa.chunked_array([rows[:5], rows[5:]]),
+    ],
+)
+def test_long_columns_of_every_kind_read_like_a_list(kind, options):
+    rows = [str(n) for n in range(6000)]
+    assert list(same.dataset(kind(rows), **options)) == list(same.dataset(rows, **options))
+
+
+def test_a_copy_made_during_a_pass_knows_its_position():
+    ds = same.dataset(range(9))
+    rows = iter(ds)
+    assert list(islice(rows, 4)) == [0, 1, 2, 3]
+    assert pickle.loads(pickle.dumps(ds)).state_dict()["rows"] == 4

@@ -165,6 +165,41 @@ def test_steps_per_epoch_counts_for_all_workers_together(length):
     )
 
 
+@pytest.mark.parametrize(("workers", "kept"), [(2, 0), (2, 1), (3, 1)])
+def test_workers_whose_rows_are_all_filtered_out_give_the_rows_that_the_others_leave(workers, kept):
+    p = pipe.input("n").filter("n", "n", "n", lambda n: n % workers == kept).flat_map("n", "n", lambda n: (n, -n))
+    ds = p.output("n").dataset(range(1, 61), steps_per_epoch=17)
+    alone = list(ds)
+    assert sorted(DataLoader(as_torch(ds), batch_size=None, num_workers=workers)) == sorted(alone)
+
+
+def test_a_worker_that_reads_anothers_part_resumes_there():
+    def loader():
+        odd = pipe.input("n").filter("n", "n", "n", lambda n: n % 2).shuffle("n", "n", 2).output("n")
+        return StatefulDataLoader(as_torch(odd.dataset(range(8), steps_per_epoch=7)), batch_size=None, num_workers=2)
+
+    first = loader()
+    rows, states = zip(*[(row, first.state_dict()) for row in first], strict=True)
+    assert len(rows) == 7
+    for position, state in enumerate(states, 1):
+        resumed = loader()
+        resumed.load_state_dict(state)
+        assert tuple(resumed) == rows[position:]
+
+
+def test_a_rank_without_any_row_is_an_error_in_workers_too():
+    none = pipe.input("n").filter("n", "n", "n", lambda n: False).output("n")
+    with pytest.raises(ValueError, match="cannot be reached"):
+        list(loader_of(as_torch(none.dataset(range(8), steps_per_epoch=4))))
+
+
+def test_one_worker_draws_the_bar(capfd):
+    assert len(list(loader_of(as_torch(same.dataset(range(10), progress=True))))) == 10
+    drawn = capfd.readouterr().err
+    assert "epoch 0, worker 1 of 2: 100%" in drawn
+    assert drawn.count("\n") == 1
+
+
 def test_sharding_twice_is_refused():
     with pytest.raises(SchemaError, match="shards over ranks and workers itself"):
         as_torch(same.dataset(range(4), shard=(0, 2)))

@@ -1,0 +1,112 @@
+"""Runs a pipeline over an epoch of a source, from any position, and keeps that position up to date."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator, Iterator
+from itertools import compress, islice, repeat
+from operator import length_hint
+from typing import Any
+
+from flowline.engine.run import Run
+from flowline.plan.lineage import lineage, split_mark
+from flowline.results import Stream
+from flowline.runner import Runner
+from flowline.training.counting import regular_steps, stride_of
+from flowline.training.order import Split
+from flowline.training.source import EpochSource
+from flowline.training.state import Position
+
+#: Where chance decides what passes, `steps_per_epoch` tries so many input rows in vain before it gives up.
+_PATIENCE = 1000
+
+
+class Laps:
+    """A lap is one run over a split of the source. Only `steps_per_epoch` makes several in an epoch."""
+
+    def __init__(self, runner: Runner, source: EpochSource, prefetch: int) -> None:
+        self._runner, self._source, self._prefetch = runner, source, prefetch
+        self.links, self.regular = lineage(runner.output), regular_steps(runner.output)
+        # With a stride, a row's mark follows from its number, which spares the cost of carrying it.
+        self._stride = None if self.regular is None else stride_of(self.regular)
+        self._has_marks = self.links is not None and self._stride is None
+        family = runner.family(self._has_marks)
+        self._numbers = {link.step: family.number(link.step) for link in self.links or ()}
+
+    def after(
+        self, at: Position, split: Split, quota: int | None, note: Callable[[Run], None]
+    ) -> Generator[Iterator[Any], None, None]:
+        """The rows of each lap after `at`: one lap, or enough to reach `quota` or to show that none will."""
+        empty_laps = 0
+        while at.rows != quota:
+            first, marks, skips = split_mark(self.links or (), at.mark)
+            with self._open(at, split, first, marks, skips) as stream:
+                note(stream._run)
+                rows = iter(stream)
+                self._catch_up(rows, at)
+                rows = self._followed(rows if quota is None else islice(rows, quota - at.rows), at, first)
+                try:
+                    yield rows
+                finally:
+                    at.update()
+                    at.follower = None
+            empty_laps = 0 if at.skip else empty_laps + 1
+            if quota in (None, at.rows) or (empty_laps and empty_laps > self._further_tries(split)):
+                return
+            at.lap, at.mark, at.skip = at.lap + 1, None, 0
+
+    def _open(self, at: Position, split: Split, first: int, marks: dict[Any, Any], skips: dict[Any, int]) -> Stream:
+        runner, source = self._runner, self._source
+        lap = source.open(at.epoch, at.lap, split, first)
+        run = runner.tracked_run((source.seed, at.epoch, *[at.lap] * bool(at.lap)))
+        run.first_position, run.identities, run.index_at = first, lap.identities, lap.index_at
+        run.whole = split.start or None
+        run.marks = {self._numbers[step]: mark for step, mark in marks.items()}
+        run.skips = {self._numbers[step]: count for step, count in skips.items()}
+        run.source_is_ready = source.is_in_memory
+        return runner.stream(lap.rows, run, self._prefetch, has_marks=self._has_marks)
+
+    def _catch_up(self, rows: Iterator[Any], at: Position) -> None:
+        """Pass over the rows that were given before the position was saved."""
+        count = 0
+        for count, row in enumerate(islice(rows, at.skip), 1):  # noqa: B007 (the last count is read below)
+            if self._has_marks:
+                at.mark = row[-1]  # One row can have several marks, all of them valid.
+        if count < at.skip:
+            raise ValueError(
+                "The saved position lies past the end of this epoch: the source or a function has changed."
+            )
+
+    def _followed(self, rows: Iterator[Any], at: Position, first: int) -> Iterator[Any]:
+        """`rows`, with `at` following them. They are counted in C, and the position worked out when it is asked for."""
+        unread, before, passed = repeat(True, sys.maxsize), at.rows, at.skip
+
+        def follow() -> None:
+            given = sys.maxsize - length_hint(unread)
+            at.rows = before + given
+            if self.links is None:
+                at.skip = passed + given
+            elif self._stride and given:
+                mark: Any = first + (passed + given - 1) * self._stride
+                for _ in self.links:
+                    mark = (mark,)
+                at.mark, at.skip = mark, 1
+
+        at.follower = follow
+        if self._has_marks:
+            rows = _without_marks(rows, at, is_bare=len(self._runner.columns) == 1)
+        return compress(rows, unread)
+
+    def _further_tries(self, split: Split) -> int:
+        length = self._source.length()
+        rows = 100 if length is None else len(split.positions(length))
+        return _PATIENCE // rows if rows and (self._source.shuffle or self._runner.random_steps) else 0
+
+
+def _without_marks(rows: Iterator[Any], at: Position, is_bare: bool) -> Iterator[Any]:
+    for row in rows:
+        if row[-1] == at.mark:
+            at.skip += 1
+        else:
+            at.mark, at.skip = row[-1], 1
+        yield row[0] if is_bare else row[:-1]

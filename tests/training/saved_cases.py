@@ -1,0 +1,49 @@
+"""The datasets whose states are in states-v1.json. Users hold such states, so neither file ever changes."""
+
+from flowline import STREAM, mix, pipe
+
+
+class Unindexed:
+    def __iter__(self):
+        return iter(range(60))
+
+
+def pair(n):
+    return n, n + 1000
+
+
+def draw(n, rng):
+    return [n, int(rng.bit_generator.random_raw() % 100)]  # NumPy keeps a bit generator's stream as it is.
+
+
+def is_odd(n):
+    return n % 2
+
+
+def cases():
+    rows = pipe.input("n")
+    plain, long = rows.output("n"), rows.time_window("n", "long", "n", 8, 2, sum, unit="s")
+    chains = {
+        "children": rows.flat_map("n", "n", pair),
+        "a filter": rows.filter("n", "n", "n", is_odd),
+        "windows of windows": rows.window("n", "n", 3, 2, sum).window("n", "n", 2, 2, sum),
+        "windows with gaps": rows.window("n", "n", 1, 3, sum),
+        "windows over children": rows.flat_map("n", "n", pair).window("n", "n", 5, 3, sum, per=STREAM),
+        "a buffer": rows.flat_map("n", "n", pair).shuffle("n", "n", 4),
+        "draws": rows.flat_map("n", "n", pair).map("n", "n", draw, random=True),
+        "keys": rows.map("n", "k", is_odd).window("n", "n", 2, 2, sum, key="k").map("n", "n", draw, random=True),
+    }
+    found = {name: chain.output("n").dataset(range(60), shuffle=True, seed=3) for name, chain in chains.items()}
+    paired = long.concat(rows.time_window("n", "short", "n", 2, 2, sum, unit="s")).map(("long", "short"), "n", max)
+    return found | {
+        "a total": rows.reduce("n", "all", sum).map(("n", "all"), "n", divmod).output("n").dataset(range(60)),
+        "time windows": long.output("long").dataset(range(60)),
+        "paired time windows": paired.output("n").dataset(range(60)),
+        "a short order": plain.dataset(range(60_000), shuffle=True),
+        "a long order": plain.dataset(range(70_000), shuffle=True),
+        "a huge order": plain.dataset(range(10**12), shuffle=True),
+        "a padded shard": plain.dataset(range(41), shuffle=True, shard=(2, 3), uneven="pad"),
+        "laps": plain.dataset(range(8), shuffle=True, shard=(1, 2), steps_per_epoch=30),
+        "a mix": plain.dataset(mix([range(50), range(100, 120)], [2, 1], seed=4), shuffle=True),
+        "a mix of streams": plain.dataset(mix([Unindexed(), range(100, 120)], [2, 1], seed=4)),
+    }

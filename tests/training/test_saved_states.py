@@ -1,0 +1,32 @@
+import json
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from tests.training.saved_cases import cases
+
+SAVED = json.loads(Path(__file__).with_name("states-v1.json").read_text())
+
+
+def taken(rows, count):
+    return json.loads(json.dumps(list(islice(rows, count))))
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_state_of_version_1_gives_the_rows_that_followed_it_then(name):
+    ds, state, following = cases()[name], SAVED[name]["state"], SAVED[name]["next"]
+    ds.load_state_dict(state)
+    assert taken(ds, 2) == following[:2]
+    ds.load_state_dict(ds.state_dict())
+    assert taken(ds, 6) == following[2:]
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_an_unbroken_epoch_still_passes_through_that_state(name):
+    ds, state = cases()[name], SAVED[name]["state"]
+    ds.set_epoch(state["epoch"])
+    rows = iter(ds)
+    taken(rows, state["rows"])
+    assert ds.state_dict().items() >= state.items()
+    assert taken(rows, 8) == SAVED[name]["next"]
