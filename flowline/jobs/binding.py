@@ -29,13 +29,14 @@ class Binding:
         self.managed: set[str] = set()
         self._swaps: dict[str, dict[str, IO]] = {}
         self._bound: dict[int, tuple[IO, IO]] = {}
+        self._values: dict[str, IO] = {}
 
     def swap(self, place: str, of_flavour: str, other: IO) -> None:
         self._swaps.setdefault(place, {})[of_flavour] = other
 
     def __call__(self, data: IO) -> IO:
         if not self._swaps and is_value(data):
-            return data
+            return self._placed(data)
         if id(data) not in self._bound:
             self._bound[id(data)] = data, self._bind(data)
         return self._bound[id(data)][1]
@@ -57,6 +58,8 @@ class Binding:
         return other
 
     def _placed(self, data: IO) -> IO:
+        if is_value(data):  # Nodes that were pickled apart each have a copy of it.
+            return self._values.setdefault(data.place, data)
         if isinstance(data, Rows):
             return self._placed(data.source).rows()
         if isinstance(data, AtPath) and data.path is None:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+
+from more_itertools import chunked, flatten
 
 from flowline.io import IO, Excel, Files, Parquet, storage
 from flowline.io.base import digest_of
@@ -15,7 +19,11 @@ from flowline.jobs.store import Store, as_key
 
 #: A file this large is worth a short wait, after which its digest can be kept.
 _LARGE_BYTES = 16 << 20
+_SMALL_BYTES = 1 << 16
 _TICK_SECONDS, _COARSE_TICK_SECONDS = 0.05, 2.0
+_KEYS_AT_ONCE = 999  # The most parameters that every SQLite takes.
+#: Digests by a file's key and stamp.
+Stored = dict[tuple[bytes, str], str]
 
 
 class Contents:
@@ -39,27 +47,33 @@ class Contents:
                 if path.exists() and not path.is_file():  # Reading a pipe would take its data from the node.
                     return None
                 key = f"{data.place}\0sheet {data.sheet!r}" if isinstance(data, Excel) else data.place
-                return self._remembered(key, path, data.fingerprint)
+                return self._remembered(key, path, self._stored([key]), data.fingerprint)
         except FileNotFoundError:
             return None
         return data.fingerprint()
 
     def _of_files(self, folder: storage.Location, names: list[str]) -> str:
-        def digest(path: str) -> str | None:
-            return self._remembered(path, path, lambda: storage.digest(Path(path)))
+        def digests(some: list[str]) -> Iterator[tuple[str, str | None]]:
+            stored = self._stored(paths := [start + name for name in some])
+            for name, path in zip(some, paths, strict=True):
+                yield name, self._remembered(path, path, stored, partial(_digest, path))
 
         start = os.path.join(str(folder), "")
-        return digest_of((name, digest(start + name)) for name in names)
+        return digest_of(flatten(map(digests, chunked(names, _KEYS_AT_ONCE))))
 
-    def _remembered(self, key: str, path: str | Path, compute: Callable[[], str | None]) -> str | None:
+    def _stored(self, keys: list[str]) -> Stored:
+        statement = f"SELECT place, stamp, digest FROM digests WHERE place IN ({','.join('?' * len(keys))})"
+        return {(place, stamp): digest for place, stamp, digest in self._store.query(statement, *map(as_key, keys))}
+
+    def _remembered(self, key: str, path: str | Path, stored: Stored, compute: Callable[[], str | None]) -> str | None:
         if sys.platform == "win32":  # There, an edit can leave every part of the stamp as it was.
             return compute()
         status = os.stat(path)
         stamp = _stamp(status)
         if key in self._new and self._new[key][0] == stamp:
             return self._new[key][1]
-        if known := self._store.one("SELECT digest FROM digests WHERE place = ? AND stamp = ?", as_key(key), stamp):
-            return str(known)
+        if known := stored.get((as_key(key), stamp)):
+            return known
         is_settled = _has_settled(status)
         digest = compute()
         if digest and is_settled and _stamp(os.stat(path)) == stamp:
@@ -70,6 +84,13 @@ class Contents:
         if self._new:
             rows = [(as_key(key), *found) for key, found in self._new.items()]
             self._store.for_each("INSERT OR REPLACE INTO digests VALUES (?, ?, ?)", rows)
+
+
+def _digest(path: str) -> str:
+    """Most of the time for a small file would go to opening it in the general way."""
+    with open(path, "rb") as file:
+        start = file.read(_SMALL_BYTES)
+    return hashlib.sha256(start).hexdigest() if len(start) < _SMALL_BYTES else storage.digest(Path(path))
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -10,17 +10,35 @@ from typing import Any
 
 from flowline.io import IO, Value
 
+IMMUTABLE = frozenset({int, float, complex, str, bytes, bool, type(None)})
+
 
 def own_copy(value: Any, holder: IO) -> Any:
     """What cannot be copied, such as a connection, is shared."""
     copies: dict[int, Any] = {}
     try:
-        copied = copy.deepcopy(value, copies)
+        copied = _deep_copy(value, copies)
         if pandas := sys.modules.get("pandas"):
-            for table in [part for part in copies.values() if isinstance(part, pandas.DataFrame | pandas.Series)]:
+            tables = pandas.DataFrame, pandas.Series
+            for table in [part for part in copies.values() if isinstance(part, tables)]:
                 _copy_cells(table, pandas)
     except Exception:  # An object may refuse with any error at all.
         return _copy_parts(value, holder)
+    return copied
+
+
+def _deep_copy(value: Any, copies: dict[int, Any]) -> Any:
+    """As `copy.deepcopy`, but several times faster on lists and dicts of numbers and text."""
+    kind = type(value)
+    if kind in IMMUTABLE or (kind is tuple and IMMUTABLE.issuperset(map(type, value))):
+        return value
+    if id(value) in copies or not (kind is list or (kind is dict and IMMUTABLE.issuperset(map(type, value)))):
+        return copy.deepcopy(value, copies)
+    copied = copies[id(value)] = value.copy()
+    if not IMMUTABLE.issuperset(map(type, value if kind is list else value.values())):
+        for key, item in enumerate(value) if kind is list else value.items():
+            if type(item) not in IMMUTABLE:
+                copied[key] = _deep_copy(item, copies)
     return copied
 
 
@@ -29,7 +47,7 @@ def _copy_cells(table: Any, pandas: Any) -> None:
     if isinstance(table, pandas.DataFrame):
         for at, kind in enumerate(table.dtypes):
             if kind == "object":
-                cells = copy.deepcopy(table.iloc[:, at].to_numpy())
+                cells = _deep_copy(table.iloc[:, at].tolist(), {})
                 table.isetitem(at, pandas.Series(cells, index=table.index, dtype=object))
     elif table.dtype == "object":
         table.iloc[:] = copy.deepcopy(table.to_numpy())

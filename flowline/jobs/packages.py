@@ -14,7 +14,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-_PYTHON = {"Python": f"{sys.implementation.name} {platform.python_version()}"}
+PYTHON = {"Python": f"{sys.implementation.name} {platform.python_version()}"}
 _OURS = "flowline-dataflow"
 
 
@@ -24,7 +24,7 @@ def versions(module: str) -> Mapping[str, str] | None:
     if top == "__main__":
         return None
     if top in sys.builtin_module_names:
-        return _PYTHON
+        return PYTHON
     # The module itself goes first, since the parts of a namespace package may be of either kind.
     for name in (module, top):
         if file := getattr(sys.modules.get(name), "__dict__", {}).get("__file__"):
@@ -34,7 +34,7 @@ def versions(module: str) -> Mapping[str, str] | None:
     except (ImportError, ValueError):
         return None
     if spec is None or spec.origin == "frozen":
-        return _PYTHON if spec else None
+        return PYTHON if spec else None
     file = spec.origin or os.path.join(next(iter(spec.submodule_search_locations or ()), ""), "__init__.py")
     return _versions_at(top, file)
 
@@ -43,7 +43,7 @@ def versions(module: str) -> Mapping[str, str] | None:
 def _versions_at(top: str, file: str) -> Mapping[str, str] | None:
     path = Path(file)
     if top in sys.stdlib_module_names and any(path.is_relative_to(folder) for folder in _standard_folders()):
-        return _PYTHON
+        return PYTHON
     for entry in (path, *path.parents):
         if entry.name.partition(".")[0] == top and (found := _installed(top, str(entry.parent))):
             return found
@@ -82,7 +82,7 @@ def _file_lists(folder: str) -> list[tuple[metadata.Distribution, str]]:
 @cache
 def _in_checkout(top: str) -> dict[str, str]:
     ours = _package(_OURS)
-    found = _with_requirements(ours) if ours else dict(_PYTHON)
+    found = _with_requirements(ours) if ours else dict(PYTHON)
     if top == "flowline_ops":
         sources = sorted(Path(importlib.import_module(top).__path__[0]).rglob("*.py"))
         found[top] = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
@@ -90,7 +90,7 @@ def _in_checkout(top: str) -> dict[str, str]:
 
 
 def _with_requirements(first: metadata.Distribution) -> dict[str, str]:
-    found, unseen = dict(_PYTHON), [first]
+    found, unseen = dict(PYTHON), [first]
     while unseen:
         name, version, required = _about(unseen.pop())
         if name not in found:

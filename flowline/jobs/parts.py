@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import logging
 import os
+import pickle
 import sys
 import threading
 import types
@@ -32,6 +33,10 @@ _ORDERED = (str, int, bytes)
 
 def parts_of(value: Any) -> Iterable[Any]:
     kind = type(value)
+    if kind is getattr(sys.modules.get("numpy"), "ndarray", None) and value.dtype.kind in "biufc" and value.size:
+        # A list may hold a great many, and their pickles have many parts.
+        whole = value if value.flags.c_contiguous else value.copy()
+        return f"array {value.dtype.str} {value.shape}", pickle.PickleBuffer(whole)
     if isinstance(value, _INERT) or _is_ambient(value):
         return ("ambient",)
     if isinstance(value, set | frozenset):
@@ -78,7 +83,8 @@ def _of_pipeline(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, Node):
         return "chain", recipe_of(value)
     if isinstance(value, Step):
-        return "step", vars(value) | {"site": None, "options": replace(value.options, workers=1, executor=None)}
+        options = replace(value.options, workers=1, executor=None, resources=())
+        return "step", vars(value) | {"site": None, "options": options}
     if isinstance(value, Declared):
         return "declared", value.column, value.kind
     if isinstance(value, InnerPipeline):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from flowline.io import IO, SQL, Excel, File, Files, Generic, Mongo, Parquet, Rows, Value, storage
 from flowline.io.file import AtPath
+from flowline.jobs.secrets import secrets_of
 
 
 def source_of(data: IO) -> IO:
@@ -25,10 +26,13 @@ def is_value(data: IO) -> bool:
 
 
 def label(data: IO) -> str:
-    """Its repr without a `Value`'s content, which may be a secret, for texts that are stored."""
+    """Its repr without secrets, and without a `Value`'s content, which may be one, for texts that are stored."""
     if isinstance(source := source_of(data), Value):
         return f"Value(name={source.name!r})" if source.name else "Value(...)"
-    return repr(data)
+    text = repr(data)
+    for secret in secrets_of(source):
+        text = text.replace(repr(secret), "'***'")
+    return text
 
 
 def is_writable(data: IO) -> bool:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from importlib.machinery import EXTENSION_SUFFIXES
+from itertools import chain, compress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -20,12 +21,13 @@ from typing import Any
 from flowline.io import IO, Generic, Rows, Value
 from flowline.jobs import bytecode
 from flowline.jobs.errors import Opaque
-from flowline.jobs.packages import versions
+from flowline.jobs.packages import PYTHON, versions
 from flowline.jobs.parts import parts_of
 from flowline.jobs.places import is_missing
 from flowline.jobs.wiring import WIRING
 
 _SCALARS = frozenset({str, bytes, int, float, complex, bool, type(None), type(...)})
+_CONTAINERS = frozenset({list, tuple, dict})
 #: What Python notes in a class for itself, some of it on first use.
 _BOOKKEEPING = frozenset(
     {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "__static_attributes__", "_abc_impl"}
@@ -42,7 +44,7 @@ class Reach:
     def __init__(self, contents: Callable[[IO], str | None]) -> None:
         self._contents = contents
         #: The installed packages that it met, with their versions.
-        self.packages: dict[str, str] = {}
+        self.packages: dict[str, str] = dict(PYTHON)
         #: A short digest of each of the user's functions by itself, to tell which has changed.
         self.functions: dict[str, str] = {}
 
@@ -53,8 +55,10 @@ class Reach:
         while unseen:
             value = unseen.pop()
             kind = type(value)
-            if kind in _SCALARS or (kind in (list, tuple) and _SCALARS.issuperset(map(type, value))):
+            if kind in _SCALARS or (kind in _CONTAINERS and id(value) not in seen and _is_plain(value)):
                 state.update(marshal.dumps(value, 2))  # Later versions tell equal strings apart by their identity.
+                if kind in (list, dict):
+                    seen[id(value)] = len(seen), value
             elif kind in (pickle.PickleBuffer, bytearray):
                 with pickle.PickleBuffer(value).raw() as data:
                     state.update(b"buffer %d " % len(data))
@@ -220,6 +224,31 @@ def options_of(data: IO) -> Any:
         # A subclass without `@data_node` keeps its options as plain attributes.
         options |= {name: value for name, value in vars(data).items() if name not in declared and name not in _DERIVED}
     return type(data), None if isinstance(data, Generic) else data.place, options
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether `marshal` can stand in for the walk: scalars in a tree of lists, tuples and dicts.
+
+    It looks at a whole level at a time, in C, which is worth it only for a large one.
+    """
+    if type(value) is not dict and _SCALARS.issuperset(map(type, value)):
+        return True
+    if len(value) < 64:
+        return False
+    level, mutable = [value], set[int]()
+    for _ in range(20):
+        changeable = [part for part in level if type(part) is not tuple]
+        count = len(mutable) + len(changeable)
+        mutable.update(map(id, changeable))
+        if len(mutable) < count:  # One list in two places behaves unlike two equal lists.
+            return False
+        members = [*chain.from_iterable(level), *chain.from_iterable(p.values() for p in level if type(p) is dict)]
+        if not (kinds := set(map(type, members)) - _SCALARS):
+            return True
+        if not kinds <= _CONTAINERS:
+            return False
+        level = list(compress(members, map(_CONTAINERS.__contains__, map(type, members))))
+    return False
 
 
 def _is_blank(kind: type, name: str) -> bool:

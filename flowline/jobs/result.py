@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from flowline.engine.failures import Failure
 from flowline.io import IO
-from flowline.io.file import AtPath
 from flowline.jobs.errors import JobError
-from flowline.jobs.places import is_value, source_of
+from flowline.jobs.outputs import Left, as_left
 
 if TYPE_CHECKING:
     from flowline.jobs.graph import Task
@@ -20,7 +18,10 @@ Status = Literal["ran", "skipped", "partial", "failed", "would run"]
 
 
 class JobResult(Mapping[IO, Any]):
-    """Maps each of a job's data nodes to its data, which is loaded when it is first asked for."""
+    """Maps each of a job's data nodes to its data, which is loaded when it is first asked for.
+
+    An output that has been overwritten by then raises `JobError`.
+    """
 
     def __init__(self, tasks: Sequence[Task], bind: Callable[[IO], IO]) -> None:
         #: By the name of each node, in the order in which they ended.
@@ -33,19 +34,18 @@ class JobResult(Mapping[IO, Any]):
         self._in_memory: dict[str, Any] = {}  # By place, since a later run replaces what a `Value` holds.
         self._loaded: dict[IO, Any] = {}
         self._index: tuple[dict[IO, None], set[str]] | None = None
-        self._left: dict[str, tuple[tuple[int, ...], str | None]] = {}
+        self._left: dict[str, tuple[IO, Left]] = {}
 
-    def _note_files(self, task: Task, digests: Mapping[str, str | None]) -> None:
-        """Note how a node left its local files, so that a later run's data cannot pass for this one's."""
+    def _note_outputs(self, task: Task, digests: Mapping[str, str | None]) -> None:
         for data in task.outputs:
-            if not is_value(data) and (stamp := _stamp(data)):
-                self._left[data.place] = stamp, digests.get(data.place) or data.fingerprint()
+            if data.place not in self._in_memory and (left := as_left(data, digests.get(data.place))):
+                self._left[data.place] = data, left
 
-    def _is_replaced(self, data: IO) -> bool:
-        if data.place not in self._left:
+    def _is_replaced(self, place: str) -> bool:
+        if place not in self._left:
             return False
-        stamp, digest = self._left[data.place]
-        return _stamp(source_of(data)) != stamp and data.fingerprint() != digest
+        data, left = self._left[place]
+        return not left.is_in(data)
 
     def _keys(self) -> tuple[dict[IO, None], set[str]]:
         if self._index is None:
@@ -65,10 +65,10 @@ class JobResult(Mapping[IO, Any]):
         if data not in self._loaded:
             bound = self._bind(data)
             loaded = bound.load()
-            if self._is_replaced(bound):
+            if self._is_replaced(bound.place):
                 raise JobError(
-                    f"{bound!r} has been overwritten with other data since this run. Take result[node] before the "
-                    "next run, or call the data node's load() for what is there now."
+                    f"{bound!r} has been overwritten since this run. Take result[node] before anything else writes "
+                    "there, or call the data node's load() for what is there now."
                 )
             self._loaded[data] = loaded
         return self._loaded[data]
@@ -86,10 +86,3 @@ class JobResult(Mapping[IO, Any]):
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {status}" for status, count in Counter(self.status.values()).items())
         return f"<JobResult: {counts or 'no nodes'}>"
-
-
-def _stamp(data: IO) -> tuple[int, ...] | None:
-    if not (isinstance(data, AtPath) and isinstance(data.path, Path) and data.path.is_file()):
-        return None
-    status = data.path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns

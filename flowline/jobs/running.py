@@ -143,7 +143,7 @@ class Job:
 
     def _report(self, task: Task, status: Status, reason: str | None) -> None:
         if status in ("ran", "partial", "skipped"):
-            self.result._note_files(task, self._ledger.outputs if self._ledger else {})
+            self.result._note_outputs(task, self._ledger.outputs if self._ledger else {})
         self.result.status[task.name] = status
         self.result.reasons[task.name] = reason or "its inputs, code and outputs are unchanged"
 

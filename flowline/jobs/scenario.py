@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
+
+from more_itertools import unique_everseen
 
 from flowline.drawable import Drawable
 from flowline.io import IO, Generic, Value
@@ -108,8 +111,9 @@ class Scenario(Drawable):
         io: Mapping[Any, IO] | None = None,
         force: bool = False,
         workers: int | Literal["auto"] = 1,
-        executor: Literal["thread", "process"] | Executor = "thread",
+        executor: Literal["thread", "process", "ray"] | Executor = "thread",
         dry_run: bool = False,
+        progress: bool = False,
     ) -> JobResult:
         """Run the job as `run` does, with this scenario's parameters and paths, and add that to its history."""
         job = Job(self._wirings, self._binding(self._declared, io or ()), io)
@@ -120,7 +124,7 @@ class Scenario(Drawable):
         parameters = {data.name: settings.shown(data.name, data.load()) for data in read if data.name and data._held}
         started, error = datetime.now(UTC), None
         try:
-            return job.run(force, workers, executor, dry_run, in_scenario=True)
+            return job.run(force, workers, executor, dry_run, progress, in_scenario=True)
         except BaseException as raised:
             error = type(raised).__name__
             raise
@@ -148,6 +152,7 @@ class Scenario(Drawable):
                 for file in files:
                     if file.is_symlink() or file.is_file():
                         file.unlink()
+                store.leave_no_traces()
                 store.query("DELETE FROM scenarios WHERE name = ?", self.name)
         with suppress(OSError):
             folder.rmdir()
@@ -165,7 +170,8 @@ class Scenario(Drawable):
         data = source_of(self._find(key))
         if isinstance(data, Value) and not data.name:
             raise JobError(f"A scenario keeps a parameter under its name, so give {data!r} one: Value(x, name=...).")
-        if self._wirings and self._key(data) not in map(self._key, self._declared):
+        is_declared = any(data is other for other in self._declared)  # The usual case, at far less cost.
+        if self._wirings and not is_declared and self._key(data) not in map(self._key, self._declared):
             raise JobError(f"No node of scenario {self.name!r} reads or writes {data!r}.")
         if not isinstance(value, IO) and (not isinstance(data, Value) or data.place in self._written):
             raise TypeError(
@@ -175,19 +181,21 @@ class Scenario(Drawable):
         if not isinstance(value, IO) or (isinstance(value, Value) and value._held):
             value = Value(value.load() if isinstance(value, Value) else value, name=getattr(data, "name", None))
         stored: tuple[str, bytes | str]
-        if isinstance(value, Value) and value._held and (pickled := settings.dump_value(value.load())):
+        if isinstance(value, Value) and value._held and (pickled := settings.dump_value(value.load(), value.name)):
             stored = "value", pickled
         else:
             form = None if isinstance(value, Value) and value._held else settings.dump_node(value, self.root)
             stored = "node", json.dumps({"for": flavour(data), "node": form, "shown": label(value)})
             self._unstored[self._key(data)] = value
         with self._store() as store:
+            store.leave_no_traces()
             store.query("REPLACE INTO settings VALUES (?, ?, ?, ?)", self.name, self._key(data), *stored)
 
     def __delitem__(self, key: IO | str) -> None:
         """Go back to what the job declares."""
         with self._store() as store:
             stored = self._key(source_of(self._find(key)))
+            store.leave_no_traces()
             store.query("DELETE FROM settings WHERE scenario = ? AND key = ?", self.name, stored)
 
     def __reduce__(self) -> NoReturn:
@@ -228,15 +236,14 @@ class Scenario(Drawable):
 
     def _binding(self, declared: Iterable[IO], swapped: Iterable[Any] = ()) -> Binding:
         binding = Binding(self.root, self.name)
-        with self._store() as store:
-            rows = store.query("SELECT key, kind, value FROM settings WHERE scenario = ?", self.name)
-        stored = {key: (kind, value) for key, kind, value in rows}
         done = {data.place for data in swapped if isinstance(data, IO)}
-        for data in declared:
-            if data.place in done:
-                continue
-            done.add(data.place)
-            kind, value = stored.get(self._key(data), ("", b""))
+        wanted = [data for data in unique_everseen(declared, attrgetter("place")) if data.place not in done]
+        with self._store() as store:
+            statement = "SELECT kind, value FROM settings WHERE scenario = ? AND key = ?"
+            keys = {key for (key,) in store.query("SELECT key FROM settings WHERE scenario = ?", self.name)}
+            stored = [store.query(statement, self.name, key) if key in keys else [] for key in map(self._key, wanted)]
+        for data, rows in zip(wanted, stored, strict=True):
+            kind, value = rows[0] if rows else ("", b"")
             if kind == "node":
                 other = self._stand_in(data, setting := json.loads(value))
                 if isinstance(other, Value) and other._held and data.place not in self._written:
@@ -254,7 +261,7 @@ class Scenario(Drawable):
             return settings.load_node(setting["node"], self.root)
         if (found := self._unstored.get(self._key(data))) is None:
             raise JobError(
-                f"Scenario {self.name!r} uses {setting['shown']} for {data!r}. That holds a password, a function or "
+                f"Scenario {self.name!r} uses {setting['shown']} for {data!r}. That holds a secret, a function or "
                 "an object, and so was not stored. Assign it again, or remove it with del scenario[node]."
             )
         return found

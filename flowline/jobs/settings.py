@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from datetime import date
 from enum import Enum
+from itertools import starmap
 from numbers import Number
 from pathlib import Path, PurePath
 from typing import Any
@@ -19,6 +20,7 @@ from typing import Any
 from flowline.io import IO, Rows, Value
 from flowline.io.errors import brief
 from flowline.io.secrets import URL, redact
+from flowline.jobs.secrets import is_secret, is_secret_text, named_parts, secrets_of
 
 
 def key_of(data: IO, root: Path) -> str:
@@ -32,12 +34,14 @@ class _Pickler(pickle.Pickler):
     met_secret = False
 
     def persistent_id(self, part: Any) -> None:
-        if type(part) is str and "://" in part:
-            self.met_secret |= any(redact(word) != word for word in part.split() if "://" in word)
+        if type(part) is str:
+            self.met_secret |= is_secret_text(part)
+        elif type(part) not in (int, float):
+            self.met_secret |= any(starmap(is_secret, named_parts(part)))
 
 
-def dump_value(value: Any) -> bytes | None:
-    """Its pickle, or None if a URL in it has a password."""
+def dump_value(value: Any, name: str | None = None) -> bytes | None:
+    """Its pickle, or None if it is or holds a secret."""
     pickler = _Pickler(file := io.BytesIO(), protocol=5)
     try:
         pickler.dump(value)
@@ -45,7 +49,7 @@ def dump_value(value: Any) -> bytes | None:
         raise TypeError(
             f"A scenario pickles its parameters to keep them, but {brief(value)} refuses: {error}"
         ) from error
-    return None if pickler.met_secret else file.getvalue()
+    return None if pickler.met_secret or is_secret(name, value) else file.getvalue()
 
 
 class _Discreet(reprlib.Repr):
@@ -56,10 +60,10 @@ class _Discreet(reprlib.Repr):
         self.maxstring = self.maxother = 60
 
     def repr_str(self, text: str, level: int) -> str:
-        return super().repr_str(redact(text), level)
+        return super().repr_str("***" if is_secret_text(text) and "://" not in text else redact(text), level)
 
     def repr_dict(self, items: dict[Any, Any], level: int) -> str:
-        return super().repr_dict({key: "***" if _is_secret(key) else item for key, item in items.items()}, level)
+        return super().repr_dict({key: "***" if _is_hidden(key, item) else item for key, item in items.items()}, level)
 
     def repr_instance(self, value: Any, level: int) -> str:
         if isinstance(value, Number | date | Enum | PurePath | None):
@@ -67,19 +71,22 @@ class _Discreet(reprlib.Repr):
         return f"<{type(value).__name__}>"
 
 
-def _is_secret(name: object) -> bool:
-    return isinstance(name, str) and redact(f"{name}=x").endswith("=***")
+def _is_hidden(name: object, value: Any) -> bool:
+    """Stars cost the history little, so here a name alone is enough."""
+    return is_secret(name, value) or (isinstance(name, str) and redact(f"{name}=x").endswith("=***"))
 
 
 def shown(name: str, value: Any) -> str:
     """A parameter as the history keeps it."""
-    return "***" if _is_secret(name) else _Discreet().repr(value)
+    return "***" if _is_hidden(name, value) else _Discreet().repr(value)
 
 
 def dump_node(data: IO, root: Path) -> dict[str, Any] | None:
-    """Its class and options as JSON's types, or None if they hold a password or would not make the same node."""
+    """Its class and options as JSON's types, or None if they hold a secret or would not make the same node."""
     if isinstance(data, Rows):
         return (source := dump_node(data.source, root)) and source | {"rows": True}
+    if secrets_of(data):
+        return None
 
     def plain(value: Any) -> Any:
         if isinstance(value, Path):

@@ -63,6 +63,11 @@ class Store:
                     self.query(f"CREATE TABLE IF NOT EXISTS {table}")
                 self.query(f"PRAGMA user_version = {VERSION}")
 
+    def leave_no_traces(self) -> None:
+        """From now on, wipe what is replaced or deleted from the file and its journal: it may have been a secret."""
+        self.query("PRAGMA secure_delete = ON")
+        self.query("PRAGMA journal_size_limit = 0")
+
     def query(self, statement: str, *values: Any) -> list[Any]:
         with self._lock:
             return self._db.execute(statement, values).fetchall()

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import sys
-import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
@@ -16,6 +13,7 @@ from flowline.callables import default_name
 from flowline.io import IO
 from flowline.io.errors import brief
 from flowline.jobs.annotations import check_annotations
+from flowline.jobs.pickling import name_by_line, name_by_recipe
 from flowline.jobs.places import is_writable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -87,7 +85,7 @@ def node(
         if not is_writable(output):
             raise TypeError(f"{output!r} is read-only, so it cannot be a node's output.")
     caller = sys._getframe(1)
-    site = caller.f_globals, caller.f_lineno
+    namespace, line, is_at_import = caller.f_globals, caller.f_lineno, caller.f_code.co_name == "<module>"
 
     def wire(func: Any) -> Any:
         if not callable(func):
@@ -95,15 +93,25 @@ def node(
             raise TypeError(f"node needs a function, not {brief(func)}.{hint}")
         title = name or default_name(func)
         check_annotations(func, reads, writes, f"Node {title!r}")
-        face = _copy(func) if isinstance(func, FunctionType) else _wrap(func)
-        takes_its_place = isinstance(func, FunctionType) and not _is_importable(func)
-        if not takes_its_place:
-            _make_importable(face, *site)
-        wiring = Wiring(title, face, face if takes_its_place else func, reads, writes, watched, bool(skippable))
-        setattr(face, WIRING, wiring)
+        face = _wired(*(arguments := (func, title, bool(skippable), (reads, writes, watched))))
+        if isinstance(func, FunctionType) and not _is_importable(func):  # The node takes its place, and its name.
+            getattr(face, WIRING).func = face
+        elif is_at_import:
+            name_by_line(face, namespace, line)
+        else:
+            name_by_recipe(face, namespace, (_wired, arguments))
         return face
 
     return wire if func is None else wire(func)
+
+
+def _wired(func: Any, name: str, skippable: bool, data: tuple[tuple[IO, ...], ...] | None) -> Any:
+    face = _copy(func) if isinstance(func, FunctionType) else _wrap(func)
+    vars(face).pop(WIRING, None)  # `func` may be a node itself.
+    if data is not None:
+        inputs, outputs, depends_on = data
+        setattr(face, WIRING, Wiring(name, face, func, inputs, outputs, depends_on, skippable))
+    return face
 
 
 def wirings_of(given: Iterable[Any]) -> list[Wiring]:
@@ -166,23 +174,3 @@ def _is_importable(func: FunctionType) -> bool:
     for part in func.__qualname__.split("."):
         found = getattr(found, part, None)
     return found is func
-
-
-class _Register:
-    """A module's `__nodes__`. Pickle stores a function as its name, and that of `node(f)` already leads to `f`."""
-
-    def __init__(self) -> None:
-        self.nodes: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        self.counts: dict[str, Iterator[int]] = defaultdict(itertools.count)
-
-    def __getattr__(self, key: str) -> Any:
-        if (found := vars(self).get("nodes", {}).get(key)) is None:
-            raise AttributeError(key)
-        return found
-
-
-def _make_importable(face: Any, namespace: dict[str, Any], line: int) -> None:
-    register = namespace.get("__nodes__") or namespace.setdefault("__nodes__", _Register())
-    stem = f"{face.__name__.replace('.', '_')}_{line}"
-    register.nodes[key := f"{stem}_{next(register.counts[stem])}"] = face
-    face.__module__, face.__qualname__ = namespace.get("__name__"), f"__nodes__.{key}"

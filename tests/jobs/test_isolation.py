@@ -1,15 +1,20 @@
 """No node or result gets another's data, and no secret gets into the stored state."""
 
+import copy
+import os
 import sqlite3
 from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from flowline import Scenario, node, run
-from flowline.io import JSON, SQL, Files, Generic, Text, Value
+from flowline.io import JSON, SQL, Bytes, Excel, Files, Generic, Text, Value, data_node
 from flowline.jobs import JobError
 
 URL = "postgresql://ann:hunter2@localhost/" + "shop" * 20
@@ -118,6 +123,82 @@ def test_a_parameter_with_a_password_in_a_url_is_used_but_not_stored(value):
     assert Scenario("a", task).submit()[out] == "plain"
 
 
+@dataclass(frozen=True, slots=True)
+class Login:
+    user: str
+    password: str
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("password", "hunter2"),
+        ("OPENAI_API_KEY", "hunter2"),
+        ("db_pass", b"hunter2"),
+        ("token", "hunter2" * 4),
+        ("license_key", "hunter2" * 4),
+        ("credentials", ("ann", "hunter2")),
+        ("settings", {"db": [{"user": "ann", "password": "hunter2"}]}),
+        ("settings", {"headers": {"Authorization": "Basic hunter2"}}),
+        ("settings", SimpleNamespace(client_secret="hunter2")),
+        ("login", Login("ann", "hunter2")),
+        ("hub", "hf_" + "hunter2" * 5),
+        ("database", "Server=db;Uid=ann;Pwd=hunter2;"),
+    ],
+)
+def test_a_plain_secret_is_used_but_not_stored(name, value):
+    task = node(lambda given: given == value, inputs=Value(None, name=name), outputs=JSON("o.json"), skippable=True)
+    scenario = Scenario("a", task)
+    scenario[name] = value
+    assert scenario.submit()[JSON("o.json")] is True
+    assert not is_stored(b"hunter")
+    with pytest.raises(JobError, match="Assign it again"):
+        Scenario("a", task).submit()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("key", "customer_id"),
+        ("sort_key", "order_date_2024_v2"),
+        ("pad_token", "<|reserved_special_token_0|>"),
+        ("max_tokens", 100),
+        ("use_password", True),
+        ("low_pass", 4000),
+        ("second_pass", "beam"),
+        ("vocabulary", {"password": 7, "secret": 8}),
+        ("model", "sk-learn"),
+    ],
+)
+def test_a_parameter_that_only_sounds_like_a_secret_is_kept(name, value):
+    Scenario("a")[Value(name=name)] = value
+    assert Scenario("a")[Value(name=name)].load() == value
+
+
+@data_node
+class Locked(JSON):
+    password: str = ""
+
+
+def test_a_secret_option_of_a_users_own_data_node_is_not_stored():
+    out = JSON(name="out")
+    scenario = Scenario("a", node(lambda: 1, outputs=out, skippable=True))
+    scenario[out] = Locked("o.json", password="hunter2")
+    scenario.submit()
+    JSON("o.json").save(2)
+    assert "password='***'" in str(scenario.submit())
+    assert not is_stored(b"hunter")
+
+
+@pytest.mark.parametrize("forget", [Scenario.delete, lambda s: s.__delitem__("x"), lambda s: s.__setitem__("x", 0)])
+def test_a_parameter_that_is_taken_back_leaves_no_trace(forget):
+    scenario = Scenario("a", node(len, inputs=Value(name="x")))
+    scenario["x"] = "hunter2 " * 2000
+    assert is_stored(b"hunter")
+    forget(scenario)
+    assert not is_stored(b"hunter")
+
+
 def test_a_version_counts_whole():
     data, out = np.zeros(5000), JSON("o.json")
     source = Generic(read=lambda: float(data.sum()), version=data.copy)
@@ -135,3 +216,78 @@ def test_an_input_that_is_no_longer_passed_is_a_change():
     source, out = Value(5), JSON("o.json")
     run(node(task, inputs=source, outputs=out, skippable=True))
     assert run(node(task, depends_on=source, outputs=out, skippable=True))[out] == 0
+
+
+class Shelf(dict):
+    def node(self):
+        return Generic(read=lambda: self["rows"], write=partial(self.__setitem__, "rows"), version=lambda: str(self))
+
+
+@pytest.mark.parametrize(
+    "out",
+    [
+        lambda: SQL("d.db", "t", exposed_type="records"),
+        lambda: Excel("book.xlsx", "t", exposed_type="records"),
+        lambda: JSON(f"memory://{os.getcwd()}/rows.json"),
+        lambda: Shelf().node(),
+    ],
+)
+def test_a_result_of_any_kind_gives_what_the_run_wrote_or_says_that_it_is_gone(out):
+    task = node(lambda: [{"a": 1}], outputs=(out := out()))
+    others = [node(lambda: [{"b": 1}], outputs=other) for other in (SQL("d.db", "u"), Excel("book.xlsx", "u"))]
+    first, second = run(task, others), run(task)
+    assert first[out] == [{"a": 1}]
+    out.save([{"a": 2}])
+    assert first[out] == [{"a": 1}]
+    with pytest.raises(JobError, match="overwritten"):
+        second[out]
+
+
+@pytest.mark.parametrize("folder", ["", "memory://"])
+def test_a_large_output_is_not_read_back_and_is_still_watched(folder, monkeypatch):
+    monkeypatch.setattr(Bytes, "fingerprint", lambda _: pytest.fail("It was read back."))
+    task = node(lambda: b"a" * 2_000_000, outputs=(out := Bytes(f"{folder}{os.getcwd()}/large")))
+    assert run(task)[out][:1] == b"a"
+    result = run(task)
+    out.save(b"b" * 2_000_000)
+    with pytest.raises(JobError, match="overwritten"):
+        result[out]
+
+
+def test_a_copy_shares_nothing_with_its_source_and_keeps_what_its_parts_share():
+    def change(data):
+        data["rows"][0]["tags"].append("b")
+        data["pair"][1].append(2)
+        return data["rows"][1]["tags"], data["self"] is data
+
+    source = {"rows": [{"tags": (tags := ["a"])}, {"tags": tags}], "pair": (0, [1])}
+    source["self"] = source
+    assert run(node(change, inputs=Value(source), outputs=(out := Value())))[out] == (["a", "b"], True)
+    assert (tags, source["pair"]) == (["a"], (0, [1]))
+
+
+def records(last):
+    return [{"n": n, "tags": [n, (n,)]} for n in range(99)] + [{"tags": [last]}]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (records(1), records(1.0)),
+        (records([1]), records((1,))),
+        (records(np.float64(0)), records(np.int64(0))),
+        (records(b"a"), records(bytearray(b"a"))),
+        ([[0] for _ in range(99)], [[0]] * 99),
+        (dict.fromkeys(range(99)), dict.fromkeys(reversed(range(99)))),
+        (np.zeros(4), np.zeros((2, 2))),
+        (np.array(0), np.array(0.0)),
+        (np.arange(4).reshape(2, 2), np.arange(4).reshape(2, 2).T),
+    ],
+)
+def test_the_least_change_in_a_large_value_counts(before, after):
+    task = node(lambda _: 1, inputs=(source := Value()), outputs=JSON("o.json"), skippable=True, name="f")
+    statuses = []
+    for value in (before, copy.deepcopy(before), after):
+        source.save(value)
+        statuses.append(run(task).status["f"])
+    assert statuses == ["ran", "skipped", "ran"]

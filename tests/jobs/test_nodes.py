@@ -34,6 +34,29 @@ def test_nodes_unpickle_in_another_process(project):
     assert project.python(code) == "bare f list"
 
 
+def test_a_node_wired_inside_a_function_unpickles_in_a_process_that_wired_others(project):
+    project.write(
+        job="""
+        def double(n): return 2 * n
+        def make(start):
+            between = Value()
+            p = pipe.input("n").map("n", "n", double).output("n")
+            first = node(double, inputs=Value([start]), outputs=between)
+            return first, node(p.stream, inputs=between, outputs=JSON("out.json"), name="second")
+        def unpicklable(): return node(double, inputs=Generic(read=lambda: 1))
+        """
+    )
+    project.python("from job import *; [Pickle(f'{n}.p').save(f) for n, f in enumerate([*make(3), unpicklable()])]")
+    code = """
+import job, pickle
+from flowline.io import JSON, Pickle
+own = job.make(100)
+first, second, third = (Pickle(f"{n}.p").load() for n in range(3))
+print(*job.run(second, first).status, JSON("out.json").load(), third(4), pickle.loads(pickle.dumps(first)) is first)
+"""
+    assert project.python(code) == "double second [{'n': 6}, {'n': 6}] 8 True"
+
+
 def test_one_function_wired_twice_gives_two_nodes():
     a, b, c = Value(1), Value(), Value()
     result = run(node(scale, inputs=b, outputs=c), node(scale, inputs=a, outputs=b))

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from flowline import node, run
+from flowline import Scenario, node, run
 from flowline.io import Value
 
 
@@ -40,6 +40,11 @@ def test_a_failure_leaves_its_node_on_the_bar_and_no_thread(monkeypatch):
     assert "1/2" in screen.last_line()
     assert "divide" in screen.last_line()
     assert set(threading.enumerate()) <= before
+
+
+def test_a_scenario_shows_a_bar_too(capsys):
+    Scenario("a", node(int)).submit(progress=True)
+    assert "1/1" in capsys.readouterr().err
 
 
 def test_nothing_is_drawn_unless_it_is_asked_for(capsys):
