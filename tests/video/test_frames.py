@@ -129,6 +129,11 @@ def test_a_rotation_flag_gives_frames_as_a_player_shows_them(film, degrees, mirr
     assert next(video.frames(resize=(20, 50))(source))[0].shape == (20, 50, 3)
 
 
+def test_a_title_in_another_encoding_does_not_matter(film):
+    contents = film("matroska", count=3, prepare=lambda stream: stream.metadata.update(title="cafe?"))
+    assert len(list(video.frames()(contents.replace(b"cafe?", "café!".encode("cp1252"))))) == 3
+
+
 def test_wide_pixels_are_made_square(film):
     source = film(count=1, prepare=lambda stream: setattr(stream.codec_context, "sample_aspect_ratio", Fraction(4, 3)))
     assert next(video.frames()(source))[0].shape == (64, 128, 3)
@@ -179,7 +184,12 @@ def test_shrinking_does_not_alias(film):
 
 
 def test_writing_to_a_frame_changes_no_later_one(film):
-    source = film("mov", "qtrle", pictures=[QUARTERS] * 3, prepare=lambda stream: setattr(stream, "pix_fmt", "rgb24"))
+    source = film(
+        "mov",
+        "qtrle",
+        pictures=[QUARTERS] * 3,
+        prepare=lambda stream: setattr(stream.codec_context, "pix_fmt", "rgb24"),
+    )
     for frame, _ in video.frames()(source):
         np.testing.assert_array_equal(frame, QUARTERS)
         frame[:] = 0
@@ -255,7 +265,7 @@ def test_a_video_that_is_cut_short_is_refused_by_name_before_any_row(tmp_path, f
 )
 def test_a_cut_inside_a_packet_is_refused_in_the_other_containers_too(film, format, codec):
     def prepare(stream):
-        stream.pix_fmt = {"gif": "rgb8", "apng": "rgb24"}.get(format, "yuv420p")
+        stream.codec_context.pix_fmt = {"gif": "rgb8", "apng": "rgb24"}.get(format, "yuv420p")
 
     contents = film(format, codec, count=40, prepare=prepare)
     assert len(list(video.frames()(contents))) == 40
@@ -277,7 +287,7 @@ def test_a_cut_inside_a_packet_is_refused_in_the_other_containers_too(film, form
 )
 def test_a_cut_that_shows_only_in_the_last_frame_is_refused_even_if_fps_skips_that_frame(film, format, codec, unit):
     def prepare(stream):
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
 
     noise = list(np.random.default_rng(0).integers(255, size=(12, 128, 192, 3), dtype=np.uint8))
     contents = film(format, codec, {"b": "20M"}, pictures=noise, prepare=prepare)

@@ -47,7 +47,10 @@ def open_container(file: IO[bytes], max_pixels: int = MAX_PIXELS) -> Iterator[An
     file.seek(0)
     # With no protocol allowed, nothing in the file can make FFmpeg open another file or a network address.
     options = {"protocol_whitelist": "none", **pixel_guard(max_pixels)}
-    with pyav().open(file, "r", options=options, metadata_errors="replace") as container:
+    av = pyav()
+    # Before version 19, which dropped the argument, PyAV refuses a file whose title is not UTF-8.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    with av.open(file, "r", options=options, **lenient) as container:
         if container.format.name in _NOT_VIDEO:
             raise Damage("it is not a video")
         yield container

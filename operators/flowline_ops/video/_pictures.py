@@ -68,7 +68,7 @@ def _picture_track(file: IO[bytes], max_pixels: int) -> Iterator[_PictureTrack]:
         if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
             raise Damage("it has no picture track")
         track = _PictureTrack(container, stream, max_pixels)
-        sized = stream.width > 0
+        sized = track.decoder.width > 0
         try:
             yield track
         except av.FFmpegError as error:
@@ -83,7 +83,7 @@ class _PictureTrack(Track):
         super().__init__(container, stream)
         self._max_pixels = max_pixels
         self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
-        self._check_size(stream)
+        self._check_size(self.decoder)
         # AVI records when to decode a frame, and not when to show it.
         self._stamped = container.format.name != "avi"
         self._lag = 0
