@@ -38,19 +38,17 @@ def to_samples(block: NDArray[Any], mono: bool) -> Samples:
     """
     scale = 0.5 ** (8 * block.itemsize - 1) if block.dtype.kind == "i" else 1.0
     channels = block.shape[1]
-    samples: Samples
     if mono and channels > 1:
         if block.dtype != np.float32:
             block, integers = scratch("unmixed", block.shape, np.float32), block
             block[:] = integers
         # Adding columns is many times faster than `mean` along so short an axis.
-        samples = block[:, 0] + block[:, 1]
+        samples: Samples = block[:, 0] + block[:, 1]
         for channel in range(2, channels):
             samples += block[:, channel]
         samples *= scale / channels
-    else:
-        samples = np.multiply(block[:, 0] if mono else block, scale, dtype=np.float32)
-    return samples
+        return samples
+    return np.asarray(np.multiply(block[:, 0] if mono else block, scale, dtype=np.float32))
 
 
 def resampled(blocks: Iterable[Samples], rate: int, target: int) -> Iterator[Samples]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from itertools import repeat
+from itertools import count, repeat
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -21,7 +21,7 @@ __all__ = ["pad", "stack"]
 
 _Join = Callable[[Sequence[Any], str], NDArray[Any]]
 #: For each axis, every row's length along it.
-_Lengths = list[tuple[int, ...]]
+_Lengths = list[list[int]]
 
 # `isinstance` is several times quicker with these than with a union that is built for each call.
 _SEQUENCES = (list, tuple)
@@ -85,10 +85,12 @@ class pad(Operator):
         described: list[tuple[_Lengths, list[int]]] = []
 
         def join(rows: Sequence[Any], where: str, value: float) -> NDArray[Any]:
-            if not any(isinstance(row, _SEQUENCES) or np.ndim(row) for row in rows):
+            if not any(map(_has_axes, rows)):
                 return _stacked(rows, where)
             arrays, dtype = self._alike(rows, where, value)
-            lengths = list(zip(*[array.shape for array in arrays], strict=True))
+            lengths = [list(map(len, arrays))]
+            for axis in range(1, arrays[0].ndim):
+                lengths.append([array.shape[axis] for array in arrays])
             shape = self._padded_shape(lengths, where)
             if not described:
                 described.append((lengths, shape))
@@ -128,12 +130,12 @@ class pad(Operator):
         return arrays, dtype
 
     def _padded_shape(self, lengths: _Lengths, where: str) -> list[int]:
-        shape, count = list(map(max, lengths)), len(lengths)
-        if not -count <= min(self._axes) <= max(self._axes) < count:
+        shape, axes = list(map(max, lengths)), len(lengths)
+        if not -axes <= min(self._axes) <= max(self._axes) < axes:
             raise ValueError(f"The rows of {where}, of shape {tuple(shape)}, have no axis {self.axis}.")
         for axis, along in enumerate(lengths):
             longest = shape[axis]
-            if axis in self._axes or axis - count in self._axes:
+            if axis in self._axes or axis - axes in self._axes:
                 if self.length is not None and longest > self.length:
                     raise ValueError(
                         f"Row {along.index(longest)} of {where} has {longest} values: length={self.length}."
@@ -154,7 +156,7 @@ class pad(Operator):
             places = [
                 map(slice, map(n.__sub__, along), repeat(n)) for along, n in zip(lengths, batch.shape[1:], strict=True)
             ]
-        for place, array in zip(zip(range(len(batch)), *places, strict=True), arrays, strict=True):
+        for place, array in zip(zip(count(), *places), arrays, strict=True):
             batch[place] = array
         return batch
 
@@ -183,7 +185,7 @@ def _batch(rows: Sequence[Any], where: str, join: _Join) -> Any:
     if not len(rows):
         raise ValueError(f"There are no rows in {where}.")
     first = rows[0]
-    if isinstance(first, _PLAIN):
+    if _is_numeric(first):
         return join(rows, where)
     if isinstance(first, Mapping):
         for index, row in enumerate(rows):
@@ -198,14 +200,18 @@ def _batch(rows: Sequence[Any], where: str, join: _Join) -> Any:
     return list(rows)
 
 
+def _has_axes(value: Any) -> bool:
+    return isinstance(value, _SEQUENCES) or (value.ndim if isinstance(value, np.ndarray) else np.ndim(value)) > 0
+
+
 def _is_numeric(value: object) -> bool:
     if isinstance(value, _PLAIN):
         return True
     if isinstance(value, _SEQUENCES):
         # A list is taken to hold one kind of thing, and a tuple to be a record.
-        return len(value) > 0 and all(map(_is_numeric, value[:1] if isinstance(value, list) else value))
+        return len(value) > 0 and (_is_numeric(value[0]) if isinstance(value, list) else all(map(_is_numeric, value)))
     is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
-    return is_array and not isinstance(value, str | bytes)
+    return is_array and not isinstance(value, str | bytes | Mapping)
 
 
 def _stacked(rows: Sequence[Any], where: str) -> NDArray[Any]:

@@ -28,7 +28,7 @@ def _by_channel(feature: Callable[[Sound], Features], samples: Sound) -> Feature
     """Compute a feature of mono sound, or of each channel along a new first axis."""
     sound = checked(samples)
     # The sum is NaN or infinite if any sample is, and needs no array of flags. Unlike `sum`, `einsum` never warns.
-    if not math.isfinite(np.einsum(sound, range(sound.ndim), ())) and not np.isfinite(sound).all():
+    if not math.isfinite(np.einsum("i->" if sound.ndim == 1 else "ij->", sound)) and not np.isfinite(sound).all():
         raise ValueError("The samples hold NaN or infinity.")
     return feature(sound) if sound.ndim == 1 else np.stack([feature(channel) for channel in sound.T])
 
