@@ -1,0 +1,225 @@
+"""Turns `--input` into a pipeline's rows."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from argparse import Namespace
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import chain, filterfalse, islice
+from pathlib import Path
+from typing import Any
+
+from more_itertools import unique_everseen
+
+from flowline import Pipeline, SchemaError
+from flowline.cli.errors import UsageError, guess
+from flowline.cli.formats import format_named, format_of, in_code, naming_the_flag, node_at, shown
+from flowline.cli.piped import is_pipe, read_pipe
+from flowline.cli.streams import Streams
+from flowline.cli.targets import load_value
+from flowline.engine.events import stop
+from flowline.io import IO, DataError, Files, Value, storage
+from flowline.io.names import match_names
+from flowline.sources import open_rows
+
+_PATH_COLUMN = re.compile(r"(?i)(\w*_)?(f?path|file|file_?path|file_?name|fname)")
+_STANDARD_INPUT = "-", "/dev/stdin"
+
+
+@dataclass
+class Input:
+    #: The pipeline's columns, under the names that the input has for them.
+    columns: tuple[str, ...]
+    limit: int | None
+    is_renamed: bool
+    #: Each is something that `stream` takes as rows.
+    parts: list[Any] = field(default_factory=list)
+    #: What is read, and so must not be written: nodes, folders among them, and local files by path or descriptor.
+    nodes: list[IO] = field(default_factory=list)
+    files: list[str | int] = field(default_factory=list)
+    #: The nodes that `--input-option` goes to.
+    typed: list[IO] = field(default_factory=list)
+    #: Whether the next row may be long in coming.
+    is_live: bool = False
+
+    def rows(self) -> Any:
+        """The rows from the start. A lone part goes as it is, so that the pipeline can tell its length."""
+        if len(self.parts) == 1 and not self.is_renamed:
+            if self.limit is None:
+                return self.parts[0]
+            if isinstance(self.parts[0], list | tuple | range):
+                return self.parts[0][: self.limit]
+        return self.each_row()
+
+    def each_row(self) -> Generator[Any, None, None]:
+        with closing(self._opened()) as parts:
+            rows = islice(chain.from_iterable(parts), self.limit)
+            if self.is_renamed and len(self.columns) > 1:
+                yield from ([row[name] for name in self.columns] if isinstance(row, Mapping) else row for row in rows)
+            else:
+                yield from rows
+
+    def _opened(self) -> Generator[Iterator[Any], None, None]:
+        for part in self.parts:
+            try:
+                yield (rows := open_rows(part, self.columns))
+            except GeneratorExit:
+                stop(rows)
+                raise
+
+
+@contextmanager
+def opened_input(pipeline: Pipeline, options: Namespace, streams: Streams, rereads: bool = False) -> Iterator[Input]:
+    """With `rereads`, what can be read only once is kept, so that `rows()` gives the same each time."""
+    names, renamed = pipeline.input_schema, dict(options.column or ())
+    for name in renamed.keys() - names:
+        hint = guess(name, names) or f" It takes: {', '.join(names)}."
+        raise UsageError(f"--column: the pipeline has no input column {name!r}.{hint}")
+    found = Input(tuple(renamed.get(name, name) for name in names), options.limit, bool(renamed))
+    named = format_named(options.input_format, "--input-format", also=["paths"])
+    given = options.input or [_implied_pipe(pipeline, streams)]
+    if sum(text in _STANDARD_INPUT for text in given) > 1:
+        raise UsageError("Standard input can be read only once.")
+    with ExitStack() as stack:
+        listings = {text: _listed(text) for text in given if not (_is_piped(text) or in_code(text))}
+        if named == "paths" or (not named and listings and _means_paths(listings, found.columns)):
+            _add_paths(found, given, listings, pipeline, options)
+            given = []
+        for text in given:
+            if text in listings:
+                _add_files(found, text, listings[text], named, options)
+            elif _is_piped(text):
+                source = streams.take_input() if text in _STANDARD_INPUT else text
+                # With a limit, the pipe need not end.
+                keep = rereads and found.limit is None
+                node, is_live = stack.enter_context(read_pipe(source, named, options, keep))
+                found.parts.append(Value(islice(node.rows(), found.limit)) if rereads and not keep else node)
+                found.typed.append(node)
+                found.files.append(source)
+                found.is_live |= is_live
+            else:
+                _add_value(found, text, options, rereads)
+        with naming_the_flag("--input-option", *found.typed):
+            yield found
+
+
+def _implied_pipe(pipeline: Pipeline, streams: Streams) -> str:
+    mode = os.fstat(streams.input).st_mode
+    if stat.S_ISFIFO(mode) or stat.S_ISREG(mode) or stat.S_ISSOCK(mode):
+        return "-"
+    raise UsageError(f"The pipeline takes ({', '.join(pipeline.input_schema)}). Give it an --input, or pipe rows in.")
+
+
+def _is_piped(text: str) -> bool:
+    return text in _STANDARD_INPUT or is_pipe(text)
+
+
+def _listed(text: str) -> list[str] | None:
+    """The files of a folder or a glob, or None for what is read as one."""
+    if not text:
+        raise UsageError("--input is empty.")
+    location = storage.locate(text)
+    is_folder = storage.is_folder(location)
+    if storage.exists(location) and (not is_folder or format_of(text) == "parquet"):
+        return None
+    if not (is_folder or re.search(r"[*?[]", text)):
+        beside = map(str, Path(text).parent.glob("*")) if isinstance(location, Path) else ()
+        raise UsageError(f"There is no file or folder {shown(text)}.{guess(text, islice(beside, 1000))}")
+    with suppress(FileNotFoundError):
+        if paths := [row["path"] for row in Files(text).rows()]:
+            return paths
+    raise UsageError(f"There are no files in {shown(text)}.")
+
+
+def _means_paths(listings: Mapping[str, list[str] | None], columns: Sequence[str]) -> bool:
+    """Whether the pipeline wants the files' paths rather than the rows in them. In doubt, the user is asked."""
+    files = [path for text, paths in listings.items() for path in paths or [text]]
+    is_one_file = list(listings.values()) == [None]
+    if len(columns) > 1 or (is_one_file and format_of(files[0])):
+        return False
+    ask = "Pass --input-format paths for the paths of the files, or a format such as {} for the rows in them."
+    if _PATH_COLUMN.fullmatch(columns[0]):
+        if _has_column(files[0], columns[0]):
+            raise UsageError(f"{shown(files[0])} has a column {columns[0]!r}. {ask.format(format_of(files[0]))}")
+        return True
+    samples = [*unique_everseen(filterfalse(_is_a_note, files), lambda path: os.path.splitext(path)[1])]
+    data, other = next(filter(format_of, samples), None), next(filterfalse(format_of, samples), None)
+    if data and other:
+        raise UsageError(f"{shown(data)} holds rows and {shown(other)} may not. {ask.format(format_of(data))}")
+    if is_one_file and not _is_media(files[0]):
+        raise UsageError(f"The name of {shown(files[0])} tells no format. {ask.format('txt')}")
+    return data is None
+
+
+def _has_column(path: str, column: str) -> bool:
+    if (name := format_of(path)) not in ("csv", "tsv", "jsonl", "parquet", "xlsx"):
+        return False
+    with suppress(DataError, SchemaError, ImportError), closing(iter(node_at(path, name, None, "").rows())) as rows:
+        return isinstance(first := next(rows, None), Mapping) and bool(match_names([column], first))
+    return False
+
+
+def _is_a_note(path: str) -> bool:
+    """What Spark and Hadoop leave beside the parts of a table."""
+    return os.path.basename(path) in ("_SUCCESS", "_metadata", "_common_metadata")
+
+
+def _is_media(path: str) -> bool:
+    import mimetypes
+
+    return (mimetypes.guess_type(path)[0] or "").startswith(("image/", "audio/", "video/"))
+
+
+def _add_paths(
+    found: Input, given: list[str], listings: Mapping[str, list[str] | None], pipeline: Pipeline, options: Namespace
+) -> None:
+    if len(found.columns) > 1:
+        raise UsageError(f"Paths fill one column, and the pipeline takes ({', '.join(pipeline.input_schema)}).")
+    if options.input_option:
+        raise UsageError("--input-option is for reading rows, and the pipeline is given paths. Name an --input-format.")
+    paths: list[str] = []
+    for text in given:
+        if text not in listings:
+            raise UsageError(f"Only files, folders and globs give paths, not {text}. For a list of them, use txt.")
+        paths += listings[text] or [str(storage.locate(text))]
+        found.nodes.append(Files(text))
+    found.files += paths
+    found.parts.append([*map(Path, paths)] if [*pipeline.input_schema.values()] == [Path] else paths)
+    found.is_renamed = False
+
+
+def _add_files(found: Input, text: str, listing: list[str] | None, named: str | None, options: Namespace) -> None:
+    paths = [path for path in listing or [text] if not (listing and _is_a_note(path))]
+    found.files += paths
+    if listing:
+        found.nodes.append(Files(text))
+        is_parquet = named == "parquet" or (not named and all(format_of(path) == "parquet" for path in paths))
+        if is_parquet and storage.is_folder(storage.locate(text)):  # One table, whose subfolders may name columns.
+            paths, named = [text], "parquet"
+    for path in paths:
+        if not (name := named or format_of(path)):
+            wanted = f"The pipeline takes the columns ({', '.join(found.columns)})"
+            raise UsageError(f"{wanted}, and the name of {shown(path)} tells no format of rows. Pass --input-format.")
+        found.parts.append(node := node_at(path, name, options.input_option, "--input-option"))
+        found.nodes.append(node)
+        found.typed.append(node)
+
+
+def _add_value(found: Input, text: str, options: Namespace, rereads: bool) -> None:
+    if options.input_format or options.input_option:
+        raise UsageError(f"--input-format and --input-option are for files, and {text} is in Python code.")
+    reference = in_code(text)
+    assert reference
+    value = load_value(reference)
+    if isinstance(value, IO):
+        found.nodes.append(value)
+    elif isinstance(value, str | bytes) or not (isinstance(value, Iterable) or hasattr(value, "__getitem__")):
+        hint = f" To call it for them, write '{text}()'." if callable(value) else ""
+        raise UsageError(f"{text} is a {type(value).__name__}, not rows or a data node.{hint}")
+    elif rereads and isinstance(value, Iterator):
+        value = list(islice(value, found.limit))
+    found.parts.append(value)
