@@ -47,3 +47,19 @@ def target(what: str, measured: float, *, at_least: float | None = None, at_most
     print(f"  {'met   ' if met else 'MISSED'} {what}: {measured:,.2f} (target: {goal})", flush=True)
     if not met:
         missed.append(what)
+
+
+def slowdown(
+    what: str, ours: Callable[[], Any], by_hand: Callable[[], Any], same: Callable[[Any, Any], bool], rounds: int = 5
+) -> None:
+    """Hold `ours` to twice the time of `by_hand`, in one line. Their results must be the `same`."""
+    assert same(ours(), by_hand()), f"{what}: the results differ"
+    seconds: tuple[list[float], list[float]] = [], []
+    for _ in range(rounds):
+        for run, samples in zip((ours, by_hand), seconds, strict=True):
+            gc.collect()
+            start = time.perf_counter()
+            run()
+            samples.append(time.perf_counter() - start)
+    mine, theirs = map(statistics.median, seconds)
+    target(f"{what} ({mine * 1e3:,.1f} ms / {theirs * 1e3:,.1f} ms)", mine / theirs, at_most=2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from typing import Any, Self
@@ -11,7 +12,7 @@ from flowline.engine.ahead import LIVE_BYTES, LIVE_ROWS, Ahead
 from flowline.engine.bell import Stopped
 from flowline.engine.bounds import BUDGET
 from flowline.engine.channel import Channel
-from flowline.engine.events import IDLE, Events
+from flowline.engine.events import IDLE, Events, stop
 from flowline.engine.failures import Failure
 from flowline.engine.run import Run
 from flowline.engine.tally import Tally
@@ -51,6 +52,10 @@ class AsyncStream(Outcome):
     async def aclose(self) -> None:
         """Stop the run's threads and tasks, and close its generators."""
         await self._rows.aclose()
+        if inspect.isasyncgen(source := self._run.unstarted):
+            await source.aclose()
+        elif not self._run.bell.closed:
+            stop(source)
 
     async def __aenter__(self) -> Self:
         return self

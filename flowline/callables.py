@@ -44,6 +44,11 @@ def default_name(func: Any) -> str:
     return name if isinstance(name, str) else type(func).__name__
 
 
+def mentions_empty(func: Any) -> bool:
+    """Whether its code names `EMPTY`. Only then is it worth a check of each result, which would slow every step."""
+    return "EMPTY" in getattr(getattr(body(func), "__code__", None), "co_names", ())
+
+
 def is_async(func: Any) -> bool:
     candidates = (func, body(func), _called_by_lambda(body(func)))
     return any(test(f) for f in candidates for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction))

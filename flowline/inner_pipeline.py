@@ -35,12 +35,13 @@ class InnerPipeline(Operator):
 
     def __call__(self, *values: Any, rng: Any = None) -> Any:
         runner = self._runner
-        run = runner.shared_run
-        if run is None:
+        rows: Any = values if len(values) == 1 else (values,)
+        if (run := runner.shared_run) is None:
             first = rng[0] if isinstance(rng, list) else rng
             run = runner.new_run(None if first is None else int(first.integers(1 << 63)), is_call=True)
             run.nest()
-        rows = runner.plain.start(iter(values if len(values) == 1 else (values,)), run)
+        for link in runner.plain.links:
+            rows = link(rows, run, None)
         if self._expands:
             return rows
         found = [*rows]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, repeat
 from typing import Any, Self, overload
 
 from flowline.engine.events import Events, stop
@@ -79,8 +79,9 @@ class _Rows(Outcome):
 
     def dicts(self) -> Iterator[dict[str, Any]]:
         """The remaining rows, as dicts."""
-        rows: Iterable[Any] = zip(self) if len(self.columns) == 1 else self
-        return (dict(zip(self.columns, row, strict=True)) for row in rows)
+        if len(self.columns) > 1:
+            return map(dict, map(zip, repeat(self.columns), self))
+        return ({name: value} for name in self.columns for value in self) if self.columns else ({} for _ in self)
 
 
 class Result(_Rows):
@@ -165,10 +166,9 @@ class Stream(_Rows):
         if getattr(rows, "gi_running", False) and run.has_threads:
             run.close(release=False)
             return
-        started = getattr(rows, "gi_suspended", False)
         rows.close()
-        if not (started or run.bell.closed):
-            stop(run.source)
+        if not run.bell.closed:
+            stop(run.unstarted)
 
     def __enter__(self) -> Self:
         return self

@@ -34,6 +34,7 @@ class Form(NamedTuple):
     run_per_row: bool = False  # For `batch`.
     stoppable: bool = False  # It runs on a thread of its own.
     has_marks: bool = False  # Each output row ends with a mark to resume from.
+    for_calls: bool = False  # Its source is one row in a tuple.
     counts: bool = False  # It counts the rows of each step, as streams do.
 
 
@@ -49,7 +50,7 @@ class Runner:
         self.is_live = any(step.options.max_wait is not None for step in steps)
         self._has_workers = any(step.queued or step.is_async or step.options.timeout for step in steps)
         self._programs: dict[Form, Program] = {}
-        self.plain = self.program(Form())
+        self.plain = self.program(Form(for_calls=True))
         #: What one-row calls share, if they leave nothing in it.
         self.shared_run = self.new_run() if self.plain.is_stateless else None
         if self.resources.needed:
@@ -70,7 +71,7 @@ class Runner:
 
     def program(self, form: Form) -> Program:
         if form not in self._programs:
-            self._programs[form] = Program(self.line(form), form.stoppable, form.counts)
+            self._programs[form] = Program(self.line(form), form.stoppable, form.counts, form.for_calls)
         return self._programs[form]
 
     def new_run(self, seed: int | None = None, is_call: bool = False) -> Run:
@@ -94,6 +95,7 @@ class Runner:
     def events(self, form: Form, rows: Any, run: Run, live: bool = False) -> Events:
         program, source = self.program(form), open_rows(rows, self.names)
         run.source_is_ready |= is_in_memory(rows)
+        run.unstarted = source
         if (live or self.is_live) and not run.source_is_ready:
             source, run.source_is_ready = read_live(source, run, program.takes_idle), True
         return self._started(program, source, run)
@@ -126,6 +128,7 @@ class Runner:
         form, run.tally = Form(stoppable=True, counts=True), Tally(self.labels)
         if isinstance(rows, AsyncIterable):
             program, run.source_is_ready = self.program(form), True
+            run.unstarted = rows
             events = self._started(program, read_async(rows, run, program.takes_idle), run)
         else:
             events = self.events(form, rows, run, live)
@@ -139,7 +142,8 @@ class Runner:
 
     def _started(self, program: Program, source: Iterator[Any], run: Run) -> Events:
         run.source = source
-        return program.start(source if program.numbers_rows else run.counted(source), run)
+        needs_count = not program.numbers_rows or (run.tally and not program.takes_idle)
+        return program.start(run.counted(source) if needs_count else source, run)
 
 
 def _from_recipe(recipe: Any) -> Runner:

@@ -73,7 +73,7 @@ def complete(
         given, step.verb, who, bool(operator and operator.thread_safe and step.verb != "reduce")
     )
     step.on_empty = one_of(options.get("on_empty", "raise"), "on_empty", ("raise", "skip", "pass"), who)
-    step.may_return_empty = step.on_empty == "pass" or isinstance(func, InnerPipeline)
+    step.may_return_empty = step.on_empty == "pass" or isinstance(func, InnerPipeline) or callables.mentions_empty(func)
     asks_for_rng = isinstance(func, Operator) and bool(getattr(func, "random", False))
     step.is_random = one_of(options.get("random", asks_for_rng), "random", (True, False), who)
     step.is_async = callables.is_async(func)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from itertools import islice, takewhile
 from time import perf_counter
-from typing import Any
 
-from flowline.engine.events import Event, Events, stop
+from flowline.engine.events import IDLE, PENDING, TICK, Event, Events, stop
 from flowline.engine.failures import Failed
 from flowline.engine.in_flight import InFlight
 from flowline.engine.run import Run
@@ -41,6 +40,25 @@ class BatchesInFlight(InFlight):
             self._run.alarm = min(self._run.alarm or self._deadline, self._deadline)
         return False
 
+    def _read(self, wanted: int) -> tuple[int, Event, Event]:
+        """Where no finished row can be kept waiting and no clock runs, rows join a batch at half the cost."""
+        if not (self._ordered and self._run.source_is_ready) or self._options.max_wait is not None:
+            return super()._read(wanted)
+        order, batch, size, count, event = self.order, self._batch, self._options.batch_size, 0, None
+        for event in islice(self._events, wanted):
+            if event[0] is PENDING:
+                order.append(event)
+                batch.append(event)
+                if len(batch) == size:
+                    self._send_batch()
+                    batch = self._batch
+            elif event is IDLE or event is TICK:
+                return count, order[-1] if count else None, event
+            else:
+                order.append(event)
+            count += 1
+        return count, event, None
+
     def _start(self, job: Event) -> None:
         self._batch.append(job)
         if len(self._batch) == self._options.batch_size:
@@ -59,36 +77,41 @@ class BatchesInFlight(InFlight):
 
 
 def batches(events: Events, run: Run, task: Task) -> Events:
-    """For each batch of events `(row, *args, *values)`, an iterator of `(event, outcome)`."""
+    """For each batch, an iterator of `(outcome, row, *values)`.
+
+    `events` first gives the lists that it fills, `(rows, *args, *values)`, and then an item whenever they are full.
+    """
     step = task.step
-    positions = range(1, 1 + step.width)
     caller, policy = serial_caller(task, run), Policy(task, run)
-    size, error, is_plain = step.options.batch_size, None, not step.supervised
+    error, is_full, is_plain, width = None, True, not step.supervised, step.width
+    may_fail_singly = step.output_checks or step.may_return_empty
     try:
-        while error is None:
-            batch: list[tuple[Any, ...]] = []
+        filling = next(events)
+        while is_full:
             try:
-                batch += islice(events, size)
+                is_full = next(events, False)
             except Exception as raised:
-                error = raised  # The rows before it are delivered first.
-            if not batch:
+                error, is_full = raised, False  # The rows before it are delivered first.
+            if not filling[0]:
                 break
-            columns = [[event[position] for event in batch] for position in positions]
+            rows, *columns = map(list.copy, filling)
+            for column in filling:
+                column.clear()
             if is_plain:
-                outcomes = task.attempt(*columns)
+                outcomes = task.attempt(*columns[:width])
                 if type(outcomes) is Failed:
-                    run.fail(outcomes, task.steps, batch[0][0])
+                    run.fail(outcomes, task.steps, rows[0])
             else:
-                with run.calling(batch[0][0]):
-                    outcomes = complete(policy.batch(caller, columns))
-            results = zip(batch, outcomes, strict=True)
-            if step.skips or not (step.output_checks or step.may_return_empty or type(outcomes[0]) is Failed):
+                with run.calling(rows[0]):
+                    outcomes = complete(policy.batch(caller, columns[:width]))
+            results = zip(outcomes, rows, *columns[width:])  # noqa: B905 (their lengths are checked, and it is quicker)
+            if step.skips or not (may_fail_singly or type(outcomes[0]) is Failed):
                 yield results
                 continue
-            yield takewhile(lambda result: type(result[1]) is not Failed, results)
-            for event, outcome in zip(batch, outcomes, strict=True):
+            yield takewhile(lambda result: type(result[0]) is not Failed, results)
+            for outcome, row in zip(outcomes, rows, strict=True):
                 if type(outcome) is Failed:
-                    run.fail(outcome, task.steps, event[0])
+                    run.fail(outcome, task.steps, row)
         if error:
             raise error
     finally:

@@ -50,6 +50,12 @@ class Clock:
         self.is_numeric = self._origin is None
         #: Whether a stamp that is an `int` is its own number of ticks.
         self.counts_ints = self.is_numeric and self.scale == 1
+        # Below this, each tick is a float that prints as itself, so floats can be compared without `exact`.
+        digits = next((digits for digits in range(13) if 10**digits % self.scale == 0), None)
+        self._float_limit = 10.0 ** (14 - digits) if self.is_numeric and digits is not None else 0.0
+        # The length of a window that starts on a whole microsecond, for the stamps of the standard library.
+        is_plain = type(first) in (datetime, timedelta) and self.scale == 1 and self.step < 10**18
+        self._length = self.step * _MICROSECOND if is_plain else None
         self._start: Callable[[int], Any] = self._number if self.is_numeric else self._moment
         self.check_first(first)
 
@@ -57,7 +63,9 @@ class Clock:
         """Refuse the first stamp of a scope if it is a number whose unit would be a guess."""
         if self.is_numeric and self._step.windowing.unit is None:
             self.ticks(stamp)
-            if not (isinstance(stamp, numbers.Integral) and (int(stamp) < 10**9 or 10**11 <= int(stamp) <= 10**14)):
+            if not (
+                isinstance(stamp, int | numbers.Integral) and (int(stamp) < 10**9 or 10**11 <= int(stamp) <= 10**14)
+            ):
                 raise SchemaError(
                     f"{self._step} cannot tell the unit of the stamp {stamp!r}. "
                     'Pass unit="s", "ms", "us" or "ns", or use datetime stamps.'
@@ -66,12 +74,33 @@ class Clock:
     def reads(self, stamp: Any) -> bool:
         """Whether this clock serves another scope, whose first stamp is `stamp`."""
         first = self._first
-        same = (getattr(stamp, name, None) == getattr(first, name, None) for name in ("tzinfo", "dtype"))
-        return type(stamp) is type(first) and (self.is_numeric or all(same))
+        return type(stamp) is type(first) and (
+            self.is_numeric
+            or all(getattr(stamp, name, None) == getattr(first, name, None) for name in ("tzinfo", "dtype"))
+        )
+
+    def tumble(self, stamp: Any) -> tuple[int, Any, Any]:
+        """The position of the one window that a stamp lies in, and its `bounds` up to the end of that."""
+        if isinstance(stamp, float) and -self._float_limit < stamp < self._float_limit:
+            position = (self.ticks(stamp) if self.scale > 1 else math.floor(stamp)) // self.step
+            return position, stamp, (position + 1) * self.step / self.scale
+        if (length := self._length) and type(stamp) is type(self._first):
+            try:
+                since = stamp - self._origin
+            except TypeError:  # Only one of them has a time zone.
+                raise self.refusal(stamp) from None
+            position, into = divmod(since, length)
+            start = self._origin + (since - into)
+            return position, start, start + length
+        position = self.ticks(stamp) // self.step
+        return position, *self.bounds(stamp, (position + 1) * self.step)
 
     def ticks(self, stamp: Any) -> int:
         if type(stamp) is int and self.is_numeric:
             return stamp * self.scale
+        if isinstance(stamp, float) and -self._float_limit < stamp < self._float_limit:
+            ticks = round(stamp * self.scale)
+            return ticks - 1 if stamp < ticks / self.scale else ticks
         try:
             if stamp == stamp:
                 if not self.is_numeric and not _is_number(stamp):
@@ -95,6 +124,8 @@ class Clock:
     def bounds(self, stamp: Any, end: int) -> tuple[Any, Any]:
         """Two values between which stamps compare, if they lie from `stamp` up to the tick `end`."""
         if self.is_numeric:
+            if isinstance(stamp, float):
+                return stamp, end / self.scale
             if type(stamp) is int or isinstance(stamp, numbers.Integral):
                 # Never rounded up, since 0.5 may follow 0. A float is exact enough only for small numbers.
                 return stamp, end / self.scale if end % self.scale and abs(end) < 2**53 else end // self.scale

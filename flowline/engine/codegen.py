@@ -30,6 +30,8 @@ class Conventions:
     stoppable: bool
     #: Whether stages count the rows of each step, for `stats()`.
     counts: bool
+    #: Whether the last stage opens and finishes the run.
+    owns_run: bool
     #: Gives the function `(run, row, *given)` that starts a fork.
     fork: Callable[[ops.Fork], Callable[..., Any]]
     tags: dict[object, int] = field(default_factory=dict)
@@ -45,7 +47,7 @@ class StageCode(Writer):
         super().__init__(conventions.counts)
         self.line, self.index, self.conventions = line, index, conventions
         self.stage = line.stages[index]
-        self.ends_run = is_main and index == len(line.stages) - 1
+        self.ends_run = conventions.owns_run and is_main and index == len(line.stages) - 1
         self.prologue: list[str] = []
         self.ticks = line.reads_ahead(index)
         self.iterators: list[str] = []
@@ -108,8 +110,7 @@ class StageCode(Writer):
         arriving = self.stage.arriving
         if isinstance(queue := before.boundary, ops.Queue) and queue.is_direct:
             outcome = self._outcome(queue)
-            event = listed(["row", *"_" * len(queue.args), *map(self.variable, arriving[queue.place])])
-            with self.block(f"for {event}, {outcome} in events:"):
+            with self.block(f"for {listed([outcome, 'row', *map(self.variable, arriving[queue.place])])} in events:"):
                 self._spread(outcome, queue.outs)
                 self.write_row(queue.place, partial(self._count_results, queue))
                 self.attend()
@@ -228,7 +229,7 @@ class StageCode(Writer):
                 self.count(call.step, "rows_in", self.test(queue.guard))
         values = [self.read(slot) for slot in self.stage.leaving[place]]
         if queue.is_direct:
-            self.add(f"yield {listed(['row', *self.args(queue), *values])}")
+            self._add_to_batch(queue, ["row", *self.args(queue), *values])
             return
         job = f"yield [{', '.join([self.name(PENDING, 'PENDING'), 'row', packed(self.args(queue)), *values])}]"
         if (condition := self.test(queue.guard)) == "True":
@@ -237,6 +238,13 @@ class StageCode(Writer):
             nothing = packed(["None"] * len(queue.outs))
             self.add(f"if {condition}: {job}")
             self.add(f"else: yield {listed([str(self.conventions.tag(place)), 'row', nothing, *values])}")
+
+    def _add_to_batch(self, queue: ops.Queue, values: list[str]) -> None:
+        """The stage first yields a list for each of `values`, and then only says when they are full."""
+        lists = [self.temporary("batch") for _ in values]
+        self.prologue.append(f"{listed(lists)} = {listed(['[]'] * len(lists))}; yield {listed(lists)}")
+        self.add("; ".join(f"{name}.append({value})" for name, value in zip(lists, values, strict=True)))
+        self.add(f"if len({lists[0]}) == {queue.calls[0].step.options.batch_size}: yield True")
 
 
 def _sends_only_jobs(queue: ops.Queue) -> bool:

@@ -47,7 +47,7 @@ def _loop(code: StageCode, loop: ops.Loop, source: ops.Rows) -> None:
 
 
 def _count(code: StageCode, source: ops.Rows, since: int) -> None:
-    if isinstance(source, ops.Input) and code.conventions.row == "none":
+    if isinstance(source, ops.Input) and not code.ticks:
         code.count_as_source(since)
     if isinstance(source, ops.Input | ops.Expand):
         code.count(source.step, "rows_out")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from flowline.engine import ops
 from flowline.engine.failures import Failed, unpaired
 from flowline.engine.loop_code import write_loop
-from flowline.engine.ops import Op
+from flowline.engine.ops import Guard, Op
 from flowline.engine.source import Site
 from flowline.engine.tasks import Task
 from flowline.engine.workers.policy import serial_function
@@ -26,12 +26,16 @@ def _call(code: StageCode, op: ops.Call) -> None:
     if step.checks_args:
         code.count(step, "rows_in")
     if step.supervised:
-        caller, task = code.temporary("call"), code.name(Task([step]), "task")
-        code.prologue.append(f"{caller} = {code.name(serial_function, 'supervise')}({task}, run)")
+        caller, task = code.temporary("call"), Task([step])
+        code.prologue.append(f"{caller} = {code.name(serial_function, 'supervise')}({code.name(task, 'task')}, run)")
         if step.verb == "filter" and not step.skips:
             code.reset(op.outs)
         outcome = code.target(op.outs[0]) if len(op.outs) == 1 else "outcome"
-        code.add(f"{outcome} = {caller}({', '.join(['row'] * step.nests + args)})")
+        if task.is_called_directly:  # Only a call that raises needs the policy.
+            code.add(f"try: {outcome} = {code.name(step.func, step.verb)}({', '.join(args)})")
+            code.add(f"except Exception as error: {outcome} = {caller}({', '.join(['error', *args])})")
+        else:
+            code.add(f"{outcome} = {caller}({', '.join(['row'] * step.nests + args)})")
         code.take_outcome(outcome, op.outs, (step,))
     else:
         for index, declared in step.input_checks.items() if step.checks_args else ():
@@ -63,7 +67,8 @@ def _settle(code: StageCode, op: ops.Settle) -> None:
     code.add(f"else: {code.variable(succeeded)} = True{results}")
     code.add(f"{outcome} = None")
     if op.step.verb != "flat_map":
-        code.count(op.step, "rows_out", code.variable(outs[0] if op.step.verb == "filter" else succeeded))
+        code.enter(Guard.of(outs[0] if op.step.verb == "filter" else succeeded))
+        code.count(op.step, "rows_out")
 
 
 def _require(code: StageCode, op: ops.Require) -> None:

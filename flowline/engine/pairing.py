@@ -23,19 +23,24 @@ class _Queues:
         self._tag = tag
         self._sides = [(self.by_tag[side.tag], side.absent) for side in sides]
 
-    def ready(self, awaited: Sequence[deque[Event]]) -> Iterator[Event]:
-        """Paired events, for as long as each awaited side has shown how far it has come."""
-        queues = self.by_tag.values()
-        while all(awaited) and any(queues):
-            position = min([queue[0][2] for queue in queues if queue])
-            row, values = None, ()
-            for queue, absent in self._sides:
-                if queue and queue[0][2] == position:
-                    row = queue[0][1]
-                    values += queue.popleft()[3:]
-                else:
-                    values += absent
-            yield (self._tag, row, position, *values)
+    def take(self) -> Event:
+        """The paired event of the least position that waits."""
+        position = None
+        for queue, _ in self._sides:
+            if queue and (position is None or queue[0][2] < position):
+                position = queue[0][2]
+        row, values = None, ()
+        for queue, absent in self._sides:
+            if queue and queue[0][2] == position:
+                row = queue[0][1]
+                values += queue.popleft()[3:]
+            else:
+                values += absent
+        return (self._tag, row, position, *values)
+
+    def rest(self) -> Iterator[Event]:
+        while any(self.by_tag.values()):
+            yield self.take()
 
 
 def pair_in_line(events: Events, tag: int, sides: Sequence[Side], end_tag: int) -> Events:
@@ -46,13 +51,13 @@ def pair_in_line(events: Events, tag: int, sides: Sequence[Side], end_tag: int) 
         for event in events:
             if event[0] in by_tag:
                 by_tag[event[0]].append(event)
-                if all(everyone):
-                    yield from queues.ready(everyone)
+                while all(everyone):  # Each side has shown how far it has come.
+                    yield queues.take()
                 continue
             if event[0] == end_tag:
-                yield from queues.ready(())
+                yield from queues.rest()
             yield event
-        yield from queues.ready(())
+        yield from queues.rest()
     finally:
         stop(events)
 
@@ -60,17 +65,20 @@ def pair_in_line(events: Events, tag: int, sides: Sequence[Side], end_tag: int) 
 def pair_branches(lines: Sequence[Events], tag: int, sides: Sequence[Side]) -> Events:
     """Pair the windows of one scope that come from separate lines, pulling whichever is behind."""
     queues = _Queues(tag, sides)
-    by_tag, live = queues.by_tag, list(sides)
+    by_tag = queues.by_tag
+    pulled = [(by_tag[side.tag], lines[side.line]) for side in sides]
     try:
-        while live:
-            behind = next(side for side in live if not by_tag[side.tag])
-            for event in lines[behind.line]:
-                if event[0] in by_tag:
+        while True:
+            for queue, line in pulled:
+                for event in () if queue else line:
+                    if event[0] not in by_tag:
+                        yield event
+                        continue
                     by_tag[event[0]].append(event)
-                    break
-                yield event
-            else:
-                live = [side for side in live if side.line != behind.line]
-            yield from queues.ready([by_tag[side.tag] for side in live])
+                    if queue:
+                        break
+            if not any(by_tag.values()):
+                break
+            yield queues.take()
     finally:
         stop(*lines)

@@ -21,7 +21,7 @@ Link = Callable[..., Events]
 class Program:
     """The compiled form of a line. It holds no state, and serves any number of runs at once."""
 
-    def __init__(self, line: Line, stoppable: bool = False, counts: bool = False) -> None:
+    def __init__(self, line: Line, stoppable: bool = False, counts: bool = False, for_calls: bool = False) -> None:
         every_op = list(_every_op(line))
         calls = [call for op in every_op for call in (op.calls if isinstance(op, ops.Queue) else [op])]
         steps = [op.step for op in calls if isinstance(op, ops.StepOp)]
@@ -29,9 +29,6 @@ class Program:
         lags |= any(isinstance(stage.boundary, ops.Pull) and len(stage.leaving) > 1 for stage in line.stages)
         row = "number" if lags or any(step.windowing.skip_late for step in steps) else "none"
         row = "values" if any(step.skips or step.nests for step in steps) else row
-        self._conventions = Conventions(row, stoppable, counts, self._fork)
-        self.links = self._compile(line, is_main=True)
-        del self._conventions
         #: Whether events say which input row they came from. Otherwise that is the last one read.
         self.numbers_rows = row != "none"
         #: Whether the source may yield `IDLE` rather than block.
@@ -40,6 +37,9 @@ class Program:
         self.is_stateless = row == "none" and not any(
             step.supervised or step.operator or step.is_random or step.verb in ("reduce", "shuffle") for step in steps
         )
+        self._conventions = Conventions(row, stoppable, counts, not (for_calls and self.is_stateless), self._fork)
+        self.links = self._compile(line, is_main=True)
+        del self._conventions
 
     def start(self, source: Iterator[Any], run: Run) -> Events:
         events: Any = source

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Container, Iterator
-from itertools import chain, tee
+from itertools import tee
 from operator import itemgetter
 from typing import Any
 
@@ -13,10 +13,6 @@ from flowline.engine.events import IDLE, TICK, Event, Events, stop
 from flowline.engine.line import Line, Place
 from flowline.engine.ops import Fork, Loop, Op, Pull
 from flowline.engine.run import Run
-
-
-class _Rows(chain[Any]):
-    """A chain that can be referred to weakly."""
 
 
 def in_other_loops(op: Pull, line: Line) -> list[Place]:
@@ -46,16 +42,18 @@ def pull(
     held: deque[Event] = deque()
     error: BaseException | None = None
     in_scope = False
-    lent: Any = None
 
-    def scope_rows(first: Event) -> Iterator[Any]:
+    def scope_rows(rest: list[Any], first: list[Any]) -> Iterator[Any]:
+        """`rest` gets a list of the rows that were not read in time, if there is anyone left to read them."""
         nonlocal error, in_scope
-        yield first[2]
-        del first
+        if first:
+            yield first.pop()
         try:
-            for event in events:
+            for event in () if rest else events:
                 if event[0] == row_tag:
                     yield event[2]
+                    if rest:
+                        break
                 elif event is IDLE:
                     run.wait()
                 elif event is TICK:
@@ -64,46 +62,42 @@ def pull(
                     held.append(event)
                     if event[0] == end_tag:
                         in_scope = False
-                        return
-                    if event[0] in later_tags:
-                        return
+                    if event[0] == end_tag or event[0] in later_tags:
+                        break
         except GeneratorExit:
             raise
         except BaseException as raised:
             error = run.blamed = raised  # It is not the reducing step's fault, nor for that step to swallow.
             raise
+        if rest:
+            yield from rest[0]
 
     def columns(rows: Iterator[Any]) -> list[Iterator[Any]]:
-        return [rows] if width == 1 else [map(itemgetter(i), copy) for i, copy in enumerate(tee(rows, width))]
-
-    def lend(rows: Iterator[Any], unread: list[Any]) -> list[Iterator[Any]]:
-        nonlocal lent
-        lent = weakref.ref(both := _Rows(rows, unread))
-        return columns(both)
+        return [map(itemgetter(i), copy) for i, copy in enumerate(tee(rows, width))]
 
     try:
         for event in events:
             if event[0] == row_tag:
-                if not in_scope:  # Otherwise the function returned without reading all of its rows.
-                    in_scope, rows = True, scope_rows(event)
-                    unread: list[Any] = []
-                    yield (tag, event[1], True, *lend(rows, unread))
-                    if lent() is not None:  # The function kept an iterator, as when it returns map(str, values).
-                        unread += rows
-                    del unread
-                    stop(rows)
-                    if error:
-                        raise error
-                    while held:
-                        yield held.popleft()
+                if in_scope:
+                    continue  # The function returned without reading all of its rows.
+                rest: list[Any] = []
+                in_scope, lent = True, [scope_rows(rest, [event[2]])]
+                kept = weakref.ref(lent[0])
+                yield (tag, event[1], True, lent.pop()) if width == 1 else (tag, event[1], True, *columns(lent.pop()))
+                if getattr(kept(), "gi_frame", None):  # As when the function returns map(str, values).
+                    rest.append([*scope_rows([], [])])
+                if error:
+                    raise error
+                while held:
+                    yield held.popleft()
                 continue
             if event[0] == end_tag:
                 if not in_scope:
-                    yield (tag, event[1], False, *columns(iter(())))
+                    yield (tag, event[1], False, *[iter(())] * width)
                 in_scope = False
             yield event
         if end_tag is None and not in_scope:
-            yield (tag, None, False, *columns(iter(())))
+            yield (tag, None, False, *[iter(())] * width)
     finally:
         error = None
         stop(events)

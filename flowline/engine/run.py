@@ -44,6 +44,8 @@ class Run:
 
     # Most runs never change these, and a one-row call should not pay for them.
     source: object = None
+    #: The user's own iterator, for a stream to close if its run never starts.
+    unstarted: object = None
     #: Whether the source gives its next item at once, so that reading ahead cannot hold up a finished row.
     source_is_ready = False
     #: Whether all rows come from a single call, whose only job needs no thread.
@@ -77,6 +79,7 @@ class Run:
         self._threads: list[threading.Thread] = []
 
     def open(self) -> None:
+        self.unstarted = None
         if self.resources.needed:
             self.resources.open_run(self)
             self._is_open = True

@@ -38,7 +38,7 @@ class Tally:
         self.labels, self.rows_read = labels, rows_read
         self.readers: dict[Counters, Callable[[], Sequence[float]]] = {}
         self.queues: list[InFlight] = []
-        self._unreached: Counter[tuple[Step, Side]] = Counter()
+        self._unreached: list[tuple[Step, Side]] = []
 
     def so_far(self, counters: Counters) -> Sequence[float]:
         """Where a stage starts to count: the branch of a fork starts anew for each row of its scope."""
@@ -49,7 +49,7 @@ class Tally:
         """A stage has ended at `line`, so its last row never reached the steps after it."""
         for step, side, _, since, reached in counters.counted:
             if since <= line < reached:
-                self._unreached[step, side] += 1
+                self._unreached.append((step, side))
 
     def counts(self) -> Counter[tuple[Step, Side]]:
         counts: Counter[tuple[Step, Side]] = Counter()
@@ -57,7 +57,7 @@ class Tally:
             values = read()
             for step, side, counter, _, _ in counters.counted:
                 counts[step, side] += self.rows_read() if counter is None else int(values[counter])
-        return counts - self._unreached.copy()
+        return counts - Counter(self._unreached[:])
 
     def position(self) -> int:
         """How many input rows are done with: those before the first that a queue still holds."""

@@ -60,6 +60,12 @@ class Task:
         special = len(self.steps) > 1 or self.is_batch or step.is_async or step.verb in ("filter", "flat_map")
         return None if checked or special or self._copies_lists else step.func
 
+    @property
+    def is_called_directly(self) -> bool:
+        """Whether generated code can call `bare_function` by itself, and come to the policy only with an error."""
+        step = self.step
+        return self.bare_function is not None and step.may_run_anywhere and not (step.options.rate or step.nests)
+
     def attempt(self, *args: Any) -> Any:
         if len(self.steps) > 1:
             return self._attempt_in_turn(list(args))

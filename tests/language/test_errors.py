@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from flowline import SchemaError, pipe
+from flowline import EMPTY, SchemaError, pipe
 from tests.language.support import items, siblings
 
 numbers = pipe.input("n")
@@ -154,3 +154,10 @@ def test_a_pipeline_works_on_after_an_error():
     p = numbers.window("n", "out", 2, 2, lambda w: 1 / min(w)).output("out")
     failure(lambda: p.stream([1, 0, 3]))
     assert list(p.stream([2, 4])) == [0.5]
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}])
+def test_a_function_that_returns_empty_is_refused(options):
+    p = pipe.input("n").map("n", "m", lambda n: n or EMPTY, **options).output("m")
+    with pytest.raises(SchemaError, match="returned EMPTY"):
+        list(p.stream([1, 0]))

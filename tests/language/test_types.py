@@ -204,3 +204,12 @@ def test_an_array_type_is_a_value():
 def test_a_malformed_array_type_is_refused(args):
     with pytest.raises(SchemaError, match="Array"):
         Array(*args)
+
+
+def test_a_type_alias_is_checked_as_what_it_stands_for():
+    from typing_extensions import TypeAliasType
+
+    p = pipe.input(n=TypeAliasType("Number", int | float)).output("n")
+    assert list(p(1.5)) == [1.5]
+    with pytest.raises(SchemaError, match="but got str"):
+        p("1")

@@ -186,11 +186,12 @@ def test_rows_that_an_inner_pipeline_skips_are_reported_by_the_outer_run(options
     rows = p.stream([[1], [0, 2], [3]])
     assert list(rows) == [6, 3, 2]
     assert [(f.step, f.row, f.values) for f in rows.failures] == [("x", 1, {"n": [0, 2]})]
-    assert rows.stats() == p([0]).stats() == {"x": {"late": 0, "failed": 1}}
+    assert rows.stats()["x"] == p([0]).stats()["x"] == {"late": 0, "failed": 1}
     assert [len(result.failures) for result in p.batch([[1], [0, 0]])] == [0, 2]
 
 
-def test_rows_that_an_inner_pipeline_skips_in_a_process_are_logged_there(capfd):
+def test_rows_that_an_inner_pipeline_skips_in_a_process_are_reported_too():
     with step(chunks(on_error="skip"), "flat_map", executor="process", workers=1) as p:
-        assert list(p([0, 2])) == [3]
-    assert "skipped a row (chunk=0)" in capfd.readouterr().err
+        rows = p.stream([[1], [0, 2], [3]])
+        assert list(rows) == [6, 3, 2]
+    assert [(f.step, f.row, f.values) for f in rows.failures] == [("x", 1, {"n": [0, 2]})]

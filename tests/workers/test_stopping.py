@@ -1,5 +1,6 @@
 """Every way of stopping ends every thread, which a fixture checks, and closes the user's generators."""
 
+import asyncio
 import itertools
 import queue
 import threading
@@ -115,3 +116,23 @@ def test_an_error_upstream_does_not_cut_short_the_children_of_earlier_rows():
     with pytest.raises(KeyError):
         found += chain.output("a", "b").stream(source())
     assert found == [(i, i) for count in (400, 500) for i in range(count)]
+
+
+@pytest.mark.parametrize("options", [{}, {"live": True}, {"prefetch": 2}, {"progress": True}], ids=str)
+def test_closing_a_stream_that_never_started_closes_its_source(options):
+    source = (n for n in range(5))
+    pipe.input("n").output("n").stream(source, **options).close()
+    assert list(source) == []
+
+
+def test_closing_an_async_stream_that_never_started_closes_its_source():
+    async def numbers():
+        yield 1
+
+    async def main():
+        p, plain, awaited = pipe.input("n").output("n"), (n for n in range(5)), numbers()
+        await p.astream(plain).aclose()
+        await p.astream(awaited).aclose()
+        return [*plain, *[n async for n in awaited]]
+
+    assert asyncio.run(main()) == []

@@ -16,7 +16,7 @@ from flowline.engine.events import Event
 from flowline.engine.failures import Failed
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
-from flowline.engine.weight import LIGHT, Gauge
+from flowline.engine.weight import LIGHT, Gauge, weigh
 from flowline.engine.workers.callers import NOT_RUN, Caller, complete, make_caller
 from flowline.engine.workers.policy import Policy
 
@@ -154,7 +154,12 @@ class Crew:
         (jobs,) = batches
         values = [job[2] for job in jobs]
         columns = [values] if self._task.takes_one else list(zip(*values, strict=True))
-        self._finish(jobs, await self._policy.batch(caller, columns))
+        outcomes, tag = await self._policy.batch(caller, columns), self._tag
+        if self._finished is not None or weigh(outcomes) > LIGHT * len(jobs) // 16:
+            return self._finish(jobs, outcomes)
+        for job, outcome in zip(jobs, outcomes, strict=True):  # They are far too light for each to need weighing.
+            job[2], job[0] = outcome, tag
+        return self._run.bell.ring()
 
     def _finish(self, jobs: Sequence[Event], outcomes: Sequence[Any]) -> None:
         handed_back = []

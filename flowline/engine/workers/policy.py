@@ -97,7 +97,8 @@ def serial_caller(task: Task, run: Run) -> Caller:
 def serial_function(task: Task, run: Run) -> Callable[..., Any]:
     """What generated code calls, row by row, for a step that has no workers but needs a policy or a back end.
 
-    If the step's function is a pipeline that nests, the row comes before the arguments.
+    Before the arguments comes the row, if the step's function is a pipeline that nests, or the error of the first
+    attempt, if the task is called directly.
     """
     if task not in run.serial_functions:  # A branch of a fork asks again for each row of its scope.
         function = _serial_function(task, run)
@@ -114,13 +115,13 @@ def _serial_function(task: Task, run: Run) -> Callable[..., Any]:
     caller, policy, options = serial_caller(task, run), Policy(task, run), task.step.options
     if type(caller) is not Caller or options.rate:
         return lambda *args: complete(policy.rows(caller, [args]))[0]
-    function = task.bare_function or task.attempt
+
+    def recover(error: Exception, *args: Any) -> Any:
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Its stage must not be kept alive.
+        return complete(policy.retry(caller, args, task.failed(error, args)))
 
     def call(*args: Any) -> Any:
-        try:
-            outcome = function(*args)
-        except Exception as error:
-            outcome = task.failed(error, args)
+        outcome = task.attempt(*args)
         return complete(policy.retry(caller, args, outcome)) if type(outcome) is Failed else outcome
 
-    return call
+    return recover if task.is_called_directly else call
