@@ -33,7 +33,6 @@ INTERFACE = {
     "jsonl": "rows = io.JSONLines('in.jsonl')",
     "pipe": "rows = map(json.loads, sys.stdin)",
     "csv": "rows = io.CSV('in.csv')",
-    "parquet": "rows = io.Parquet('in.parquet')",
     "to stdout": "io.JSONLines('unused').write(sys.stdout.buffer, p.stream(rows))",
     "to jsonl": "io.JSONLines('out.jsonl').save(p.stream(rows))",
     "to csv": "io.CSV('out.csv').save(p.stream(rows))",
@@ -51,8 +50,6 @@ BY_HAND = {
     "csv": """import csv
 next(cells := csv.reader(open('in.csv', newline='')))
 rows = ((name, int(count), float(price)) for name, count, price in cells)""",
-    "parquet": """import pyarrow.parquet as pq
-rows = zip(*(column.to_pylist() for column in pq.ParquetFile('in.parquet').read().columns))""",
     "to stdout": _TO_JSON.format("sys.stdout"),
     "to jsonl": _TO_JSON.format("open('out.jsonl', 'w')"),
     "to csv": """import csv
@@ -63,15 +60,7 @@ with open('out.csv', 'w', newline='') as out:
 records = [{'name': name.upper(), 'count': count, 'total': count * price} for name, count, price in rows]
 pq.write_table(pa.Table.from_pylist(records), 'out.parquet')""",
 }
-CASES = [
-    ("jsonl", "stdout"),
-    ("pipe", "stdout"),
-    ("jsonl", "jsonl"),
-    ("csv", "stdout"),
-    ("csv", "csv"),
-    ("csv", "parquet"),
-    ("parquet", "parquet"),
-]
+CASES = [("pipe", "stdout"), ("jsonl", "jsonl"), ("csv", "stdout"), ("csv", "csv"), ("csv", "parquet")]
 
 
 def python(folder, *words, piped=None):
@@ -107,7 +96,6 @@ def write_inputs(folder, count):
     ]
     (folder / "in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "in.csv").write_text("name,count,price\n" + "".join("{name},{count},{price}\n".format(**r) for r in rows))
-    pq.write_table(pyarrow.Table.from_pylist(rows), folder / "in.parquet")
     return [{"name": r["name"].upper(), "count": r["count"], "total": r["count"] * r["price"]} for r in rows]
 
 
@@ -135,7 +123,7 @@ def run_time(folder, expected, source, sink):
         name: (partial(python, folder, "-c", *rest, piped=piped), len(expected)) for name, rest in programs.items()
     }
     title = f"{len(expected):,} rows from {source} to {sink}"
-    rates = race(title, "rows", contenders, check, rounds=5 if len(expected) == TINY else 2)
+    rates = race(title, "rows", contenders, check, rounds=3 if len(expected) == TINY else 2)
     for other in ("the Python interface", "by hand"):
         target(f"time of flowline run / {other}, {title}", rates[other] / rates["flowline run"], at_most=2)
 

@@ -54,6 +54,7 @@ def bench(pipeline: Pipeline, options: Namespace, streams: Streams) -> None:
         for _ in range(options.repeats):
             runs.append(_timed(pipeline, given, options.seed))
             memory.look()
+        pipeline.close()  # The profile sets up its own operators and workers, and two models may not fit.
         profile = pipeline.profile(given.rows(), seed=options.seed)
     figures = _figures(options, rows_in, warmups, runs, memory) | {"profile": profile.to_dict()}
     report_skipped(runs[-1].stats)

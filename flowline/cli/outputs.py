@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -24,6 +25,8 @@ from flowline.io.errors import brief
 from flowline.io.file import AtPath
 
 STANDARD_OUTPUT = None, "-", "/dev/stdout"
+#: Halves of surrogate pairs, but for those that stand for the bytes of a file's name.
+_UNENCODABLE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 def saver(options: Namespace, columns: list[str], given: Input, streams: Streams) -> Callable[[Stream], None]:
@@ -63,6 +66,8 @@ def _text_lines(stream: Stream) -> Iterator[str]:
     for line in stream:
         if not isinstance(line, str) or "\n" in line or "\r" in line:
             raise DataError(f"A line of txt is a str without a line break, but got {brief(line)}. jsonl can hold it.")
+        if not line.isascii() and _UNENCODABLE.search(line):
+            raise DataError(f"UTF-8 has no form for {brief(line)}. jsonl can hold it.")
         yield line + "\n"
 
 

@@ -45,7 +45,7 @@ def job(here):
 def test_the_command_and_a_direct_run_share_their_work_and_pickles(job):
     assert statuses(job.python("p.py").stdout) == ["ran", "ran"]
     assert statuses(job.ok("run", "p.py", fresh=True)) == ["skipped", "skipped"]
-    assert job.ok("run", "p.py:evaluate", "--force").startswith("evaluate  ran")
+    assert job.ok("run", "--force", "p.py:evaluate").startswith("evaluate  ran")
     assert statuses(job.ok("run", "p.py", "--force", "--workers", "2", "--executor", "process")) == ["ran", "ran"]
     assert statuses(job.python("p.py").stdout) == ["skipped", "skipped"]
 

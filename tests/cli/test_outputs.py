@@ -56,6 +56,14 @@ def test_a_value_that_json_cannot_hold_names_its_column(here):
     assert "In the column 'tags': JSON cannot hold the set" in here.mistake("run", "p.py", "-i", "n.jsonl", status=1)
 
 
+@pytest.mark.parametrize("value", ['"a\\nb"', '"\\ud800"', "7"])
+def test_what_is_no_line_of_text_is_refused_after_the_lines_before_it(here, value):
+    here.script(f'p, rows = pipe.input("line").output("line"), ["first", {value}]')
+    done = here.flowline("run", "p.py", "-i", "p.py:rows", "--output-format", "txt")
+    assert (done.returncode, done.stdout) == (1, "first\n")
+    assert done.stderr.endswith("jsonl can hold it.\n")
+
+
 def test_whatever_the_code_prints_goes_to_standard_error(here):
     here.script(
         """
