@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,17 +21,24 @@ _STRIP_PIXELS = 100_000
 # move as overlapping words. A copy runs forwards, and each word's fourth byte is overwritten by the next word.
 
 
+def copy_rgb(rgb: Pixels, out: Pixels) -> Pixels:
+    """Copy any view of uint8 RGB pixels, even a mirrored one, into contiguous pixels of three or four bytes."""
+    height, width, _ = rgb.shape
+    if width < 3 or rgb.strides[2] != 1:
+        out[..., :3] = rgb
+        return out
+    # A word in the first or last column could reach past the end of the memory.
+    words = as_strided(rgb[:, 1:], (height, width - 2, 4), rgb.strides).view(np.uint32)[..., 0]
+    # With unaligned words on both sides, NumPy's cast to a signed type is eight times as fast as its copy.
+    dtype = np.int32 if out.shape[2] == 3 else np.uint32
+    np.ndarray(words.shape, dtype, out, offset=out.shape[2], strides=out.strides[:2])[:] = words
+    out[:, :: width - 1, :3] = rgb[:, :: width - 1]
+    return out
+
+
 def widened(rgb: Pixels) -> Pixels:
     """Return any view of uint8 RGB pixels in scratch memory, with a fourth, meaningless channel."""
-    height, width, _ = rgb.shape
-    wide = scratch("widened", (height, width, 4))
-    if width < 3 or rgb.strides[2] != 1:
-        wide[..., :3] = rgb
-        return wide
-    # A word in the first or last column could reach past the end of the memory.
-    wide.view(np.uint32)[:, 1:-1] = as_strided(rgb[:, 1:], (height, width - 2, 4), rgb.strides).view(np.uint32)
-    wide[:, :: width - 1, :3] = rgb[:, :: width - 1]
-    return wide
+    return copy_rgb(rgb, scratch("widened", (*rgb.shape[:2], 4)))
 
 
 def narrowed(wide: Pixels, out: Pixels | None = None) -> Pixels:
@@ -59,27 +65,15 @@ def shared(pixels: Pixels, mode: str) -> Image.Image:
     return Image.frombuffer(mode, (row // len(mode), height), memory, "raw", mode, stride, 1)
 
 
-def rgb_from_view(view: Pixels) -> Pixels:
-    """The same as `view.copy()` for uint8 RGB pixels, but quick even if they are mirrored or transposed."""
-    return _by_strips(len(view), view.shape[1], lambda top, bottom: widened(view[top:bottom]))
-
-
 def rgb_from_pillow(image: Image.Image) -> Pixels:
     """The same as `np.array` of an RGB image, without its two full-size copies under the GIL."""
     image.load()
     width, height = image.size
-
-    def strip(top: int, bottom: int) -> Pixels:
-        wide = scratch("widened", (bottom - top, width, 4))
-        shared(wide, "RGBX").im.paste(image.im, (0, -top, width, height - top))
-        return wide
-
-    return _by_strips(height, width, strip)
-
-
-def _by_strips(height: int, width: int, wide_strip: Callable[[int, int], Pixels]) -> Pixels:
     out = np.empty((height, width, 3), np.uint8)
     rows = _STRIP_PIXELS // width + 1
+    wide = scratch("widened", (min(rows, height), width, 4))
+    strip = shared(wide, "RGBX").im
     for top in range(0, height, rows):
-        narrowed(wide_strip(top, min(top + rows, height)), out[top : top + rows])
+        strip.paste(image.im, (0, -top, width, height - top))
+        narrowed(wide[: height - top], out[top : top + rows])
     return out

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from flowline_ops.image._geometry import FractionalBox, Shape
-from flowline_ops.image._memory import Pixels, rgb_from_view
+from flowline_ops.image._memory import Pixels, copy_rgb
 
 
 class Orientation(NamedTuple):
@@ -29,7 +29,8 @@ class Orientation(NamedTuple):
             return view.copy()
         if pixel_bytes in (2, 4, 8) and stored.strides[2] == stored.itemsize:
             return view.view(f"u{pixel_bytes}").copy().view(stored.dtype)
-        return rgb_from_view(view) if pixel_bytes == 3 and stored.dtype == np.uint8 else view.copy()
+        is_rgb = pixel_bytes == 3 and stored.dtype == np.uint8
+        return copy_rgb(view, np.empty(view.shape, np.uint8)) if is_rgb else view.copy()
 
     def turned(self, shape: Shape) -> Shape:
         """Return the upright shape for a stored one, or the reverse."""
@@ -63,3 +64,12 @@ def orientation_of(image: Image.Image) -> Orientation:
         return _BY_EXIF_VALUE.get(image.getexif().get(ExifTags.Base.Orientation, 1), _AS_STORED)
     except Exception:  # Pillow's EXIF parser raises a different type for each fault.
         return _AS_STORED
+
+
+def orientation_in(info: dict[str, bytes]) -> Orientation:
+    """Like `orientation_of`, for an image's `info` alone."""
+    if not info:
+        return _AS_STORED
+    holder = Image.Image()
+    holder.info.update(info.items())
+    return orientation_of(holder)
