@@ -52,6 +52,9 @@ def decoders(picture: Image.Image) -> dict[str, Pair]:
     pairs = {
         f"decode {name}": (lambda d=data: decode(d), lambda d=data: with_pillow(d)) for name, data in files.items()
     }
+    load, progressive = image.load(256, 224), encoded(picture, "JPEG", quality=90, progressive=True)
+    for name, data in ("PNG", files["PNG"]), ("progressive JPEG", progressive):
+        pairs[f"load {name}"] = partial(load, data), lambda d=data: photos.standard_recipe(io.BytesIO(d))
     first = picture.convert("P")
     gif = encoded(first, "GIF", save_all=True, append_images=[ImageOps.mirror(first), ImageOps.flip(first)])
     pairs["frames"] = (

@@ -6,6 +6,7 @@ import math
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image
@@ -65,7 +66,7 @@ def resized_size(size: tuple[int, int]) -> tuple[int, int]:
     return (256, int(256 * height / width)) if width <= height else (int(256 * width / height), 256)
 
 
-def standard_recipe(path: str) -> np.ndarray:
+def standard_recipe(path: str | IO[bytes]) -> np.ndarray:
     """Pillow's plain decode, bilinear resize to 256 and centre crop to 224, which is what torchvision runs."""
     with Image.open(path) as file:
         photo = file.convert("RGB")

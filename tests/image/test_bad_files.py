@@ -169,3 +169,51 @@ def test_a_real_350_megapixel_jpeg_is_read_once_the_limit_is_raised():
     with pytest.raises(FileTooLargeError):
         image.load(256, 224)(data)
     assert np.unique(image.load(256, 224, max_pixels=350_000_000)(data)).tolist() == [90]
+
+
+def with_pixel_data(png, change, which=0):
+    """The PNG with the inflated contents of one of its data chunks changed, and every checksum right."""
+    out, at, seen = [png[:8]], 8, 0
+    while at < len(png):
+        length, kind = struct.unpack_from(">I4s", png, at)
+        contents, at = png[at + 8 : at + 8 + length], at + 12 + length
+        if kind in (b"IDAT", b"fdAT"):
+            start, seen = 4 * (kind == b"fdAT"), seen + 1
+            if seen == which + 1:
+                contents = contents[:start] + zlib.compress(change(zlib.decompress(contents[start:])))
+        out.append(struct.pack(">I", len(contents)) + kind + contents + struct.pack(">I", zlib.crc32(kind + contents)))
+    return b"".join(out)
+
+
+@pytest.mark.usefixtures("_any_pillow_setting")
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "L", "P", "1", "I;16"])
+@pytest.mark.parametrize("kept_rows", [19, 19.5, 10, 1])
+def test_a_png_with_right_checksums_and_too_few_rows_raises(mode, kept_rows):
+    png = encoded(Image.fromarray(noise(20, 21)).convert(mode), "PNG")
+    short = with_pixel_data(png, lambda rows: rows[: int(len(rows) * kept_rows / 20)])
+    for read in image.decode(), image.load(8), lambda data: next(image.frames()(data)):
+        with pytest.raises(DamagedFileError):
+            read(short)
+
+
+@pytest.mark.parametrize("frame", range(3))
+def test_an_animated_png_with_too_few_rows_in_any_frame_raises(frame):
+    first, *rest = (Image.fromarray(noise(12, 12, 3, seed=seed)) for seed in range(3))
+    png = encoded(first, "PNG", save_all=True, append_images=rest)
+    assert len(list(image.frames()(with_pixel_data(png, bytes, frame)))) == 3
+    with pytest.raises(DamagedFileError, match="fewer rows"):
+        next(image.frames()(with_pixel_data(png, lambda rows: rows[: len(rows) // 2], frame)))
+
+
+def test_an_interlaced_png_is_read_with_all_its_passes_and_refused_without_the_last():
+    png = bytearray(encoded(np.zeros((2, 2), np.uint8), "PNG"))
+    png[28] = 1
+    passes = bytes([0, 10, 0, 20, 0, 30, 40])
+    assert image.decode("L")(with_pixel_data(bytes(png), lambda _: passes))[..., 0].tolist() == [[10, 20], [30, 40]]
+    with pytest.raises(DamagedFileError, match="fewer rows"):
+        image.decode()(with_pixel_data(bytes(png), lambda _: passes[:4]))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "L", "P", "1", "I;16"])
+def test_a_png_whose_last_rows_are_really_black_is_read(mode):
+    assert not image.decode("raw")(encoded(Image.new(mode, (21, 20)), "PNG")).any()

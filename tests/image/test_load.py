@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
@@ -54,6 +55,48 @@ def test_45_db_holds_for_print_and_noise_which_a_small_decode_gets_wrong(make):
         assert decibels(image.load(short)(data), pillow_recipe(data, short)) >= 45, short
 
 
+def woven(strength, period, down, background):
+    """Stripes that are a little over `period` pixels apart, as in cloth."""
+    places = np.indices((720, 900))[0 if down else 1, ..., None]
+    return (background + strength * np.sin(2 * np.pi * 0.83 / period * places)).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize(("period", "short"), [(2, 170), (4, 85), (8, 42)])
+@pytest.mark.parametrize("strength", [14, 25, 100])
+def test_45_db_holds_for_a_pattern_finer_than_the_small_decode(strength, period, short):
+    for down, background in (False, np.full(3, 128)), (True, np.array(photo(900, 720)) * 0.6 + 50):
+        data = encoded(woven(strength, period, down, background), quality=90)
+        assert decibels(image.load(short)(data), pillow_recipe(data, short)) >= 45, down
+
+
+@pytest.mark.parametrize(
+    "options", [{"progressive": True}, {"optimize": True}, {"restart_marker_blocks": 5}, {"subsampling": 0}], ids=str
+)
+def test_a_fine_pattern_is_found_in_any_kind_of_jpeg_and_in_a_part_of_it(options):
+    pixels = woven(60, 2, False, np.full(3, 128))
+    pixels[:400], pixels[:, :300] = 128, 128
+    data = encoded(pixels, quality=85, **options)
+    for file in data, data + noise(300_000).tobytes():
+        assert decibels(image.load(170)(file), pillow_recipe(data, 170)) >= 45
+
+
+def test_a_fine_pattern_of_colour_alone_is_found():
+    data = encoded(woven(np.array([60, -30, 0]), 2, False, 128), quality=90, subsampling=0)
+    assert decibels(image.load(170)(data), pillow_recipe(data, 170)) >= 45
+
+
+def test_an_ordinary_photo_is_decoded_small(monkeypatch):
+    widths, decode = [], simplejpeg.decode_jpeg
+
+    def watched(*arguments, **options):
+        widths.append(options.get("min_width"))
+        return decode(*arguments, **options)
+
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", watched)
+    image.load(256, 224)(encoded(photo(1920, 1080), quality=90))
+    assert list(filter(None, widths)) == [960]
+
+
 def test_draft_trades_a_few_decibels():
     data = encoded(photo(1920, 1080), quality=90)
     assert 35 < decibels(image.load(256, 224, draft=True)(data), pillow_recipe(data, 256, 224)) < 45
@@ -77,6 +120,12 @@ def test_a_photo_is_turned_upright_and_then_cropped(orientation, tmp_path):
             assert decibels(image.load(101, 64)(source), expected) >= 45
         assert not file.closed
     assert np.array_equal(image.load(101, 64, exact=True)(data), expected)
+
+
+def test_an_orientation_in_xmp_alone_is_followed():
+    data = encoded(photo(160, 120), xmp=b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>')
+    assert np.array_equal(image.load(60, exact=True)(data), pillow_recipe(data, 60))
+    assert image.load(60)(data).shape == (80, 60, 3)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,9 @@ import simplejpeg  # type: ignore[import-untyped]
 from flowline_ops.image._geometry import Shape
 from flowline_ops.image._memory import Pixels
 
-SIGNATURE = b"\xff\xd8\xff"
-_START_OF_SCAN, _APP1 = b"\xff\xda", b"\xff\xe1"
+SIGNATURE, END = b"\xff\xd8\xff", b"\xff\xd9"
+SCAN, _APP1, _METADATA = 0xDA, 0xE1, range(0xE0, 0xF0)
+_EXIF, _XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _MODES = {"Gray": "L", "CMYK": "CMYK", "YCCK": "CMYK"}
 
 # The complaints of libjpeg that cost no pixel, and that viewers pass over.
@@ -26,8 +28,8 @@ class Header(NamedTuple):
     shape: Shape
     #: Pillow's name for the stored colours: "L", "RGB" or "CMYK".
     mode: str
-    #: Whether colour has half the resolution along one side only, as with 4:2:2 sampling.
-    lopsided: bool
+    #: The resolution of colour: "444", "422", "420" and so on, or "Gray".
+    sampling: str
 
 
 def read_header(data: bytes) -> Header | None:
@@ -36,17 +38,28 @@ def read_header(data: bytes) -> Header | None:
         height, width, colours, sampling = simplejpeg.decode_jpeg_header(data)
     except (ValueError, KeyError):
         return None
-    return Header(Shape(height, width), _MODES.get(colours, "RGB"), sampling not in ("444", "420", "Gray"))
+    return Header(Shape(height, width), _MODES.get(colours, "RGB"), sampling)
 
 
-def has_exif_or_xmp(data: bytes) -> bool:
-    """Whether there may be an orientation to look for, which takes much longer than finding this out."""
-    at = 2
-    while (marker := data[at : at + 2]) != _START_OF_SCAN:
-        if marker == _APP1 or not b"\xff\xc0" <= marker <= b"\xff\xfe":
-            return True
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
-    return False
+def segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yield the marker, start and end of each segment up to the first scan's, and pass over stray bytes."""
+    at, marker = 2, 0
+    while marker != SCAN and 0 <= (at := data.find(b"\xff", at)) < len(data) - 1:
+        if (marker := data[at + 1]) in (0, 0xFF):
+            at += 1
+        else:
+            yield marker, at, (at := at + 2 + int.from_bytes(data[at + 2 : at + 4]))
+
+
+def exif_and_xmp(data: bytes) -> dict[str, bytes]:
+    """Return the two entries of Pillow's `info` that may hold an orientation, without parsing the rest."""
+    info: dict[str, bytes] = {}
+    for marker, start, end in segments(data):
+        if marker == _APP1 and data.startswith(_EXIF, start + 4):
+            info["exif"] = info.get("exif", _EXIF) + data[start + 4 + len(_EXIF) : end]
+        elif marker == _APP1 and data.startswith(_XMP, start + 4):
+            info["xmp"] = data[start + 4 + len(_XMP) : end]
+    return info
 
 
 def decode_jpeg(
@@ -74,19 +87,22 @@ def decode_jpeg(
     return pixels
 
 
+def decode_despite_damage(data: bytes) -> Pixels | None:
+    """Return whatever RGB pixels the decoder makes of the data, or `None` if it gives up."""
+    try:
+        pixels: Pixels = simplejpeg.decode_jpeg(data, "RGB", fastupsample=True, strict=False)
+    except ValueError:
+        return None
+    return pixels
+
+
 def check_scans(data: bytes) -> None:
     """Raise for damage that a quirk in the header would hide, since the decoder stops at its first complaint.
 
     It decodes a copy without the metadata segments and the stray bytes between segments, where the quirks are.
     """
-    segments, at = [data[:2]], 2
-    while 0 <= (at := data.find(b"\xff", at)) < len(data) - 1 and data[at : at + 2] != _START_OF_SCAN:
-        marker = data[at + 1]
-        end = at + 1 if marker in (0, 0xFF) else at + 2 + int.from_bytes(data[at + 2 : at + 4])
-        if marker not in (0, 0xFF, *range(0xE0, 0xF0)):
-            segments.append(data[at:end])
-        at = end
-    if header := read_header(plain := b"".join([*segments, data[at:]])):
+    kept = [data[start : None if kind == SCAN else end] for kind, start, end in segments(data) if kind not in _METADATA]
+    if header := read_header(plain := b"".join([data[:2], *kept])):
         decode_jpeg(plain, header.shape, header.mode)
 
 

@@ -14,10 +14,11 @@ from flowline_ops._files import Source, contents_if_small, open_source
 from flowline_ops._scratch import scratch
 from flowline_ops.image._colour import Colour, Mode, shown
 from flowline_ops.image._geometry import Shape
-from flowline_ops.image._jpeg import SIGNATURE, Header, check_scans, decode_jpeg, has_exif_or_xmp, read_header
+from flowline_ops.image._jpeg import SIGNATURE, Header, check_scans, decode_jpeg, exif_and_xmp, read_header
 from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import blaming, check_size, open_image
-from flowline_ops.image._orientation import Orientation, orientation_of
+from flowline_ops.image._orientation import Orientation, orientation_in, orientation_of
+from flowline_ops.image._png import check_png
 from flowline_ops.image._quirks import prepare_page, rescale_transparent_colour, visit_frames
 
 # A file up to this size is read at once. A larger one must first pass the size limit with its header.
@@ -87,10 +88,10 @@ def first_picture(source: Source | Image.Image, max_pixels: int) -> Picture:
         with blaming(source):
             return _decoded(source, source, max_pixels)
     data = contents_if_small(source, _SMALL_FILE)
-    if data and data.startswith(SIGNATURE) and not has_exif_or_xmp(data):
+    if data and data.startswith(SIGNATURE):
         header = read_header(data)
         if header and math.prod(header.shape) <= max_pixels:
-            return JpegPicture(source, header.shape, Orientation(), data, header)
+            return JpegPicture(source, header.shape, orientation_in(exif_and_xmp(data)), data, header)
     with open_source(data or source) as file, blaming(source):
         return _current(source, file, _verified(file, max_pixels), max_pixels)
 
@@ -98,19 +99,17 @@ def first_picture(source: Source | Image.Image, max_pixels: int) -> Picture:
 def every_picture(source: Source, max_pixels: int) -> Iterator[tuple[Picture, float]]:
     """Yield each frame or page and its duration in ms. Each is valid only until the next is asked for."""
     with open_source(source) as file, blaming(source):
-        image = _verified(file, max_pixels)
+        image = _verified(file, max_pixels, every_frame=True)
         for _ in visit_frames(image, file):
             picture = _current(source, file, image, max_pixels)
             yield picture, image.info.get("duration", 0)
 
 
-def _verified(file: IO[bytes], max_pixels: int) -> ImageFile.ImageFile:
+def _verified(file: IO[bytes], max_pixels: int, every_frame: bool = False) -> ImageFile.ImageFile:
     image = open_image(file, max_pixels)
     if image.format == "PNG":
-        # Decoding does not look at the checksums, so a flipped bit would become wrong pixels.
-        image.verify()
-        image = open_image(file, max_pixels)
         rescale_transparent_colour(image)
+        check_png(image, file, every_frame)
     return image
 
 
