@@ -236,7 +236,8 @@ class Threads(Crew):
                 if is_plain:
                     self._call_in_a_loop()
                 else:
-                    complete(self.serve(caller))
+                    with caller.turn():
+                        complete(self.serve(caller))
         except Stopped:
             pass
         except BaseException as error:
