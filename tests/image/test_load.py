@@ -1,6 +1,7 @@
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
 from flowline_ops import FileTooLargeError, image
+from flowline_ops.image import _resample
 from tests.image.helpers import decibels, encoded, noise, oriented, photo, pillow_recipe
 
 
@@ -110,6 +112,18 @@ def test_other_filters_follow_pillow_too(name):
     assert np.array_equal(image.load(120, 100, interpolation=name, exact=True)(data), expected)
 
 
+@pytest.mark.parametrize("name", ["bicubic", "lanczos"])
+@pytest.mark.parametrize(("format", "mode"), [("PNG", "RGB"), ("JPEG", "RGB"), ("PNG", "L"), ("PNG", "RGBA")])
+def test_45_db_holds_where_a_filter_overshoots_black_and_white(name, format, mode):
+    picture = Image.fromarray(noise(90, 120) > 127).convert(mode)
+    for short, orientation in (130, 1), (75, 1), (40, 3), (75, 6):
+        data = encoded(picture, format, exif=oriented(orientation))
+        expected = pillow_recipe(data, short, 36, Image.Resampling[name.upper()])
+        assert decibels(image.load(short, 36, interpolation=name)(data), expected) >= 45, (short, orientation)
+        fast, exact = (image.resize(short, interpolation=name, exact=exact)(picture) for exact in (False, True))
+        assert decibels(fast, exact) >= 45, short
+
+
 @pytest.mark.parametrize("orientation", range(10))
 def test_a_photo_is_turned_upright_and_then_cropped(orientation, tmp_path):
     data = encoded(photo(803, 541), exif=oriented(orientation))
@@ -153,6 +167,16 @@ def test_load_equals_its_three_steps_for_any_geometry(height, width, resize, cro
     pixels = image.load(resize, crop)(data)
     assert pixels.shape == expected.shape
     assert np.abs(pixels.astype(int) - expected).max() <= 2
+
+
+@pytest.mark.parametrize("simd", [True, False])
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(sides, sides, st.tuples(sides, sides), st.tuples(sides, sides), st.integers(1, 8))
+def test_overshoot_is_clipped_as_in_pillow_for_any_geometry(simd, height, width, resize, crop, orientation):
+    data = encoded(Image.fromarray(noise(height, width) > 127), "PNG", exif=oriented(orientation))
+    with mock.patch.object(_resample, "HAS_SIMD", simd and _resample.HAS_SIMD):
+        fast, exact = (image.load(resize, crop, interpolation="lanczos", exact=exact)(data) for exact in (False, True))
+    assert np.abs(fast.astype(int) - exact).max() <= 2
 
 
 def test_without_the_simd_resizer_the_result_is_the_same(monkeypatch):

@@ -25,6 +25,11 @@ class _Filter(NamedTuple):
     simd: str
     radius: int
 
+    def reach(self, start: float, stop: float, count: int, length: int) -> tuple[int, int]:
+        """Return the span of `length` pixels that is read to make `count` from those between `start` and `stop`."""
+        margin = self.radius * max((stop - start) / count, 1) + 1
+        return max(int(start - margin), 0), min(math.ceil(stop + margin), length)
+
 
 _FILTERS = {
     "bilinear": _Filter(Image.Resampling.BILINEAR, "bilinear", 1),
@@ -41,6 +46,17 @@ if HAS_SIMD:
 _per_thread = threading.local()
 
 
+def overshoots(interpolation: Interpolation) -> bool:
+    """Each pass clips what overshoots, so such a filter matches Pillow's only if it goes across first, then down."""
+    return interpolation in ("bicubic", "lanczos")
+
+
+def needs_pillow(interpolation: Interpolation, source: Shape, target: Shape) -> bool:
+    """Whether the order of the passes matters, and is one that newer releases of Pillow choose otherwise."""
+    shorter, narrower = source.height - target.height, source.width - target.width
+    return overshoots(interpolation) and shorter > max(0, 2 * narrower)
+
+
 def resample(
     pixels: Pixels, shape: Shape, interpolation: Interpolation, box: FractionalBox | None = None, exact: bool = False
 ) -> Pixels:
@@ -48,7 +64,8 @@ def resample(
     if pixels.ndim == 2:
         return resample(pixels[..., None], shape, interpolation, box, exact)[..., 0]
     height, width, channels = pixels.shape
-    box = box or (0, 0, width, height)
+    if box is None:
+        box, exact = (0, 0, width, height), exact or needs_pillow(interpolation, Shape(height, width), shape)
     if shape == (height, width) and box == (0, 0, width, height):
         return pixels.copy()
     if interpolation == "nearest":
@@ -56,9 +73,13 @@ def resample(
     kernel = _FILTERS[interpolation]
     if pixels.dtype != np.uint8 or channels > 4:
         return _by_float_planes(pixels, shape, box, kernel)
-    if HAS_SIMD and not exact and channels != 2:
+    if HAS_SIMD and not exact and channels != 2 and not (channels == 4 and overshoots(interpolation)):
         return _by_simd(pixels, shape, box, interpolation)
-    return np.atleast_3d(np.array(to_pillow(pixels).resize(shape[::-1], kernel.pillow, box)))
+    image = to_pillow(pixels)
+    if overshoots(interpolation) and not exact and channels == 3:  # Given a box, Pillow might go down first.
+        image = image.resize((shape.width, height), kernel.pillow, (box[0], 0, box[2], height))
+        box = 0, box[1], shape.width, box[3]
+    return np.atleast_3d(np.array(image.resize(shape[::-1], kernel.pillow, box)))
 
 
 def _nearest(pixels: Pixels, shape: Shape, box: FractionalBox) -> Pixels:
@@ -93,7 +114,7 @@ def resample_padded(rgbx: Pixels, shape: Shape, interpolation: Interpolation, bo
     if not HAS_SIMD:
         return resample(narrowed(np.ascontiguousarray(rgbx)), shape, interpolation, box)
     out = scratch("resized", (*shape, 4))
-    _convolve(rgbx, box, out, "CMYK", _FILTERS[interpolation])  # As CMYK, the fourth byte is not taken for alpha.
+    _both_passes(rgbx, box, out, "CMYK", interpolation)  # As CMYK, the fourth byte is not taken for alpha.
     return narrowed(out)
 
 
@@ -102,16 +123,29 @@ def _by_simd(pixels: Pixels, shape: Shape, box: FractionalBox, interpolation: In
     _, width, channels = pixels.shape
     if channels != 3:
         out = np.empty((*shape, channels), np.uint8)
-        _convolve(pixels, box, out, "L" if channels == 1 else "RGBA", kernel)
+        _both_passes(pixels, box, out, "L" if channels == 1 else "RGBA", interpolation)
         return out
+    left, top, right, bottom = box
+    first, last = kernel.reach(left, right, shape.width, width)
+    if overshoots(interpolation):
+        wide = widened(pixels[:, first:last])
+        return resample_padded(wide, shape, interpolation, (left - first, top, right - first, bottom))
     # The resizer shares memory only through Pillow, whose pixels have one byte or four. The vertical pass
     # does not care where a pixel ends, so it runs on rows of bytes, and only its result is widened.
-    left, top, right, bottom = box
-    reach = kernel.radius * max((right - left) / shape.width, 1) + 1
-    first, last = max(int(left - reach), 0), min(math.ceil(right + reach), width)
     rows = scratch("rows", (shape.height, last - first, 3))
     _convolve(pixels, (first * 3, top, last * 3, bottom), rows, "L", kernel)
     return resample_padded(widened(rows), shape, interpolation, (left - first, 0, right - first, shape.height))
+
+
+def _both_passes(source: Pixels, box: FractionalBox, target: Pixels, mode: str, interpolation: Interpolation) -> None:
+    kernel = _FILTERS[interpolation]
+    if overshoots(interpolation):  # Left to itself, the resizer goes down first and then across.
+        left, top, right, bottom = box
+        first, last = kernel.reach(top, bottom, len(target), len(source))
+        columns = scratch("columns", (last - first, *target.shape[1:]))
+        _convolve(source, (left, first, right, last), columns, mode, kernel)
+        source, box = columns, (0, top - first, target.shape[1], bottom - first)
+    _convolve(source, box, target, mode, kernel)
 
 
 def _convolve(source: Pixels, box: FractionalBox, target: Pixels, mode: str, kernel: _Filter) -> None:

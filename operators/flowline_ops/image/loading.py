@@ -18,7 +18,14 @@ from flowline_ops.image._geometry import Box, Shape, centre_box, clipped, cut, m
 from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import MAX_PIXELS, blaming, check_size
 from flowline_ops.image._picture import JpegPicture, Picture, first_picture, upright
-from flowline_ops.image._resample import INTERPOLATIONS, Interpolation, resample, resample_padded
+from flowline_ops.image._resample import (
+    INTERPOLATIONS,
+    Interpolation,
+    needs_pillow,
+    overshoots,
+    resample,
+    resample_padded,
+)
 from flowline_ops.image._shortcut import decode_for_resizing
 from flowline_ops.image.random_crops import random_crop, random_resized_crop
 
@@ -78,7 +85,7 @@ class load(ImageOperator):
         visible = clipped(window, resized)
         # Which pixel is nearest hangs on rounding, so only the plain order of steps picks the same ones.
         plain = self.exact or self.interpolation == "nearest" or resized == shape_of(region)
-        plain = plain or min(shape_of(visible)) <= 0
+        plain = plain or min(shape_of(visible)) <= 0 or needs_pillow(self.interpolation, shape_of(region), resized)
         height, width = resized if plain else shape_of(visible)
         if height * width > self.max_pixels:  # A thin strip grows when its short side is enlarged.
             with blaming(source):
@@ -123,5 +130,10 @@ class load(ImageOperator):
         x, y = int(left), int(top)
         pixels = view(pixels, (x, y, math.ceil(right), math.ceil(bottom)))
         left, top, right, bottom = (edge / shrink for edge in part_box)
-        box = left - x, top - y, right - x, bottom - y
-        return orientation.upright(resize(pixels, orientation.turned(shape_of(part)), self.interpolation, box))
+        box, shape = (left - x, top - y, right - x, bottom - y), orientation.turned(shape_of(part))
+        if orientation.transposed and overshoots(self.interpolation):
+            # The first pass must go across the upright picture, which is down the stored one.
+            width = pixels.shape[1]
+            pixels = resize(pixels, Shape(shape.height, width), self.interpolation, (0, box[1], width, box[3]))
+            resize, box = resample, (box[0], 0, box[2], shape.height)
+        return orientation.upright(resize(pixels, shape, self.interpolation, box))
