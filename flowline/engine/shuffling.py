@@ -8,9 +8,13 @@ well, but keeps some rows for size × ln(size).
 
 from __future__ import annotations
 
+import sys
 from collections import deque
-from collections.abc import Iterator
-from heapq import heapify, heappushpop
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from heapq import heappush, heappushpop
+from itertools import chain, count
+from math import inf, nextafter
 from typing import Any
 
 import numpy as np
@@ -24,51 +28,63 @@ _KEYS_AT_ONCE = 512
 class Shuffler:
     """Rows go in as tuples, and come out as `(mark, row)`. Where marks are wanted, a row ends with its address."""
 
+    #: Gives the row that leaves, if one does.
+    add: Callable[[tuple[Any, ...]], tuple[Any, Any] | None]
+
     def __init__(self, run: TrackedRun, step_number: int, size: int, gives_marks: bool) -> None:
         self._key, self._size, self._gives_marks = (run.seed, "shuffle", step_number), size, gives_marks
         self._scope = 0
         self._start(*((run.marks or {}).get(step_number) or (None, 0, 0))[1:])
 
-    def _start(self, count: int, first_wanted: int) -> None:
-        self._count, self._first_wanted = count, first_wanted
-        self._heap: list[tuple[float, int, Any]] = []
-        self._keys: list[float] = []
-        self._restarts: deque[tuple[Any, int]] = deque()  # Some rows' addresses and numbers, oldest first.
-
-    def add(self, row: tuple[Any, ...]) -> tuple[Any, Any] | None:
-        heap, number, size = self._heap, self._count, self._size
-        self._count += 1
-        if not self._keys:
-            # The rows that first fill the buffer share one base, so a source that fits is shuffled evenly.
-            bases = np.maximum(np.arange(number, number + _KEYS_AT_ONCE), size - 1)
-            self._keys = (bases + 2 * size * fractions((*self._key, self._scope), number, _KEYS_AT_ONCE)).tolist()[::-1]
-        entry = (self._keys.pop(), number, row)
-        if self._gives_marks and not (self._restarts and number % (size // 16 + 1)):
-            self._restarts.append((row[-1], number))
-        if len(heap) < size:
-            heap.append(entry)
-            if len(heap) == size:
-                heapify(heap)
-            return None
-        mark = (*self._restart(), number - size) if self._gives_marks else None
-        leaving = heappushpop(heap, entry)
-        return (mark, leaving[2]) if number - size >= self._first_wanted else None
-
-    def _restart(self) -> tuple[Any, int]:
-        """A row that came no later than any in the buffer."""
-        restarts, oldest = self._restarts, self._heap[0][0] - 2 * self._size
-        while oldest >= self._size and len(restarts) > 1 and restarts[1][1] <= oldest:
-            restarts.popleft()
-        return restarts[0]
+    def _start(self, first: int, first_wanted: int) -> None:
+        draw = partial(_keys, (*self._key, self._scope), self._size)
+        keys = chain.from_iterable(map(draw, count(first, _KEYS_AT_ONCE)))
+        self._buffer = _buffer(enumerate(keys, first), self._size, first_wanted, self._gives_marks)
+        self.add = self._buffer.send
+        next(self._buffer)
 
     def finish(self) -> Iterator[tuple[Any, Any]]:
-        heap = sorted(self._heap, reverse=True)
-        self._heap = heap[-1:]
-        restart = self._restart() if self._gives_marks and heap else None
-        self._heap = []
-        for number in range(self._count - len(heap), self._count):
-            row = heap.pop()[2]
-            if number >= self._first_wanted:
-                yield restart and (*restart, number), row
+        yield from self._buffer
         self._scope += 1
         self._start(0, 0)
+
+
+def _keys(seed: tuple[Any, ...], size: int, first: int) -> list[float]:
+    # The rows that first fill the buffer share one base, so a source that fits is shuffled evenly.
+    bases = np.maximum(np.arange(first, first + _KEYS_AT_ONCE), size - 1)
+    return (bases + 2 * size * fractions(seed, first, _KEYS_AT_ONCE)).tolist()  # type: ignore[no-any-return]
+
+
+def _buffer(
+    keys: Iterator[tuple[int, float]], size: int, first_wanted: int, gives_marks: bool
+) -> Generator[Any, Any, None]:
+    """It is sent rows. Once it is iterated instead, it gives those that are left."""
+    heap: list[float] = []  # Bare floats compare several times faster than tuples.
+    rows: dict[float, Any] = {}
+    # Some rows' addresses and numbers. The first came no later than any row in the buffer.
+    restarts: deque[tuple[Any, int]] = deque()
+    next_restart, address, start = 0 if gives_marks else sys.maxsize, None, 0
+    leaving, first_out, room = None, first_wanted + size, size
+    for number, key in keys:
+        if (row := (yield leaving)) is None:
+            break
+        while key in rows:  # Of two equal keys, the later is the greater.
+            key = nextafter(key, inf)
+        rows[key] = row
+        if number >= next_restart:
+            restarts.append((row[-1], number))
+            next_restart, oldest = number + size // 16 + 8, 0 if room else heap[0] - 2 * size
+            while oldest >= size and len(restarts) > 1 and restarts[1][1] <= oldest:
+                restarts.popleft()
+            address, start = restarts[0]
+        if room:
+            heappush(heap, key)
+            room -= 1
+        else:
+            row = rows.pop(heappushpop(heap, key))
+            if number >= first_out:
+                leaving = (address, start, number - size) if gives_marks else None, row
+    for out, key in enumerate(sorted(heap), number - len(heap)):
+        row = rows.pop(key)
+        if out >= first_wanted:
+            yield (address, start, out) if gives_marks else None, row

@@ -28,5 +28,7 @@ def test_an_unbroken_epoch_still_passes_through_that_state(name):
     ds.set_epoch(state["epoch"])
     rows = iter(ds)
     taken(rows, state["rows"])
-    assert ds.state_dict().items() >= state.items()
+    # Where it had no mark, it may have one now.
+    same = state.keys() - ({"mark", "skip"} if state["mark"] is None else set())
+    assert {name: ds.state_dict()[name] for name in same} == {name: state[name] for name in same}
     assert taken(rows, 8) == SAVED[name]["next"]
