@@ -85,6 +85,8 @@ class Cells:
             return text(str(value))
         if kind in (bytes, bytearray, np.bytes_):
             caption = f"{escape(repr(bytes(value[:16])))}{faint(f'… ({len(value):,} bytes)') * (len(value) > 16)}"
+            if kind is bytes and not self.is_spent and (sound := sounds.start_of_file(value)):
+                return self._player(sound, faint(f"{len(value):,} bytes,"))
             return self._with_picture(value, caption, depth)
         if issubclass(kind, Image.Image):
             return self._with_picture(value, faint(text(f"Image {value.mode} {value.width}×{value.height}")), depth)
@@ -143,7 +145,7 @@ class Cells:
         if self.is_spent or not size:
             return heading
         if rate and (sound := sounds.start_of(array, rate)):
-            return self._player(*sound, rate, heading)
+            return self._player(sound, heading)
         lines = [heading]
         if array.ndim <= 1 or size <= MAX_ITEMS:
             start = array[:MAX_ITEMS] if array.ndim == 1 else array
@@ -170,7 +172,8 @@ class Cells:
         picture = thumbnails.thumbnail(value, thumbnails.SIDE * 3 // 4 if depth else thumbnails.SIDE)
         return _img(picture, "thumbnail") if picture else ""
 
-    def _player(self, samples: Any, seconds: float, rate: float, heading: str) -> str:
+    def _player(self, sound: sounds.Sound, heading: str) -> str:
+        samples, rate, seconds = sound
         self._values_left -= _MAX_VALUES // 2  # So that a list of sounds gets two players.
         player = f'<audio controls src="{_uri("audio/mpeg", sounds.mp3(samples, rate))}" style="height:33px"></audio>'
         cut = f", of which the first {counted(sounds.MAX_SECONDS, 'second')} play" * (seconds > sounds.MAX_SECONDS)

@@ -10,6 +10,8 @@ from flowline.display.diagram import COLOURS, INK, Box, Diagram
 # Even within quotes, Mermaid reads HTML, Markdown, maths, icons and directives. So only what is inert goes as it is.
 # The word "direction" before a space starts a statement wherever it stands.
 _ACTIVE = re.compile(r"[^\w ,.()=/→·…'-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) |(?<=www)\.|^[^\w(]", re.IGNORECASE)
+# Versions 10 and 11 act on these pairs even when they are escaped. An unseen character parts them.
+_PAIRS = re.compile(r"(?<=\$)(?=\$)|(?<=\\)(?=n)|(?<=:)(?=fa-)|(?<=ﬂ)(?=°)|(?<=¶)(?=ß)")
 
 
 def mermaid(diagram: Diagram) -> str:
@@ -21,10 +23,14 @@ def mermaid(diagram: Diagram) -> str:
     return "\n    ".join(["flowchart TD", *lines])
 
 
+def _escaped(text: str) -> str:
+    return _ACTIVE.sub(lambda found: f"#{ord(found[0])};", _PAIRS.sub("\N{WORD JOINER}", text))
+
+
 def _statements(diagram: Diagram, names: dict[Box, str]) -> Iterator[str]:
     for box in diagram.boxes:
         name = names[box] = f"n{len(names)}"
-        lines = [_ACTIVE.sub(lambda found: f"#{ord(found[0])};", line) for line in (box.title, *box.details)]
+        lines = [*map(_escaped, (box.title, *box.details))]
         if box.inner:
             yield f'subgraph {name}["{" · ".join(lines)}"]'  # Mermaid leaves room for one line there.
             yield from (f"    {statement}" for statement in ("direction TB", *_statements(box.inner, names)))

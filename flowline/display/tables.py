@@ -30,7 +30,7 @@ def rows_html(columns: Sequence[str], rows: Sequence[Sequence[Any]], total: int)
 def trace_html(trace: Trace) -> str:
     cells, total = Cells(), len(trace.rows) + trace.omitted["output"]
     # The outcome is made first, so that it has its pictures even if the steps use up the rest.
-    outcome = _rows_table(cells, trace.columns, trace.rows[:MAX_CHILDREN], total)
+    outcome = _rows_table(cells, trace.columns, trace.rows[:MAX_CHILDREN], total, "output")
     if trace.error is not None:
         failure = f'<p style="{_FAILED};padding:4px 8px;white-space:pre-wrap">{_error(trace.error)}</p>'
         outcome = failure + outcome * bool(trace.rows)
@@ -46,7 +46,9 @@ def text_table_html(header: Sequence[str], rows: Sequence[Sequence[str]], notes:
     return _page(table + "".join(f'<p style="margin:4px 0">{text(note, 2000)}</p>' for note in notes))
 
 
-def _rows_table(cells: Cells, columns: Sequence[str], rows: Sequence[Sequence[Any]], total: int) -> str:
+def _rows_table(
+    cells: Cells, columns: Sequence[str], rows: Sequence[Sequence[Any]], total: int, title: str = ""
+) -> str:
     body: list[str] = []
     for number, row in enumerate(rows[:MAX_ROWS]):
         if body and cells.is_spent:
@@ -55,7 +57,7 @@ def _rows_table(cells: Cells, columns: Sequence[str], rows: Sequence[Sequence[An
         body.append(_tr(map(_td, [faint(str(number)), *values])))
     size = f"The first {len(body)} of " * (len(body) < total) + counted(total, "row")
     size += f", and the first {MAX_COLUMNS} of {len(columns):,} columns" * (len(columns) > MAX_COLUMNS)
-    return f"{_table(['', *columns[:MAX_COLUMNS]], body)}<p>{faint(size)}</p>"
+    return f"{_table([title, *columns[:MAX_COLUMNS]], body)}<p>{faint(size)}</p>"
 
 
 class _TraceRows:
@@ -100,7 +102,7 @@ class _TraceRows:
         for (name, value), rate in zip(row.items(), rates_of([*row], [*row.values()]), strict=True):
             rate = self._rates[name] = rate or (inherited if is_new else self._rates.get(name))
             if len(lines) < MAX_COLUMNS:
-                lines.append(f"<b>{text(name, _MAX_NAME)}</b> {self._cells.html(value, rate)}")
+                lines.append(f"<b>{text(name, _MAX_NAME)}</b> {faint('=')} {self._cells.html(value, rate)}")
         return "<br>".join(
             lines + [faint(f"… {counted(len(row) - len(lines), 'more column')}")] * (len(row) > len(lines))
         )

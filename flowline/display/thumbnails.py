@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from flowline.display.arrays import as_numpy, dtype_name, is_array, is_real
 
@@ -33,7 +33,7 @@ def thumbnail(value: Any, side: int = SIDE) -> Image.Image | None:
     if isinstance(value, bytes):
         with suppress(Exception), Image.open(io.BytesIO(value), formats=_FORMATS) as file:
             file.draft(None, (side, side))
-            return thumbnail(file, side)
+            return (small := thumbnail(file, side)) and ImageOps.exif_transpose(small)
     elif isinstance(value, Image.Image) and min(value.size):
         is_unread = bool(getattr(value, "tile", None))
         if not is_unread or value.width * value.height <= _MAX_DECODED:
@@ -47,6 +47,7 @@ def thumbnail(value: Any, side: int = SIDE) -> Image.Image | None:
 def encoded(picture: Image.Image) -> tuple[str, bytes]:
     """Its media type and its file: a PNG, unless it is a photo, for which that is several times larger."""
     file, is_flat = io.BytesIO(), picture.mode != "RGB" or picture.getcolors(64) is not None
+    picture.info = {}  # A colour profile or a comment may be many times its size.
     picture.save(file, kind := "png" if is_flat else "jpeg", quality=80)
     return f"image/{kind}", file.getvalue()
 
