@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from flowline.column_types import type_name
 from flowline.engine import ops
-from flowline.engine.bounds import BUDGET, MAX_CHILDREN, most_in_flight, worker_count
+from flowline.engine.bounds import BUDGET, MAX_CHILDREN, MAX_ROWS, most_in_flight, worker_count
 from flowline.engine.line import Flow, Line, Stage
 from flowline.engine.pulling import in_other_loops
 from flowline.engine.queues import task_of
@@ -50,15 +50,21 @@ def _work(op: ops.Op) -> str | None:
 
 def _queue(queue: ops.Queue) -> str:
     step = queue.calls[0].step
-    options, count = step.options, worker_count(step)
-    if options.executor == "thread":
+    options = step.options
+    fills_cluster = options.executor == "ray" and options.workers == "auto"  # Explaining it must not start one.
+    count = 0 if fills_cluster else worker_count(step)
+    if options.executor == "ray":
+        where = f"{count} Ray actors" if count else "as many Ray actors as fit the cluster"
+        where += "".join(f", {amount:g} {name} each" for name, amount in options.resources)
+    elif options.executor == "thread":
         kind = "coroutines" if step.is_async else "threads"
         where = "this thread" if options.workers == 1 and not step.is_async else f"{count} {kind}"
     else:
         where = f"{count} {'processes' if options.executor == 'process' else 'calls to an executor'}"
     facts = [where, "in order" if queue.ordered else "as rows finish"]
     facts += [f"batches of {options.batch_size}"] * bool(options.batch_size)
-    facts += [f"at most {most_in_flight(step):,} rows or about {BUDGET >> 20} MB"]
+    rows = f"{MAX_ROWS:,} rows, more for many actors," if fills_cluster else f"{most_in_flight(step):,} rows"
+    facts += [f"at most {rows} or about {BUDGET >> 20} MB"]
     facts += [f"{MAX_CHILDREN} children for each"] * task_of(queue).is_lazy
     return f"queue: {', '.join(_label(call.step) for call in queue.calls)} ({', '.join(facts)})"
 

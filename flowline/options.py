@@ -28,7 +28,7 @@ class StepOptions(TypedDict, total=False):
     workers: int | Literal["auto"]
     #: Where they run.
     executor: Literal["thread", "process", "ray"] | Executor
-    #: What each Ray actor asks for, such as {"CPU": 2, "GPU": 0.5}. By default, one CPU.
+    #: What each Ray actor asks for, such as {"CPU": 2, "GPU": 0.5}. By default, it reserves nothing.
     resources: Mapping[str, float]
     #: With False, rows leave the step as they finish.
     ordered: bool

@@ -14,8 +14,15 @@ MAX_CHILDREN = 256
 
 
 def worker_count(step: Step) -> int:
-    workers = step.options.workers
-    return usable_cores() if workers == "auto" else workers
+    """For a step on Ray, "auto" connects to the cluster."""
+    options = step.options
+    if options.workers != "auto":
+        return options.workers
+    if options.executor != "ray":
+        return usable_cores()
+    from flowline.engine.workers.ray_cluster import how_many_fit, machines
+
+    return max(how_many_fit(dict(options.resources), machines()), 1)
 
 
 def most_in_flight(step: Step) -> int:

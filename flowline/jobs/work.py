@@ -18,15 +18,16 @@ from flowline.io import IO, Generic, Pickle, Value
 from flowline.io.pickle import unpickled
 from flowline.io.records import materialised, stop
 from flowline.jobs.copies import own_copy
+from flowline.jobs.machines import Sign, is_local_server, signs_of
 from flowline.jobs.places import is_durable, is_value, source_of
 from flowline.pipeline import Pipeline
-from flowline.results import Outcome
+from flowline.results import Outcome, Result, Stream
 
 _IMMUTABLE = frozenset({int, float, complex, str, bytes, bool, type(None)})
 
 
 class Work:
-    __slots__ = ("failures", "func", "inputs", "kept", "met", "outputs")
+    __slots__ = ("failures", "func", "inputs", "kept", "met", "outputs", "signs")
 
     def __init__(self, func: Callable[..., Any], inputs: Sequence[IO], outputs: Sequence[IO]) -> None:
         self.func, self.inputs, self.outputs = func, inputs, outputs
@@ -35,6 +36,8 @@ class Work:
         self.met: set[tuple[str, str]] = set()
         #: By place, the outputs that cannot be loaded later.
         self.kept: dict[str, Any] = {}
+        #: By place, what a worker must see to be sure that it shares those files with the driver.
+        self.signs: dict[str, Sign] = {}
 
     def do(self) -> None:
         token, noting = witness.set(self.failures), unpickled.set(self.met)
@@ -95,18 +98,30 @@ class Work:
 
     def do_through(self, elsewhere: Pipeline) -> None:
         """Have a worker do it. What only this process can reach is loaded and saved here, and travels as values."""
-        inputs = [data if _is_for_workers(data) else self._packed(data) for data in self.inputs]
-        outputs = [data if _is_for_workers(data) else Value() for data in self.outputs]
-        values, met, failures = elsewhere(Work(self.func, inputs, outputs))[0]
+        is_near = elsewhere._runner.output.parents[0].step.options.executor == "process"
+        nodes = [*self.inputs, *self.outputs]
+        here = {data.place for data in nodes if not _is_for_workers(data) or (not is_near and is_local_server(data))}
+        while True:
+            inputs = [self._packed(data) if data.place in here else data for data in self.inputs]
+            work = Work(self.func, inputs, [_Parcel() if data.place in here else data for data in self.outputs])
+            unsure = [[d for d in side if not (is_near or d.place in here)] for side in (self.inputs, self.outputs)]
+            with signs_of(*unsure) as work.signs:
+                reply = elsewhere(work)[0]
+            if not isinstance(reply, set):
+                break
+            here |= reply
+        values, met, failures = reply
         self.met |= met
         self.failures += [replace(failure, exception=failed.error) for failure, failed in failures]
-        self.outputs = [data for data in self.outputs if not _is_for_workers(data)]
+        self.outputs = [data for data in self.outputs if data.place in here]
         self._save(values)
 
     def _packed(self, data: IO) -> IO:
         noting = unpickled.set(self.met)
         try:
-            packed = Value(self._load(source := source_of(data)))
+            source = source_of(data)
+            # A table's rows are not those of the DataFrame that it loads as, which has NaN for None.
+            packed = Value(list(data._rows()) if source is not data and is_durable(data) else self._load(source))
         finally:
             unpickled.reset(noting)
         return packed if source is data else packed.rows()
@@ -115,9 +130,22 @@ class Work:
         return f"<the work of {getattr(self.func, '__name__', type(self.func).__name__)}>"
 
 
-def do_in_worker(work: Work) -> tuple[Any, ...]:
+class _Parcel(Value):
+    """Stands for an output that the driver will save. A pipeline's rows keep the names of their columns."""
+
+    def save(self, data: Any) -> None:
+        if isinstance(data, Stream | Result):
+            self._held[:] = [Result(list(data), data.columns, None)]
+        else:
+            super().save(data)
+
+
+def do_in_worker(work: Work) -> tuple[Any, ...] | set[str]:
+    """What came of it or, if it was not begun, the places that this machine does not share with the driver."""
     from flowline.engine.workers.transfer import Travelling
 
+    if apart := {place for place, sign in work.signs.items() if not sign.is_here()}:
+        return apart
     work.do()
     failures = [(replace(f, exception=Exception()), Travelling(Failed(f.exception, ""))) for f in work.failures]
     return list(work.kept.values()), work.met, failures

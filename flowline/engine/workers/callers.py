@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -41,12 +42,19 @@ class Caller:
 
     #: How many rows it would like to get at once.
     chunk = 1
+    #: For a task that nests: the input row of each that it is given.
+    rows: Sequence[Any] = ()
 
     def __init__(self, task: Task, run: Run, closed: threading.Event) -> None:
         self.task, self.run, self.closed = task, run, closed
         self.timeout = task.step.options.timeout
         # A timeout and a rate are for each call, and a batch is a chunk already.
         self.may_chunk = not (self.timeout or task.step.options.rate or task.is_batch)
+        self.may_chunk &= not (task.nests and task.step.options.retries)  # A retry would lose its place in `rows`.
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Within this, its thread takes work and does it."""
+        return nullcontext()
 
     async def attempt(self, rows: Sequence[Args]) -> list[Any]:
         """An outcome for each row. At least one is other than `NOT_RUN`."""
@@ -179,6 +187,10 @@ def make_caller(task: Task, run: Run, closed: threading.Event) -> Caller:
         from flowline.engine.workers.processes import ProcessCaller
 
         return ProcessCaller(task, run, closed)
+    if options.executor == "ray":
+        from flowline.engine.workers.ray_caller import RayCaller
+
+        return RayCaller(task, run, closed)
     if options.executor != "thread":
         from flowline.engine.workers.executors import ExecutorCaller
 

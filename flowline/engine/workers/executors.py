@@ -16,6 +16,7 @@ from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.workers.callers import NOT_RUN, Delegate
 from flowline.engine.workers.remote import Server, for_travel, next_chunk_size, take_chunk, until_failure
+from flowline.engine.workers.skips import report_chunk
 from flowline.engine.workers.transfer import Codec, cannot_travel
 from flowline.errors import WorkerError
 
@@ -44,10 +45,10 @@ class _Chunk:
     def __init__(self, caller: ExecutorCaller, rows: Sequence[Args]) -> None:
         self._caller, self._rows, self._context = caller, rows, copy_context()
 
-    def __call__(self) -> tuple[list[Any], float, bool]:
+    def __call__(self) -> tuple[list[Any], float, None]:
         attempts = map(self._caller.attempt_here, self._rows)
         outcomes, seconds = self._context.run(take_chunk, attempts, len(self._rows))
-        return outcomes, seconds, False
+        return outcomes, seconds, None
 
     def __reduce__(self) -> tuple[Any, ...]:
         from functools import partial
@@ -77,7 +78,8 @@ def _close_servers() -> None:
         _servers.popitem()[1][0].close()
 
 
-def _serve_elsewhere(token: str, task: bytes | Exception, rows: list[Any]) -> tuple[list[bytes], float, bool]:
+def _serve_elsewhere(token: str, task: bytes | Exception, rows: list[Any]) -> tuple[list[bytes], float, bytes]:
+    """The outcomes, the seconds that they took, and what inner pipelines skipped."""
     try:
         with _servers_lock:
             if token not in _servers:
@@ -90,13 +92,13 @@ def _serve_elsewhere(token: str, task: bytes | Exception, rows: list[Any]) -> tu
             _servers.move_to_end(token)
             server, codec = _servers[token]
     except Exception as error:
-        return [Codec().dumps(for_travel(Failed(error, "", is_fatal=True), False))], 0.0, True
+        return [Codec().dumps(for_travel(Failed(error, "", is_fatal=True), False))], 0.0, Codec().dumps([])
 
     def outcome(data: bytes | Exception) -> bytes:
         try:
             args = _unpickled(data, codec, "A row")
             # A generator cannot wait in someone else's process, so a flat_map's rows come back together.
-            result = list(server.children(args)) if server.task.is_lazy else server.attempt(*args)
+            result = list(server.children(args)) if server.task.is_lazy else server.attempt(args)
         except WorkerError as error:
             result = Failed(error, "")
         try:
@@ -105,7 +107,7 @@ def _serve_elsewhere(token: str, task: bytes | Exception, rows: list[Any]) -> tu
             return codec.dumps(for_travel(Failed(cannot_travel("A result", "from", error), ""), False))
 
     outcomes, seconds = take_chunk(map(outcome, rows), len(rows))
-    return outcomes, seconds, True
+    return outcomes, seconds, codec.dumps(server.take_skips())
 
 
 class ExecutorCaller(Delegate):
@@ -140,12 +142,13 @@ class ExecutorCaller(Delegate):
 
     async def attempt(self, rows: Sequence[Args]) -> list[Any]:
         try:
-            outcomes, seconds, has_travelled = self.call(_Chunk(self, rows))
+            outcomes, seconds, skips = self.call(_Chunk(self, rows))
         except Exception as error:
             return [self._failure(error, rows[0]), *[NOT_RUN] * (len(rows) - 1)]
         if self.may_chunk:
             self.chunk = next_chunk_size(self.chunk, len(outcomes), seconds, was_cut=len(outcomes) < len(rows))
-        if has_travelled:
+        if skips is not None:  # The chunk has left this process.
+            report_chunk(self.run, self.task.steps, self.rows, Codec().loads(skips))
             outcomes = [self._arrived(data, args) for data, args in zip(outcomes, rows, strict=False)]
         elif self.task.is_lazy and type(outcomes[0]) is not Failed and not self.task.step.is_async:
             outcomes = [self.children(outcomes[0])]

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import count
 from multiprocessing.connection import Connection
@@ -40,18 +41,59 @@ class Died(Exception):
     """The process has ended, in the way that the message says."""
 
 
-class Process:
+class Worker(ABC):
+    """This side of the conversation with a process that serves a task."""
+
+    def __init__(self, index: int, memory: SharedMemory | None) -> None:
+        self.index, self.is_set_up = index, False
+        self.memory, self.codec = memory, Codec(memory)
+        self.paused_since = math.inf  # While it holds a flat_map's generator whose children wait to be read.
+        self.progress = 0  # Once it has died: the row of its chunk that it was at, or -1 if that is unknown.
+
+    @property
+    def is_paused(self) -> bool:
+        return self.paused_since < time.monotonic() - _PAUSE_SECONDS
+
+    def request(self, verb: str, argument: object) -> bytes:
+        room = self.memory and self.memory.room_for_reply()
+        return self.codec.dumps((verb, argument, working_folder(), room), [REQUESTS])
+
+    @abstractmethod
+    def is_alive(self) -> bool: ...
+
+    @abstractmethod
+    def exchange(self, request: bytes, check: Callable[[], float]) -> bytes:
+        """Send a request and wait for its reply. `check` raises to give up, or says when to ask it again."""
+
+    @abstractmethod
+    def ask_to_end(self) -> None:
+        """Have it tear down its operators."""
+
+    @abstractmethod
+    def kill(self, after_seconds: float = 0) -> None: ...
+
+    @abstractmethod
+    def let_go(self) -> None:
+        """Give up this side's part, and leave the process alone."""
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
+
+
+class Process(Worker):
     """A fresh interpreter rather than a fork, which would inherit the locks of PyTorch's or OpenMP's threads."""
 
     def __init__(self, index: int, share: int) -> None:
-        self.index, self.is_set_up = index, False
-        self.paused_since = math.inf  # While it holds a flat_map's generator whose children wait to be read.
-        self.progress = 0  # Once it has died: the row of its chunk that it was at.
         with contextlib.ExitStack() as only_for_the_child:
             ours, theirs = socket.socketpair()
-            only_for_the_child.enter_context(theirs)
-            only_for_the_child.enter_context(ours)
-            self.memory, descriptor = None, -1
+            for end in (theirs, ours):
+                only_for_the_child.enter_context(end)
+                end.setblocking(True)  # A Connection needs that, and `socket.setdefaulttimeout` undoes it.
+            memory, descriptor = None, -1
             apart: dict[str, Any]
             if sys.platform == "win32":
                 theirs.set_inheritable(True)
@@ -60,30 +102,22 @@ class Process:
             else:
                 descriptor = new_descriptor()
                 only_for_the_child.callback(os.close, descriptor)
-                self.memory = SharedMemory(descriptor)
+                memory = SharedMemory(descriptor)
                 # In a session of its own, it does not get the terminal's Ctrl-C: the parent ends it, quietly.
                 apart = {"pass_fds": (theirs.fileno(), descriptor), "start_new_session": True}
             paths = [os.path.abspath(path) for path in sys.path]
             settings = json.dumps([paths, [theirs.fileno(), descriptor, index, share]])
             environment = {**dict.fromkeys(_THREAD_LIMITS, str(share)), **_KEEP_FREED_MEMORY, **os.environ}
-            command = [sys.executable, "-P", "-c", _PROGRAM, settings]
+            flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # Such as -O and -X utf8.
+            command = [sys.executable, *flags, "-P", "-c", _PROGRAM, settings]
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, **apart)
-            ours.setblocking(True)
             self._connection = Connection(ours.detach())
-        self.codec = Codec(self.memory)
-
-    def request(self, verb: str, argument: object) -> bytes:
-        try:
-            folder = os.getcwd()
-        except OSError:
-            folder = ""
-        return self.codec.dumps((verb, argument, folder, self.memory and self.memory.room_for_reply()), [REQUESTS])
+        super().__init__(index, memory)
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
     def exchange(self, request: bytes, check: Callable[[], float]) -> bytes:
-        """Send a request and wait for its reply. `check` raises to give up, or says when to ask it again."""
         try:
             if self.memory:
                 self.memory.progress[0] = 0
@@ -120,6 +154,8 @@ class Process:
 
     def let_go(self) -> None:
         """Close this side's ends of the socket, the lifeline and the memory."""
+        if self._process.returncode is None:
+            self._process.returncode = 0  # In a forked child, it is not ours to wait for.
         self._connection.close()
         assert self._process.stdin
         self._process.stdin.close()
@@ -132,66 +168,74 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self._size, self._share = size, max(usable_cores() // size, 1)
-        self._idle: list[Process] = []
-        self._all: dict[int, Process | None] = {}  # By index. None is one that is starting.
+        self._idle: list[Worker] = []
+        self._all: dict[int, Worker | None] = {}  # By index. None is one that is starting.
         self._changed = threading.Condition()
         self._is_closed = False
 
-    def borrow(self, check: Callable[[], float]) -> Process:
+    def borrow(self, check: Callable[[], float]) -> Worker:
         with self._changed:
             while not (self._idle or len(self._all) < self._size or self._are_all_paused()):
                 self._changed.wait(min(check(), POLL_SECONDS))
             if self._idle:
                 return self._idle.pop()
-            index = next(index for index in count() if index not in self._all)
+            index = self._free_index()
             self._all[index] = None
         try:
-            process = self._all[index] = Process(index % self._size, self._share)
+            worker = self._all[index] = Process(index % self._size, self._share)
         except BaseException:
             self._remove(index)
             raise
-        process.index = index
-        return process
+        worker.index = index
+        return worker
+
+    def _free_index(self) -> int:
+        return next(index for index in count() if index not in self._all)
 
     def _are_all_paused(self) -> bool:
-        long_ago = time.monotonic() - _PAUSE_SECONDS
-        return all(process and process.paused_since < long_ago for process in self._all.values())
+        return all(worker and worker.is_paused for worker in list(self._all.values()))
 
-    def give_back(self, process: Process) -> None:
-        process.paused_since = math.inf
+    def give_back(self, worker: Worker) -> None:
+        worker.paused_since = math.inf
         with self._changed:
             if not self._is_closed:
-                self._idle.append(process)
+                self._idle.append(worker)
                 self._changed.notify()
                 return
-        self.discard(process)
+        self.discard(worker)
 
-    def discard(self, process: Process) -> None:
-        process.kill()
-        self._remove(process.index)
+    def discard(self, worker: Worker) -> None:
+        worker.kill()
+        self._remove(worker.index)
 
     def _remove(self, index: int) -> None:
         with self._changed:
             self._all.pop(index, None)
             self._changed.notify()
 
-    def _take_idle(self) -> list[Process]:
+    def _take_idle(self) -> list[Worker]:
         with self._changed:
             idle, self._idle = self._idle, []
         return idle
 
     def drop_dead(self) -> None:
         """One that died between runs took no row with it, so it is replaced without an error."""
-        for process in self._take_idle():
-            (self.give_back if process.is_alive() else self.discard)(process)
+        for worker in self._take_idle():
+            (self.give_back if worker.is_alive() else self.discard)(worker)
 
     def end_idle(self, seconds: float = _TEARDOWN_SECONDS) -> None:
-        idle, deadline = self._take_idle(), time.monotonic() + seconds
-        for process in idle:
-            process.ask_to_end()
-        for process in idle:
-            process.kill(after_seconds=max(deadline - time.monotonic(), 0))
-            self._remove(process.index)
+        self._end(self._take_all_unused(), seconds)
+
+    def _take_all_unused(self) -> list[Worker]:
+        return self._take_idle()
+
+    def _end(self, idle: list[Worker], seconds: float = _TEARDOWN_SECONDS) -> None:
+        deadline = time.monotonic() + seconds
+        for worker in idle:
+            worker.ask_to_end()
+        for worker in idle:
+            worker.kill(after_seconds=max(deadline - time.monotonic(), 0))
+            self._remove(worker.index)
 
     def close(self) -> None:
         self._is_closed = True
@@ -199,6 +243,5 @@ class Pool:
 
     def disown(self) -> None:
         """In a forked child, whose copy of a lifeline would keep a worker alive after its parent."""
-        for process in filter(None, self._all.values()):
-            process.let_go()
-            process._process.returncode = 0  # It is not ours to wait for.
+        for worker in filter(None, self._all.values()):
+            worker.let_go()

@@ -16,8 +16,9 @@ from flowline.engine.preview import preview_row
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.workers.callers import NOT_RUN, POLL_SECONDS, Caller
-from flowline.engine.workers.pool import Died, Pool, Process
+from flowline.engine.workers.pool import Died, Pool, Worker
 from flowline.engine.workers.remote import CHUNK_SECONDS, LAST, next_chunk_size, until_failure
+from flowline.engine.workers.skips import report_chunk
 from flowline.engine.workers.transfer import cannot_travel
 from flowline.errors import WorkerError
 
@@ -35,9 +36,12 @@ class _Refused(Exception):
 class ProcessCaller(Caller):
     def __init__(self, task: Task, run: Run, closed: threading.Event) -> None:
         super().__init__(task, run, closed)
-        self._pool = run.resources.keep(("pool", task.key), lambda: Pool(worker_count(task.step)), Pool.close)
+        self._pool = run.resources.keep(("pool", task.key), self._new_pool, lambda pool: pool.close())
         self._pool.drop_dead()
         self._at = 0  # The row of the last chunk that the process was at.
+
+    def _new_pool(self) -> Pool:
+        return Pool(worker_count(self.task.step))
 
     def close(self) -> None:
         if self.run.was_interrupted:
@@ -53,7 +57,7 @@ class ProcessCaller(Caller):
             return [self.task.failed(refused.error, args)._replace(is_fatal=refused.is_fatal) for args in rows]
         except (WorkerError, TimeoutError) as error:
             # The results of the rows before it are lost, so those are done again.
-            at = min(self._at, len(rows) - 1)
+            at = min(self._at, len(rows) - 1) if len(rows) > 1 else 0
             return [self.task.failed(error, args) if index == at else NOT_RUN for index, args in enumerate(rows)]
         return outcomes + [NOT_RUN] * (len(rows) - len(outcomes))
 
@@ -87,7 +91,7 @@ class ProcessCaller(Caller):
                 families.append(rest)
         return families
 
-    def _rest(self, children: list[Any], process: Process, borrowed: ExitStack) -> Iterator[Any]:
+    def _rest(self, children: list[Any], process: Worker, borrowed: ExitStack) -> Iterator[Any]:
         """`children`, and the further ones of their parent, which `process` makes as they are asked for."""
         failed = None
         with borrowed:
@@ -114,11 +118,14 @@ class ProcessCaller(Caller):
         if self.may_chunk:
             self.chunk = next_chunk_size(self.chunk, done, seconds, was_cut=done < sent)
 
+    def _borrow(self) -> Worker:
+        return self._pool.borrow(lambda: self._check(None, 0))
+
     @contextmanager
-    def _process(self) -> Iterator[Process]:
+    def _process(self) -> Iterator[Worker]:
         """A process that is set up. It goes back to the pool only if it is known to be idle and well."""
         self._at = 0
-        process = self._pool.borrow(lambda: self._check(None, 0))
+        process = self._borrow()
         try:
             if not process.is_set_up:
                 self._set_up(process)
@@ -134,7 +141,7 @@ class ProcessCaller(Caller):
             raise
         self._pool.give_back(process)
 
-    def _set_up(self, process: Process) -> None:
+    def _set_up(self, process: Worker) -> None:
         try:
             self._ask(process, "set up", self.task.portable(), what=f"The function of {self.task.step}")
         except _Refused as refused:
@@ -146,25 +153,25 @@ class ProcessCaller(Caller):
             raise _Refused(error, is_fatal=True) from None
         process.is_set_up = True
 
-    def _items(self, process: Process, verb: str, argument: Any) -> tuple[list[Any], float]:
+    def _items(self, process: Worker, verb: str, argument: Any) -> tuple[list[Any], float]:
         """The outcomes or children that a request gives, and the seconds that they took."""
         try:
-            items, done, seconds = self._ask(process, verb, argument, self.timeout)
+            items, done, seconds, skips = self._ask(process, verb, argument, self.timeout)
         except _Unreadable:
-            items, done, seconds = None, self._ask(process, "again", None), CHUNK_SECONDS
+            items, seconds, (done, skips) = None, CHUNK_SECONDS, self._ask(process, "again", None)
+        if skips:
+            report_chunk(self.run, self.task.steps, self.rows, skips)
         if items is None:  # Find the one that cannot travel, without calling the function again.
             items = [self._one_item(process, index) for index in range(done)]
         return items, seconds
 
-    def _one_item(self, process: Process, index: int) -> Any:
+    def _one_item(self, process: Worker, index: int) -> Any:
         try:
             return self._ask(process, "again", index)
         except _Unreadable as unreadable:
             return Failed(cannot_travel("A result", "from", unreadable.args[0]), "")
 
-    def _ask(
-        self, process: Process, verb: str, argument: Any, timeout: float | None = None, what: str = "A row"
-    ) -> Any:
+    def _ask(self, process: Worker, verb: str, argument: Any, timeout: float | None = None, what: str = "A row") -> Any:
         try:
             request = process.request(verb, argument)
         except Exception as error:

@@ -9,8 +9,11 @@ from typing import Any
 
 from flowline.engine.events import stop
 from flowline.engine.failures import Failed
+from flowline.engine.mail import with_mail
+from flowline.engine.resources import Resources
 from flowline.engine.tasks import Args, Task
 from flowline.engine.weight import Gauge
+from flowline.engine.workers.skips import Recorder, Skip, numbers_of
 from flowline.engine.workers.transfer import Travelling
 
 #: A chunk is meant to take this long: enough to hide a round trip, and too little to unbalance the workers.
@@ -38,6 +41,10 @@ class Server:
         self.task = task
         self._runner: Any = None
         self._operators: dict[int, Any] = {}
+        #: Stands for the outer run, for a function that is a pipeline.
+        self._outer = Recorder(Resources([]), (), numbers_of(task.steps)) if task.nests else None
+        if self._outer:
+            self._outer.resources.hold(self)
         for step in task.steps:
             if step.operator and id(step.operator) not in self._operators:
                 self._complete(step.operator.setup())
@@ -48,6 +55,11 @@ class Server:
             self._complete(self._operators.popitem()[1].teardown())
         if self._runner:
             self._runner.close()
+        if self._outer:
+            self._outer.resources.release(self)
+
+    def take_skips(self) -> list[Skip]:
+        return self._outer.take() if self._outer else []
 
     def _complete(self, result: Any) -> Any:
         if not inspect.iscoroutine(result):
@@ -57,7 +69,11 @@ class Server:
         self._runner = self._runner or asyncio.Runner()
         return self._runner.run(result)
 
-    def attempt(self, *args: Any) -> Any:
+    def attempt(self, args: Args, index: int = 0) -> Any:
+        """`index` is the row's in its chunk."""
+        if self._outer:
+            with self._outer.calling(index):
+                return self.task.attempt(*args)
         if not self.task.step.is_async:
             return self.task.attempt(*args)
         outcome = self._complete(self.task.attempt_async(*args))
@@ -71,19 +87,19 @@ class Server:
             yield row
 
     def outcomes(self, rows: Sequence[Args], progress: Any) -> Iterator[Any]:
-        attempt = self.attempt if self.task.step.is_async else self.task.attempt
+        is_plain, attempt = not (self.task.step.is_async or self._outer), self.task.attempt
         for progress[0], args in enumerate(rows):
-            yield attempt(*args)
+            yield attempt(*args) if is_plain else self.attempt(args, progress[0])
 
     def families(self, parents: list[Args], progress: Any) -> Iterator[Any]:
         """A lazy flat_map's rows, with `LAST` after those of each parent. Clearing `parents` makes that the end."""
         for progress[0], args in enumerate(parents):
-            yield from self.children(args)
+            yield from self.children(args, progress[0])
             yield LAST
 
-    def children(self, args: Args) -> Iterator[Any]:
+    def children(self, args: Args, index: int = 0) -> Iterator[Any]:
         """A lazy flat_map's rows, the last of which may be a `Failed`."""
-        rows = self.attempt(*args)
+        rows = self.attempt(args, index)
         try:
             yield from (rows,) if type(rows) is Failed else rows
         except GeneratorExit:
@@ -117,6 +133,10 @@ def until_failure(children: list[Any]) -> Iterator[Any]:
 
 
 def for_travel(outcome: Any, is_batch: bool) -> Any:
+    return with_mail(_portable(outcome, is_batch))
+
+
+def _portable(outcome: Any, is_batch: bool) -> Any:
     if type(outcome) is Failed:
         return Travelling(outcome)
-    return [for_travel(row, False) for row in outcome] if is_batch else outcome
+    return [_portable(row, False) for row in outcome] if is_batch else outcome

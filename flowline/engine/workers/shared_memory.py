@@ -33,9 +33,9 @@ _mapped: weakref.WeakSet[SharedMemory] = weakref.WeakSet()
 
 
 def new_descriptor() -> int:
-    if hasattr(os, "memfd_create"):
+    try:
         descriptor = os.memfd_create("flowline")
-    else:
+    except (AttributeError, OSError):  # Other systems lack it, and a sandbox may forbid it.
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
     os.ftruncate(descriptor, _SIZE)

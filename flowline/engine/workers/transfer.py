@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+import marshal
 import os
 import pickle
 import sys
 import traceback
 import weakref
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -33,18 +35,27 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if value.nbytes >= LARGE_BYTES and not value.flags.forc:
                 value = value.copy()  # NumPy hands out the buffer of contiguous arrays only.
             return value.__reduce_ex__(5)
+        if kind is CodeType:  # cloudpickle would drop its file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, type):
             if _keys.get(value) in self.known:
                 return _known_class, (_keys[value],)
             if value.__module__ == "__main__" or "<locals>" in value.__qualname__:
                 key = _keys.setdefault(value, f"{os.getpid()}-{os.urandom(8).hex()}")
                 self.new[key] = _classes[key] = value
-        elif kind.__name__ in ("Random", "RandomState"):
-            # `random.random` is a method of a hidden generator, of which each worker would get the same copy.
-            for module, name in (("random", "_inst"), ("numpy.random.mtrand", "_rand")):
-                if value is getattr(sys.modules.get(module), name, None):
-                    return _module_attribute, (module, name)
+        elif kind.__name__ in ("Random", "RandomState") and (reduced := as_global_generator(value)):
+            return reduced
+        elif kind.__name__ in ("ObjectRef", "ActorHandle") and (ray := sys.modules.get("ray")):
+            return pickle.loads, (ray.cloudpickle.dumps(value),)  # Only Ray's pickler says who owns it.
         return super().reducer_override(value)
+
+
+def as_global_generator(value: object) -> tuple[Any, ...] | None:
+    """`random.random` is a method of a hidden generator, of which each worker must not get the same copy."""
+    for module, name in (("random", "_inst"), ("numpy.random.mtrand", "_rand")):
+        if module in sys.modules and value is getattr(sys.modules[module], name):
+            return _module_attribute, (module, name)
+    return None
 
 
 def _known_class(key: str) -> type:
@@ -105,12 +116,12 @@ class Travelling:
     """A `Failed` on its way out of a worker. It arrives as one, however badly its exception pickles."""
 
     def __init__(self, failed: Failed) -> None:
-        self._failed = failed
+        self.failed = failed
 
     def __reduce__(self) -> tuple[Any, ...]:
-        error = self._failed.error
+        error = self.failed.error
         text = "".join(traceback.format_exception(error)).rstrip()
-        return _arrive, (*_recipe(error), text, self._failed._replace(error=None))  # type: ignore[arg-type]
+        return _arrive, (*_recipe(error), text, self.failed._replace(error=None))  # type: ignore[arg-type]
 
 
 def _recipe(error: BaseException) -> tuple[Any, Any, Any]:

@@ -33,7 +33,7 @@ def main(socket: int, memory_descriptor: int, index: int, share: int) -> None:
     memory = SharedMemory(memory_descriptor) if memory_descriptor >= 0 else None
     if memory:
         os.close(memory_descriptor)
-    worker, connection = _Worker(memory), Connection(socket)
+    worker, connection = Responder(memory), Connection(socket)
     with contextlib.suppress(EOFError, ConnectionError):
         while request := connection.recv_bytes():
             reply = worker.answer(request)
@@ -69,13 +69,16 @@ def _die_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-class _Worker:
+class Responder:
+    """Answers the requests of one caller after another."""
+
     def __init__(self, memory: SharedMemory | None) -> None:
         self._codec = Codec(memory)
         self._progress = memory.progress if memory else [0]
         self._server: Server | None = None
         self._children: Iterator[Any] = iter(())
         self._last: list[Any] = []  # The items of the last reply, in case they must be sent one by one.
+        self._skips: list[Any] = []  # What inner pipelines left out while they were made.
         self._folder = ""
 
     def close(self) -> None:
@@ -116,15 +119,16 @@ class _Worker:
         if verb == "expand":
             argument.clear()  # The parents that it has not reached are handed back.
         self._last = [for_travel(item, self._server.task.is_batch) for item in taken]
-        facts = (len(taken), seconds)
+        self._skips = self._server.take_skips()
+        facts = (len(taken), seconds, self._skips)
         try:
             return self._codec.dumps(("done", (self._last, *facts)), room or ())
         except Exception:
             return self._codec.dumps(("done", (None, *facts)))
 
     def _again(self, index: int | None) -> bytes:
-        """One item of the last reply."""
+        """One item of the last reply, or without an index their number and the skipped rows."""
         try:
-            return self._codec.dumps(("done", len(self._last) if index is None else self._last[index]))
+            return self._codec.dumps(("done", (len(self._last), self._skips) if index is None else self._last[index]))
         except Exception as error:
             return self._codec.dumps(("done", Travelling(Failed(cannot_travel("A result", "from", error), ""))))

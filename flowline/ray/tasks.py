@@ -1,0 +1,289 @@
+"""What Ray Data's tasks call: one segment of a pipeline, run by the local engine over one block."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+from itertools import count
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from more_itertools import map_reduce
+
+from flowline.engine import cores
+from flowline.engine.failures import unpaired
+from flowline.engine.windows import ByKey
+from flowline.engine.workers import ray_cluster
+from flowline.engine.workers.pool import working_folder
+from flowline.engine.workers.skips import Recorder
+from flowline.engine.workers.transfer import cannot_travel
+from flowline.io.names import columns_to_read
+from flowline.markers import EMPTY
+from flowline.ray import reports
+from flowline.ray.blocks import column_names, pa, rows_of, tables_of
+from flowline.ray.keys import stable_hash
+from flowline.ray.segments import Segment
+from flowline.ray.shipping import dumps
+from flowline.runner import Form, Runner
+
+#: Hidden columns: what a row's number follows from, the group that rows go to, their place in the output, and they.
+TAG, GROUP, ORDER, ROWS = "flowline tag", "flowline group", "flowline order", "flowline rows"
+_TASK_SHIFT = 36
+
+#: Sorting by it gives the order of a local run.
+Order = tuple[int, ...]
+
+
+@dataclass
+class Job:
+    """What all tasks of one segment are sent."""
+
+    segment: bytes
+    seed: tuple[int, ...]
+    folder: str
+    groups: int = 1  # How many the keys of a window are dealt out to.
+    #: If rows are tagged: for each task that tagged some, the number of its first.
+    firsts: dict[int, int] = field(default_factory=dict)
+    reports: Any = None
+    #: Tells its tasks from those of other segments.
+    token: bytes = field(default_factory=lambda: os.urandom(16))
+
+
+def jobs_for(segments: list[Segment], seed: tuple[int, ...]) -> list[Job]:
+    try:
+        return [Job(dumps(segment), seed, working_folder()) for segment in segments]
+    except Exception as error:
+        raise cannot_travel("The pipeline", "to", error) from error
+
+
+class _Window(tuple[Any, ...]):
+    """A window's identity. Those of the rows that come from it start with it, and so tell their order."""
+
+    order: Order
+
+
+class Engine:
+    """Its operators are set up from its first block until it is closed."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._segment: Segment = pickle.loads(job.segment)
+        self._leaving: list[tuple[Any, ...]] = []
+        for step, _ in self._segment.recipe if _own_cpus() == 1 else ():
+            if step.options.workers == "auto" and step.options.executor == "thread":
+                step.options = replace(step.options, workers=1)  # A single thread would only add a queue.
+        self._runner = self._segment.runner(_appender(self._leaving))
+
+    def close(self) -> None:
+        self._runner.resources.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_runner"):
+            self.close()
+
+    def __call__(self, block: Any) -> Iterator[Any]:
+        with _as_on_the_driver(self._job.folder):
+            try:
+                yield from self._groups(block) if self._segment.cutter else self._rows(block)
+            except Exception as error:
+                _drop_unknown_number(error)
+                raise
+            finally:
+                self._leaving.clear()
+
+    def _rows(self, block: Any) -> Iterator[Any]:
+        runner, present = self._runner, column_names(block)
+        names = columns_to_read(runner.names, present, "The dataset", by_position=False)
+        first = None
+        if self._job.firsts:
+            task, position = _first_tag(block)
+            first = self._job.firsts[task] + position
+        with _BlockRun(self._job, self._segment, runner, first) as run:
+            rows = run.start(rows_of(block, names), count(first or 0))
+            for table in tables_of(rows, runner.columns, of_this_task(self._job.token, {})):
+                run.report()
+                yield table
+        if self._segment.needed:
+            yield self._by_group(((first or 0, position), row) for position, row in enumerate(self._leaving))
+
+    def _groups(self, block: Any) -> Iterator[Any]:
+        rows = sorted((row for part in rows_of(block, [ROWS]) for row in pickle.loads(part)), key=itemgetter(0))
+        windows = self._windows(rows)
+        with contextlib.closing(windows), _BlockRun(self._job, self._segment, self._runner, None) as run:
+            # The engine asks for a row's identity right after the row, but a live source is read ahead.
+            identities: dict[int, _Window] = {}
+            numbered = (identities.setdefault(n, identity) and row for n, (identity, row) in enumerate(windows))
+            for _ in run.start(numbered, map(identities.pop, count())):
+                pass
+        leaving = [((*_window_of(row[-1][-1]).order, position), row) for position, row in enumerate(self._leaving)]
+        if self._segment.needed:
+            yield self._by_group(leaving)
+            return
+        # The rows of one window stay together. The first entry is there because Ray cannot sort nothing.
+        windows = map_reduce(leaving, lambda item: item[0][:-1], lambda item: item[1][:-1])
+        orders = ["", *("".join(f"{part:012x}" for part in order) for order in windows)]
+        yield pa.table({ORDER: orders, ROWS: pa.array(map(dumps, [[], *windows.values()]), pa.large_binary())})
+
+    def _windows(self, rows: list[tuple[Order, Any, tuple[Any, ...]]]) -> Any:
+        """Each window's identity and row. Locally they come as they close, and then by their keys' first rows."""
+        cutter = self._segment.cutter
+        assert cutter
+        runner, reading = cutter.runner(), list[Order]()
+        key_at = runner.names.index(runner.columns[1])
+        firsts = ByKey[Order](lambda: reading[0])
+
+        def source() -> Iterator[tuple[Any, ...]]:
+            for order, _, values in rows:
+                reading[:] = [order]
+                firsts[values[key_at]]
+                yield *values, None
+            reading.clear()
+
+        with _BlockRun(self._job, cutter, runner, None) as run:
+            for number, ((*lists, key), *others) in enumerate(run.start(source(), map(itemgetter(1), rows))):
+                identity = _Window(key[-1])
+                identity.order = (0, *reading[0], number) if reading else (1, *firsts[others[0]], number)
+                yield identity, (*lists, *others)
+
+    def _by_group(self, leaving: Iterable[tuple[Order, tuple[Any, ...]]]) -> Any:
+        """One pickle for each group, so that Ray shuffles a few large rows rather than many small ones."""
+        step, job = self._segment.exit, self._job
+        assert step
+        needed = [step.inputs.index(name) for name in self._segment.needed]
+        groups = defaultdict[int, list[Any]](list, {0: []})  # Ray cannot group nothing.
+        group_of: dict[Any, list[Any]] = {}
+        for order, (*values, key) in leaving:
+            if step.on_empty == "pass" and any(values[at] is EMPTY for at in needed):
+                raise unpaired(step, step.inputs, values)
+            try:
+                group = group_of.get(values[needed[0]])
+            except TypeError as error:
+                error.add_note(f"In {step}, whose key is {self._segment.needed[0]!r}")
+                raise
+            if group is None:
+                group = group_of[values[needed[0]]] = groups[stable_hash(values[needed[0]]) % job.groups]
+            group.append((order, key[-1], values))
+        return pa.table({GROUP: list(groups), ROWS: pa.array(map(dumps, groups.values()), pa.large_binary())})
+
+
+def _appender(rows: list[Any]) -> Any:
+    return lambda *row: rows.append(row)
+
+
+def _window_of(identity: Any) -> _Window:
+    while type(identity) is not _Window:
+        identity = identity[0]
+    return identity
+
+
+class _BlockRun(Recorder):
+    """Without the number of its first row, its rows get negative ones, which are not shown."""
+
+    def __init__(self, job: Job, segment: Segment, runner: Runner, first: int | None) -> None:
+        super().__init__(runner.resources, runner.names, segment.numbers)
+        self._job, self._runner, self._events = job, runner, iter(())
+        self._block = (job.token, _task().task_idx, next(of_this_task((job.token, "blocks"), count())))
+        self._reported: Counter[object] = Counter()
+        self._has_input_rows = bool(runner.input.site)
+        self.seed, self.has_workers = job.seed, runner.new_run().has_workers
+        self.source_is_ready = True
+        self.index_at = (lambda position: -1 - position) if first is None else first.__add__
+
+    def start(self, rows: Iterator[Any], identities: Iterator[Any]) -> Iterator[Any]:
+        self.identities = identities
+        self._events = self._runner.events(Form(), rows, self)
+        return self._events
+
+    def report(self) -> None:
+        marked = {}
+        for skip in self.take():
+            number = skip.row if skip.failed is None else skip.row[0]
+            self._reported[skip.step, number] += 1
+            mark = (self._block, skip.step, number, self._reported[skip.step, number])
+            if skip.failed is None:
+                skip = skip._replace(row=max(number, -1))
+            else:
+                _drop_unknown_number(skip.failed.failed.error)
+                mark += (re.sub(r" at 0x\w+", "", skip.failed.failed.view),)  # type: ignore[assignment]
+                skip = skip._replace(row=(max(number, -1), skip.row[1] if self._has_input_rows else ()))
+            marked[blake2b(repr(mark).encode(errors="replace"), digest_size=12).digest()] = skip
+        if marked:
+            reports.send(self._job.reports, marked, {n: step for step, n in self._numbers.items()}, self.columns)
+
+    def __enter__(self) -> _BlockRun:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        getattr(self._events, "close", bool)()
+        self.report()
+
+
+def _drop_unknown_number(error: BaseException) -> None:
+    notes = getattr(error, "__notes__", [])
+    notes[:] = [re.sub(r", at input row -\d+", "", note, count=1) for note in notes]
+
+
+def _task() -> Any:
+    from ray.data._internal.execution.interfaces import (
+        TaskContext,
+    )  # Ray's API for developers, which has no other home.
+
+    return TaskContext.get_current()
+
+
+def of_this_task(key: object, initial: Any) -> Any:
+    """State that lasts from one block of a task to its next, and starts anew when the task is tried again."""
+    return _task().kwargs.setdefault("flowline", {}).setdefault(key, initial)
+
+
+def _own_cpus() -> int:
+    return max(int(ray_cluster.connect().get_runtime_context().get_assigned_resources().get("CPU", 1)), 1)
+
+
+@contextlib.contextmanager
+def _as_on_the_driver(folder: str) -> Iterator[None]:
+    """Relative paths mean the same, and "auto" is the task's CPUs. Ray reuses the process, so both are put back."""
+    before = cores.share
+    cores.share = _own_cpus()
+    try:
+        with contextlib.chdir(folder) if os.path.isdir(folder) else contextlib.nullcontext():
+            yield
+    finally:
+        cores.share = before
+
+
+def pipeline(block: Any, job: Job) -> Iterator[Any]:
+    """Ray Data shows this name for the operator."""
+    with contextlib.closing(Engine(job)) as engine:
+        yield from engine(block)
+
+
+def unpack(block: Any, names: tuple[str, ...]) -> Iterator[Any]:
+    """The output rows of the last segment, once they are sorted."""
+    rows = (row[0] if len(names) == 1 else row for part in rows_of(block, [ROWS]) for row in pickle.loads(part))
+    yield from tables_of(rows, names, of_this_task((ROWS, names), {}))
+
+
+def tag_rows(block: Any, names: tuple[str, ...]) -> Iterator[Any]:
+    """The columns that the pipeline reads, and each row's task and place in that task, as one number."""
+    found = columns_to_read(names, column_names(block), "The dataset", by_position=False)
+    earlier, tagged = of_this_task((TAG, names), {}), of_this_task(TAG, [_task().task_idx << _TASK_SHIFT])
+    for table in [block] if isinstance(block, pa.Table) else tables_of(rows_of(block, found), found, earlier):
+        tagged[0] += len(table)
+        yield table.select(found).append_column(TAG, pa.array(np.arange(tagged[0] - len(table), tagged[0])))
+
+
+def count_rows(block: Any) -> Any:
+    task, position = _first_tag(block)
+    return pa.table({"task": [task], "position": [position], "rows": [len(block)]})
+
+
+def _first_tag(block: Any) -> tuple[int, int]:
+    return divmod(int(block[TAG][0].as_py()), 1 << _TASK_SHIFT)
