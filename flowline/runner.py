@@ -60,7 +60,9 @@ class Runner:
         return _from_recipe, (recipe_of(self.output),)  # Flat, since a long chain would overflow pickle's recursion.
 
     def family(self, has_marks: bool) -> Family:
-        return Family(self.random_steps, [link.step for link in lineage(self.output) or ()] if has_marks else None)
+        if not (links := lineage(self.output) if has_marks else None):
+            return Family(self.random_steps, [] if has_marks else None)
+        return Family(self.random_steps, [link.step for link in links], links[-1].step if links[-1].is_gate else None)
 
     def line(self, form: Form) -> Line:
         output = self.output

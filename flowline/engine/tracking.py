@@ -16,7 +16,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import count
+from itertools import chain, count, repeat
 from typing import Any
 
 from flowline.engine.run import Run
@@ -49,6 +49,12 @@ def input_identity(run: TrackedRun) -> Callable[[], Any]:
 
 def input_mark(run: TrackedRun) -> Callable[[], int]:
     return count(run.first_position).__next__
+
+
+def gate(run: TrackedRun, step_number: int) -> Callable[[], int | None]:
+    """Numbers rows. In a resumed run, it gives None for those that were done before."""
+    done = (run.skips or {}).get(step_number, 0)
+    return chain(repeat(None, done), count(done)).__next__
 
 
 def numbered(run: TrackedRun, step_number: int | None = None) -> Callable[..., Any]:

@@ -22,10 +22,13 @@ class Family:
     Sets are the bits of an int, so that a long chain does not copy them element by element at each step.
     """
 
-    def __init__(self, random_steps: Sequence[Step] = (), marked: Sequence[Step] | None = None) -> None:
+    def __init__(
+        self, random_steps: Sequence[Step] = (), marked: Sequence[Step] | None = None, gate: Step | None = None
+    ) -> None:
         #: Whether rows carry an identity, and which steps give their rows a mark. See `engine.tracking`.
         self.has_identities = any(step.is_random for step in random_steps)
         self.has_marks, self.marked = marked is not None, marked or ()
+        self.gate = gate  # One of `marked`.
         self._step_numbers = {step: n for n, step in enumerate(dict.fromkeys([*random_steps, *self.marked]))}
         self._numbers = itertools.count()
         self.names: dict[str, int] = {}

@@ -30,7 +30,7 @@ from flowline.errors import SchemaError
 from flowline.markers import EMPTY, STREAM
 from flowline.plan.columns import INPUT_ROW, Column, Family, Mask, Node, level_of_starts, merge
 from flowline.plan.levels import Expansion, Level, bits_of, common_level, covers
-from flowline.plan.tracking import Gathering, random_key, top_mark, track_children, track_input, where_not
+from flowline.plan.tracking import Gathering, gate_input, random_key, top_mark, track_children, track_input, where_not
 
 MAX_DEPTH = 200
 
@@ -55,6 +55,8 @@ def lower(step: Step, parents: Sequence[Node], family: Family | None = None) -> 
     """The node of `step`, which follows `parents`."""
     node = Node(step, tuple(parents), parents[0].family if parents else family or Family())
     _VERBS.get(step.verb, _window)(node, step)
+    if step is node.family.gate and not step.windowing.key:
+        gate_input(node)
     return node
 
 

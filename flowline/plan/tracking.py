@@ -8,7 +8,7 @@ from typing import Any
 
 from flowline.engine import tracking
 from flowline.engine.ops import Choose, Guard, IsNot, Local, Slot, Value
-from flowline.plan.columns import Node
+from flowline.plan.columns import INPUT_ROW, Mask, Node
 from flowline.plan.levels import Expansion, Level
 from flowline.plan.lineage import siblings
 
@@ -48,6 +48,21 @@ def track_input(rows: Expansion) -> None:
     rows.mark = _local(tracking.input_mark, Guard.of(rows.exists))
 
 
+def gate_input(node: Node) -> None:
+    """In a resumed run, the steps after `node` see no input row that was done before."""
+    level = node.ancestry()[0].written[INPUT_ROW].level
+    (rows,) = level[0]
+    passed, flag = _gate(node, Guard.of(rows.exists)), node.family.flag(Guard.of(rows.exists).bits)
+    IsNot(marker=None, guard=Guard.of(rows.exists), args=[Value(passed)], outs=[flag])
+    node.masks.append(Mask(level, flag))
+    node.written = {name: node.masks[-1].apply(column) for name, column in node.written.items()}
+    node._found = dict(node.written)
+
+
+def _gate(node: Node, guard: Guard) -> Slot:
+    return _local(partial(tracking.gate, step_number=node.family.number(node.step)), guard)
+
+
 def track_children(node: Node, rows: Expansion, parent: Level) -> None:
     if node.family.has_identities:
         rows.identity = _local(tracking.numbered, Guard.of(rows.exists), *_identity(parent))
@@ -69,7 +84,7 @@ class Gathering:
         self.guard = guard
         self.args: list[Value] = []
         self.has_identity = node.family.has_identities and bool(rows)
-        self.has_address = node.step in node.family.marked
+        self.has_address = node.step in node.family.marked and node.step is not node.family.gate
         if self.has_identity:
             self.args += map(Value, _identity(rows))
         if self.has_address:
@@ -88,6 +103,9 @@ class Gathering:
             windows.identity = _local(tracking.first_row, guard, self.outs[0], *position)
         elif node.family.has_identities:
             windows.identity = _local(tracking.numbered, guard)
+        if node.step is node.family.gate and node.step.windowing.key:
+            windows.mark = _gate(node, guard)
+            return where_not(node, windows.mark, None, guard)
         if self.has_address and position:
             make = partial(tracking.time_window_mark, step_number=node.family.number(node.step), step=node.step)
             windows.mark = _local(make, guard, self.outs[-1], *position)

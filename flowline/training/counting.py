@@ -15,7 +15,7 @@ def regular_steps(output: Node) -> list[Step] | None:
     # `window_all` gives nothing for a row without children.
     if any(node.masks or node.step.verb == "window_all" for node in output.ancestry()):
         return None
-    if any(link.reads_children or link.step.windowing.stamp for link in links):
+    if any(link.is_gate or link.reads_children or link.step.windowing.stamp for link in links):
         return None
     return [link.step for link in reversed(links)]
 

@@ -126,6 +126,28 @@ def test_resuming_reads_only_the_rows_near_the_position(shape):
     assert len(json.dumps(state)) < 400
 
 
+NEED_EVERY_ROW = {
+    "windows by key": lambda chain: chain.map("n", "k", lambda n: n % 7).window("n", "n", 2, 2, sum, key="k"),
+    "a total": lambda chain: chain.reduce("n", "all", sum).map(("n", "all"), "n", max),
+    "a total on a branch": lambda chain: chain.window_all("n", "all", len).concat(chain).map(("n", "all"), "n", min),
+}
+
+
+@pytest.mark.parametrize("shape", NEED_EVERY_ROW)
+@pytest.mark.parametrize("then", ["rows", "children", "windows over children", "a shuffle, then batches"])
+def test_the_steps_after_one_that_needs_every_row_run_only_from_the_position_on(shape, then):
+    loaded = []
+    chain = NEED_EVERY_ROW[shape](pipe.input("n")).map("n", "n", lambda n: loaded.append(n) or n, on_error="skip")
+    ds = SHAPES[then](chain).output("n").dataset(range(4000))
+    rows = iter(ds)
+    assert len(list(islice(rows, 400))) == 400
+    state, following = ds.state_dict(), list(islice(rows, 3))
+    loaded.clear()
+    ds.load_state_dict(through_a_file(state))
+    assert list(islice(ds, 3)) == following
+    assert len(loaded) < 80
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_resuming_jumps_into_a_mix_of_indexable_sources(shuffle):
     sources = [Counting(10**11), Counting(10**9), Counting(10**12)]
