@@ -1,10 +1,11 @@
-"""Replaces a file all at once, or not at all."""
+"""Replaces a file all at once or not at all, and one writer at a time."""
 
 from __future__ import annotations
 
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -45,6 +46,42 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with suppress(OSError):
             os.unlink(draft)
         raise
+
+
+@contextmanager
+def taking_turns(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Wait until no other thread or process is in such a block for this file."""
+    folder, name = os.path.split(os.path.realpath(path))
+    os.makedirs(folder, exist_ok=True)
+    if sys.platform == "win32":
+        import msvcrt
+
+        # Windows cannot lock a folder. Each attempt at the file's lock waits ten seconds.
+        with open(os.path.join(folder, f".{name[:40]}.lock"), "ab") as lock:
+            while True:
+                try:
+                    msvcrt.locking(lock.fileno(), msvcrt.LK_LOCK, 1)
+                    break
+                except OSError as error:
+                    if error.errno != errno.EDEADLOCK:
+                        raise
+            try:
+                yield
+            finally:
+                msvcrt.locking(lock.fileno(), msvcrt.LK_UNLCK, 1)
+    else:
+        import fcntl
+
+        # The folder is locked because the file is about to be replaced, and a lock file would be litter.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # Some network file systems cannot lock a folder.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            with suppress(OSError):  # A forked child shares the lock, so closing alone may not release it.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
 
 
 def _replaceable(target: str) -> os.stat_result | None:

@@ -1,22 +1,26 @@
 """Data nodes: values that know where data is, and how to load, save and stream it unchanged."""
 
-from flowline.io.base import IO, Rows, data_node
-from flowline.io.bytes import Bytes
-from flowline.io.csv import CSV
-from flowline.io.errors import DataError
-from flowline.io.excel import Excel
-from flowline.io.file import File
-from flowline.io.files import Files
-from flowline.io.generic import Generic
-from flowline.io.json import JSON, JSONLines
-from flowline.io.mongo import Mongo
-from flowline.io.numpy import NumPy
-from flowline.io.parquet import Parquet
-from flowline.io.pickle import Pickle
-from flowline.io.sql import SQL
-from flowline.io.text import Text
-from flowline.io.value import Value
-from flowline.io.yaml import YAML
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flowline.io.base import IO, Rows, data_node
+    from flowline.io.bytes import Bytes
+    from flowline.io.csv import CSV
+    from flowline.io.errors import DataError
+    from flowline.io.excel import Excel
+    from flowline.io.file import File
+    from flowline.io.files import Files
+    from flowline.io.generic import Generic
+    from flowline.io.json import JSON, JSONLines
+    from flowline.io.mongo import Mongo
+    from flowline.io.numpy import NumPy
+    from flowline.io.parquet import Parquet
+    from flowline.io.pickle import Pickle
+    from flowline.io.sql import SQL
+    from flowline.io.text import Text
+    from flowline.io.value import Value
+    from flowline.io.yaml import YAML
 
 __all__ = [
     "CSV",
@@ -40,3 +44,17 @@ __all__ = [
     "Value",
     "data_node",
 ]
+# Each name is imported on first use, from the module that is named after it unless listed here.
+_MODULES = {"IO": "base", "Rows": "base", "data_node": "base", "DataError": "errors", "JSONLines": "json"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULES.get(name, name.lower())}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -60,7 +60,7 @@ class CSV(Sheet):
             write(self, spool, file)
 
     def append(self, data: Any) -> None:
-        """Add rows under the columns of their names, in the file's own separator, encoding and spellings."""
+        """Add rows under the columns of their names, in the file's own separator and spellings."""
         from flowline.io.tabular.csv_writing import extend
 
         with self._spooled(data, adding=True) as spool, storage.updating(self._location) as (old, new):

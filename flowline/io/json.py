@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import field
 from datetime import date, time
 from decimal import Decimal
@@ -104,8 +104,18 @@ class JSONLines(Documents, File):
     encoding: str | None = field(default=None, kw_only=True)
 
     def _documents(self) -> Generator[Any, None, None]:
+        parse = _decoder.raw_decode
         with self._reading() as file, as_text(file, self.encoding) as text:
-            yield from parse_lines(text)
+            for number, line in enumerate(text, 1):
+                if not (line := line.strip()):
+                    continue
+                try:
+                    value, end = parse(line)
+                except (ValueError, ArithmeticError, RecursionError) as error:
+                    raise _bad_line(number, line, getattr(error, "msg", str(error))) from None
+                if end < len(line):
+                    raise _bad_line(number, line, "Extra data")
+                yield value
 
     def write(self, file: BinaryIO, data: Any) -> None:
         write_text(file, _lines(data), self.encoding)
@@ -113,21 +123,6 @@ class JSONLines(Documents, File):
     def append(self, data: Any) -> None:
         with saving(self, data):
             append_lines(self._location, _lines(one_or_many(data)), self.encoding)
-
-
-def parse_lines(lines: Iterable[str]) -> Generator[Any, None, None]:
-    """Yield the value on each line that is not blank."""
-    parse = _decoder.raw_decode
-    for number, line in enumerate(lines, 1):
-        if not (line := line.strip()):
-            continue
-        try:
-            value, end = parse(line)
-        except (ValueError, ArithmeticError, RecursionError) as error:
-            raise _bad_line(number, line, getattr(error, "msg", str(error))) from None
-        if end < len(line):
-            raise _bad_line(number, line, "Extra data")
-        yield value
 
 
 def _lines(data: Any) -> Iterator[str]:

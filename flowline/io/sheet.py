@@ -32,3 +32,8 @@ class Sheet(Table, AtPath):
     @property
     def _unnamed(self) -> bool:
         return super()._unnamed or not vars(self)["header"]
+
+    @property
+    def _missing_mark(self) -> str | None:
+        """A visible text for a missing value, if `na` has one."""
+        return next((mark for mark in self.na if mark and mark == mark.strip()), None)

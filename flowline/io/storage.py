@@ -7,7 +7,6 @@ import hashlib
 import os
 import re
 import shutil
-import sys
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,7 +14,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from flowline.atomic import atomic_write
+from flowline.atomic import atomic_write, taking_turns
 from flowline.extras import require
 from flowline.io.errors import DataError, as_data_error
 from flowline.io.secrets import URL
@@ -198,26 +197,6 @@ def updating(location: Location) -> Iterator[tuple[BinaryIO | None, BinaryIO]]:
 
     The block must not run the user's code, which could start another update and wait for itself.
     """
-    with _turn(location), writing(location) as new, ExitStack() as stack:
+    turn = taking_turns(location) if isinstance(location, Path) else nullcontext()
+    with turn, writing(location) as new, ExitStack() as stack:
         yield stack.enter_context(reading(location)) if exists(location) else None, new
-
-
-@contextmanager
-def _turn(location: Location) -> Iterator[None]:
-    if sys.platform == "win32" or isinstance(location, URL):
-        yield
-        return
-    import fcntl
-
-    # The folder is locked because the file is about to be replaced, and a lock file would be litter.
-    folder = os.path.dirname(resolve(location))
-    os.makedirs(folder, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Some network file systems cannot lock a folder.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        with suppress(OSError):  # A forked child shares the lock, so closing alone may not release it.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)

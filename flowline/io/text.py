@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from dataclasses import KW_ONLY
+from itertools import repeat
 from typing import Any, BinaryIO
 
 from more_itertools import chunked
@@ -49,8 +50,7 @@ class Text(File):
 
     def _rows(self) -> Generator[str, None, None]:
         with self._reading() as file, as_text(file, self.encoding) as text:
-            while lines := text.read(1 << 15) + text.readline():
-                yield from lines.removesuffix("\n").split("\n")
+            yield from map(str.removesuffix, text, repeat("\n"))
 
 
 def _ended(data: Any) -> Iterator[str]:

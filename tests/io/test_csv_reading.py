@@ -177,6 +177,7 @@ def test_integers_stay_exact_beside_missing_cells_in_a_dataframe():
         ("a\nZürich\n".encode("cp1252"), "encoding=", {"encoding": "cp1252"}, [{"a": "Zürich"}]),
         ("a\tb\nZürich\t1\n".encode("utf-16"), "utf-16", {"encoding": "utf-16"}, [{"a": "Zürich", "b": 1}]),
         ("\ufeffa\nZürich\n".encode("utf-16-be"), "utf-16", {"encoding": "utf-16"}, [{"a": "Zürich"}]),
+        ("a,b\nx,1\n".encode("utf-16-le"), "utf-16", {"encoding": "utf-16-le"}, [{"a": "x", "b": 1}]),
         ("Sales,report\ncity,n\nOslo,4\n", "skip_rows=1", {"skip_rows": 1}, [{"city": "Oslo", "n": 4}]),
         ("Sales, report\ncity, n\nOslo, 4\n", "skip_rows=1", {"skip_rows": 1}, [{"city": "Oslo", "n": 4}]),
         ("Who;Size;Size\na;w;h\nx;1;2\n", "skip_rows=1", {"skip_rows": 1}, [{"a": "x", "w": 1, "h": 2}]),

@@ -114,3 +114,14 @@ def test_every_row_of_a_stream_too_large_for_memory_is_checked_before_an_append(
     with pytest.raises(DataError, match="No one type keeps"):
         node.append(iter(rows))
     assert node.load() == [{"x": 0.5, "note": "a"}]
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_a_row_of_empty_texts_is_never_confused_with_one_of_missing_values(names):
+    rows = [dict.fromkeys(names, value) for value in ("x", "", None)]
+    with pytest.raises(DataError, match="na="):
+        CSV("t.csv").save(rows)
+    node = CSV("t.csv", na="NA", exposed_type="records")
+    node.save(rows)
+    node.append(rows)
+    assert node.load() == list(node.rows()) == rows * 2

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 import openpyxl
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
+from openpyxl.workbook.defined_name import DefinedName
 
 from flowline.io import DataError, Excel
 from tests.io.support import records, typed, write
@@ -211,3 +212,37 @@ def test_a_file_that_is_no_workbook_is_neither_read_nor_replaced():
 def test_what_cannot_be_written_is_refused(target):
     with pytest.raises(DataError):
         target.save(CLEAN)
+
+
+def test_a_formula_is_refused_once_the_cells_that_it_read_have_been_replaced():
+    book = openpyxl.Workbook()
+    book.active.title = "Ann's data"
+    book.active.append(["n"])
+    book.defined_names["total"] = DefinedName("total", attr_text="Direct!$A$2")
+    for name, formula in {"Direct": "=SUM('Ann''s data'!A:A)", "Named": "=total*2", "Apart": "=SUBTOTAL(9,1)"}.items():
+        book.create_sheet(name).append(["n"])
+        book[name].append([formula])
+    book.save("draft.xlsx")
+    with zipfile.ZipFile("draft.xlsx") as draft, zipfile.ZipFile("t.xlsx", "w") as calculated:
+        for name in draft.namelist():
+            calculated.writestr(name, re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>7</v>", draft.read(name)))
+    direct, named, apart = (Excel("t.xlsx", name, exposed_type="values") for name in ("Direct", "Named", "Apart"))
+    assert direct.load() == named.load() == [7]
+    Excel("t.xlsx", "Ann's data").save([{"n": 1}])
+    for node in (direct, named):
+        with pytest.raises(DataError, match="saved since they were calculated"):
+            node.load()
+    direct.save([5])
+    assert (direct.load(), apart.load()) == ([5], [7])
+
+
+def test_two_words_above_a_header_are_asked_about_unless_flowline_saved_them():
+    book = openpyxl.Workbook()
+    for row in (["Sales", "report"], ["city", "n"], ["Oslo", 4]):
+        book.active.append(row)
+    book.save("t.xlsx")
+    with pytest.raises(DataError, match="skip_rows=1"):
+        Excel("t.xlsx").load()
+    node = Excel("saved.xlsx", exposed_type="records")
+    node.save(rows := [{"code": "x", "n": "y"}, {"code": "7", "n": "8"}])
+    assert node.load() == rows

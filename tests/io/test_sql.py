@@ -258,6 +258,19 @@ def test_a_save_keeps_the_columns_that_a_view_or_an_index_on_an_expression_needs
         ("time(0)", time(1, 2, 3), time(1, 2, 3, 600_000)),
         ("interval(0)", timedelta(seconds=1), timedelta(seconds=1.5)),
         ("price", Decimal("1.25"), 1.005),
+        ("money", Decimal("-1234.25"), Decimal("1.005")),
+        ("money", 2.5, 1.005),
+        ("money[]", [1.25], [1.005]),
+        ("name", "n" * 63, "n" * 64),
+        ("name", "é" * 31, "é" * 32),
+        ('"char"', "a", "ab"),
+        ("char(5)", "ab", "ab "),
+        ("char(5)[]", ["ab", None], ["ab "]),
+        ("varchar(3)[]", ["ab "], ["ab   "]),
+        ("integer[]", [1], ["01"]),
+        ("interval day", timedelta(days=1), timedelta(days=1, hours=1)),
+        ("macaddr", "08:00:2b:01:02:03", "0800.2b01.0203"),
+        ("point", "(1.5,2)", "(1.5,2.00000000000000000001)"),
     ],
 )
 def test_postgres_is_not_left_to_round_or_cut_a_value(postgres, kind, kept, changed):
@@ -275,3 +288,39 @@ def test_postgres_values_are_not_rounded_on_reading(postgres):
     assert SQL(postgres, query=query, exposed_type="values").load() == [[Decimal("0.10000000000000000001")]]
     with pytest.raises(DataError, match="'1 mon' has no fixed length"):
         SQL(postgres, query="SELECT INTERVAL '1 month'").load()
+
+
+@pytest.mark.heavy
+def test_a_postgres_table_without_a_key_loads_in_the_order_that_was_saved(postgres):
+    node = SQL(postgres, table="t", exposed_type="values")
+    texts = [f"{number:04}" * (1 + number * 7 % 90) for number in range(3000)]
+    for _ in range(3):
+        node.save(texts)
+        assert node.load() == texts
+        execute(postgres, "VACUUM t")
+
+
+@pytest.mark.heavy
+def test_a_postgres_table_can_be_replaced_while_its_rows_are_being_read(postgres):
+    node = SQL(postgres, table="t", exposed_type="values")
+    node.save(range(1000))
+    rows = iter(node.rows())
+    assert next(rows) == 0
+    node.save([5])
+    assert (list(rows), node.load()) == (list(range(1, 1000)), [5])
+
+
+@pytest.mark.heavy
+def test_values_of_other_postgres_types_can_be_saved_as_they_loaded(postgres):
+    kinds = "a money, b char(4), c int4range, d timestamptz[], e uuid[], f interval, g cidr, h doc, i timetz, j bit(2)"
+    execute(
+        postgres,
+        "CREATE DOMAIN doc AS jsonb",
+        f"CREATE TABLE t (id SERIAL, {kinds})",
+        """INSERT INTO t VALUES (1, 1.5, 'a', '[1,5)', '{2024-01-01 10:00Z}', ARRAY[gen_random_uuid()], '1 day',
+        '10.0.0.0/8', '{"k": [1]}', '10:00+02', '01')""",
+    )
+    node = SQL(postgres, table="t", exposed_type="records")
+    node.append(before := node.load())
+    assert (before[0]["a"], before[0]["b"]) == (Decimal("1.50"), "a")
+    assert node.load() == before * 2

@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
+from operator import is_
 from typing import Any
 from uuid import UUID
 
@@ -131,10 +132,10 @@ def _column_of_families(values: list[Any], kinds: set[type], families: set[str])
         case "uuid":
             return pa.array(_each(lambda value: value.bytes, values), pa.binary(16)).cast(pa.uuid())
         case "list":
-            items = column_of(list(chain.from_iterable(value for value in values if value is not None)))
+            items = column_of(list(chain.from_iterable(filter(None, values))))
             return pa.ListArray.from_arrays(_offsets(values, np.int32), untensored(items), mask=_nulls(values))
         case "dict":
-            return _dict_column(_each(as_record, values))
+            return _dict_column(values if kinds == {dict} else _each(as_record, values))
     examples = {_family(type(value)): value for value in reversed(values) if value is not None}
     shown = " and ".join(f"the {type(value).__name__} {brief(value)}" for value in reversed(examples.values()))
     raise NoCommonTypeError(f"holds {shown}, which no column can keep unchanged")
@@ -144,8 +145,9 @@ def _each(convert: Any, values: list[Any]) -> list[Any]:
     return [None if value is None else convert(value) for value in values]
 
 
-def _nulls(values: list[Any]) -> pa.Array:
-    return pa.array([value is None for value in values], pa.bool_())
+def _nulls(values: list[Any]) -> pa.Array | None:
+    missing = list(map(is_, values, repeat(None)))
+    return pa.array(missing, pa.bool_()) if any(missing) else None
 
 
 def _offsets(values: list[Any], dtype: Any) -> pa.Array:

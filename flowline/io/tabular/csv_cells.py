@@ -23,6 +23,7 @@ from more_itertools import constrained_batches
 from flowline.io.decoding import as_text, decoding_errors, is_utf8
 from flowline.io.errors import DataError, brief
 from flowline.io.tabular.csv_dialect import MAX_CELL, BadRowError, Record, read_head
+from flowline.io.tabular.spool import for_width
 
 if TYPE_CHECKING:
     from flowline.io.csv import CSV
@@ -47,8 +48,7 @@ class CSVCells:
         self._dialect = self.head.dialect
         #: Whether the blocks so far may hold a quoted cell.
         self.has_quotes = False
-        # The cost of a block grows with its columns, so wide files get larger ones.
-        self._block_bytes = BLOCK_BYTES * min(1 + self.head.width // 100, 16)
+        self._block_bytes = for_width(BLOCK_BYTES, self.head.width)
 
     def _chunks(self, offset: int, size: int) -> Generator[bytes, None, None]:
         """Yield the file as UTF-8, from `offset`, in pieces that end where lines do."""
@@ -189,11 +189,12 @@ class CSVCells:
         width = self.head.width
         if len(cells) == width and all(cells) and record.cells[0].strip():
             return cells
-        marked = self._dialect.quoted(record) if self.head.quotes_sparingly else [False] * len(cells)
+        marked = record.quoted if self.head.quotes_sparingly else [False] * len(cells)
         if not any(map(str.strip, record.cells)):
             if not any(marked):
                 return None
-            if not any(cells) and all(marked):  # This is how a row of missing values is told from an empty row.
+            # This is how a row of missing values is told from an empty row, unless `na` gives a better way.
+            if not any(cells) and all(marked) and not self._node._missing_mark:
                 return [None] * width
         named = max((index + 1 for index, name in enumerate(self.head.header) if name), default=width)
         if any(map(str.strip, record.cells[width:])) or (len(cells) < named and not self._node.pad_rows):

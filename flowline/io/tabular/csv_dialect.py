@@ -6,12 +6,14 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, count, islice
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flowline.extras import require
 from flowline.io import storage
+from flowline.io.decoding import undecodable
 from flowline.io.errors import DataError
 from flowline.io.tabular.inference import MAY_BE_TYPED
 from flowline.io.tabular.layout import HEAD_ROWS, MarkedText, find_header, is_blank
@@ -41,6 +43,21 @@ class Record:
     cells: list[str]
     raw: str
     line: int
+    dialect: Dialect
+
+    @cached_property
+    def quoted(self) -> list[bool]:
+        """Which cells stood in quotes, which the csv module does not tell."""
+        raw, spaced = self.raw, self.dialect.spaced
+        if not self.dialect.quotes or '"' not in raw:
+            return [False] * len(self.cells)
+        flags, position = [], 0
+        for cell in self.cells:
+            while spaced and raw.startswith(" ", position):
+                position += 1
+            flags.append(flag := raw.startswith('"', position))
+            position += len(cell) + 1 + (cell.count('"') + 2 if flag else 0)
+        return flags
 
 
 @dataclass(frozen=True)
@@ -65,7 +82,7 @@ class Dialect:
         )
         try:
             for cells in reader:
-                yield Record(cells, "".join(taken), reader.line_num - len(taken))
+                yield Record(cells, "".join(taken), reader.line_num - len(taken), self)
                 taken.clear()
         except csv.Error as error:
             raise BadRowError(
@@ -73,18 +90,6 @@ class Dialect:
                 f"has a quotation mark that does not enclose a whole cell ({error}). "
                 "Pass quotes=False if the file's quotation marks are ordinary characters",
             ) from None
-
-    def quoted(self, record: Record) -> list[bool]:
-        """Tell which cells stood in quotes, which the csv module does not."""
-        if not self.quotes or '"' not in record.raw:
-            return [False] * len(record.cells)
-        flags, position = [], 0
-        for cell in record.cells:
-            while self.spaced and record.raw.startswith(" ", position):
-                position += 1
-            flags.append(record.raw.startswith('"', position))
-            position += len(cell) + 1 + (cell.count('"') + 2 if flags[-1] else 0)
-        return flags
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,8 @@ def read_head(node: CSV, lines: Iterator[str]) -> Head:
     top += _first_rows(lines, str)
     if not top and node.header:
         raise DataError("The file is empty, without even a header.")
+    if top and node.encoding is None and top[0].count("\0") * 5 > len(top[0]) * 2 > 6:  # No name is half NULs.
+        raise undecodable("It is not utf-8 text", top[0].encode())
     hint = re.fullmatch(r"sep=([^\r\n])[\r\n]*", top[0]) if top else None
     skipped = max(skipped, 1) if hint else skipped
     delimiter = node.delimiter or (hint[1] if hint else _detect_delimiter(node, top[skipped:]))
@@ -125,12 +132,12 @@ def read_head(node: CSV, lines: Iterator[str]) -> Head:
         yield from lines
 
     records = list(_first_rows(dialect.records(remaining(), strict=False), attrgetter("raw")))
-    start = next((index for index, record in enumerate(records) if _has_content(dialect, record)), len(records))
+    start = next((index for index, record in enumerate(records) if _has_content(record)), len(records))
     if node.header and node.skip_rows is None and any(cell.strip() for record in records for cell in record.cells):
         rows = {
             skipped + record.line: _as_seen(dialect, record)
             for record in records
-            if not all(map(is_blank, record.cells)) or not _has_content(dialect, record)
+            if not all(map(is_blank, record.cells)) or not _has_content(record)
         }
         if not _quotes_sparingly(dialect, records):
             rows = {line: list(map(str.__str__, row)) for line, row in rows.items()}
@@ -139,12 +146,12 @@ def read_head(node: CSV, lines: Iterator[str]) -> Head:
         raise DataError(
             f"The first {HEAD_ROWS} rows are empty. Pass skip_rows= with the number of rows above the table."
         )
-    table = [record for record in records[start:] if _has_content(dialect, record)]
+    table = [record for record in records[start:] if _has_content(record)]
     above = [*top[:skipped], *(record.raw for record in records[: start + node.header])]
     sparingly = _quotes_sparingly(dialect, table)
     header = []
     if table and node.header:
-        cells = zip(table[0].cells, dialect.quoted(table[0]), strict=True)
+        cells = zip(table[0].cells, table[0].quoted, strict=True)
         header = [cell if quoted and sparingly else cell.strip() for cell, quoted in cells]
     widths = [len(record.cells) for record in (table if node.pad_rows and not node.header else table[:1])]
     newline = re.search(r"(\r\n|\r|\n)\Z|\Z", table[0].raw if table else "")
@@ -166,18 +173,18 @@ def _first_rows(rows: Iterator[T], text_of: Callable[[T], str]) -> Iterator[T]:
 def _as_seen(dialect: Dialect, record: Record) -> list[str]:
     """The cells with their spaces, since "Doe, Jane" under a lone "name" is more likely prose than a header."""
     cells = [*record.cells[:1], *(f" {cell}" for cell in record.cells[1:])] if dialect.spaced else list(record.cells)
-    for index in compress(count(), dialect.quoted(record)):
+    for index in compress(count(), record.quoted):
         cells[index] = MarkedText(cells[index])
     return cells
 
 
 def _quotes_sparingly(dialect: Dialect, records: list[Record]) -> bool:
-    quoted = (cell for record in records for cell in compress(record.cells, dialect.quoted(record)))
+    quoted = (cell for record in records for cell in compress(record.cells, record.quoted))
     return all(dialect.delimiter in cell or _MAY_BE_QUOTED.search(cell) for cell in quoted)
 
 
-def _has_content(dialect: Dialect, record: Record) -> bool:
-    return not all(map(is_blank, record.cells)) or any(dialect.quoted(record))
+def _has_content(record: Record) -> bool:
+    return not all(map(is_blank, record.cells)) or any(record.quoted)
 
 
 def _unquoted_lines(node: CSV, lines: list[str], stand_in: str = "_") -> list[str]:

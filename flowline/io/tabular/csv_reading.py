@@ -157,7 +157,7 @@ class TypedCSV:
                     if settled := {
                         i for i in open_columns if i < len(cells) and cells[i].strip() not in ("", *self._node.na)
                     }:
-                        quoted = dialect.quoted(record)
+                        quoted = record.quoted
                         marked += [
                             index for index in settled if quoted[index] and dialect.delimiter not in cells[index]
                         ]

@@ -21,8 +21,8 @@ from flowline.io.tabular import inference, spelling
 from flowline.io.tabular.columns import text_column
 from flowline.io.tabular.csv_dialect import NEEDS_QUOTES, default_delimiter
 from flowline.io.tabular.csv_reading import TypedCSV, ahead
-from flowline.io.tabular.kinds import is_json, is_text, sort_of
-from flowline.io.tabular.spool import Spool, regrouped
+from flowline.io.tabular.kinds import is_json, is_plain, is_text, sort_of
+from flowline.io.tabular.spool import Spool, for_width, regrouped
 from flowline.io.tabular.values import values_of
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class _Style:
     delimiter: str
     decimal: str
     quotes: bool
+    #: What fills a row of missing values, if not `""`.
+    missing: str | None
     newline: str = "\n"
     spaced: bool = False
     #: The formats of date columns that are not in ISO 8601.
@@ -44,7 +46,7 @@ def write(node: CSV, spool: Spool, file: BinaryIO) -> None:
     names = spool.schema.names
     declared = declared_types(node.types, names)
     formats = {name: kind for name, kind in declared.items() if "%" in kind}
-    style = _Style(default_delimiter(node), node.decimal or ".", node.quotes, formats=formats)
+    style = _Style(default_delimiter(node), node.decimal or ".", node.quotes, node._missing_mark, formats=formats)
     refuse_unkept_types(spool.schema, declared, "CSV")
     if node.header and not all(name.strip() for name in names):
         raise DataError("A column has no name. Name it, or pass header=False.")
@@ -70,7 +72,8 @@ def extend(node: CSV, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None
     formats = {source[name]: kind for name, kind in (spelled | declared).items() if "%" in kind and name in source}
     decimal = node.decimal or ("," if "," in map(spelling.mark_of, spelled.values()) else ".")
     head = existing.head
-    style = _Style(head.dialect.delimiter, decimal, node.quotes, head.newline, head.dialect.spaced, formats)
+    dialect = head.dialect
+    style = _Style(dialect.delimiter, decimal, node.quotes, node._missing_mark, head.newline, dialect.spaced, formats)
     for index, name in enumerate(existing.names):
         if name not in source or name in declared:
             continue
@@ -87,6 +90,8 @@ def extend(node: CSV, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None
 def refuse_unkept_types(schema: pa.Schema, declared: Any, format_name: str) -> None:
     """Refuse columns that would load back as mere text, unless their declared type says what is wanted."""
     for name, kind in zip(schema.names, schema.types, strict=True):
+        if is_plain(kind):
+            continue
         kept = is_text(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind) or pa.types.is_primitive(kind)
         if is_json(kind) and name not in declared:
             raise DataError(
@@ -140,20 +145,26 @@ def _refuse_mistakable_text(spool: Spool, style: _Style, names: list[str], *, ma
 
 def _lines(spool: Spool, names: Sequence[str | None], style: _Style) -> Iterator[str]:
     separator = style.delimiter + " " * style.spaced
+    mark = _quoted(pa.array([style.missing]), style, mark_text=False)[0].as_py() if style.missing else '""'
+    no_values = separator.join([mark] * len(names))
 
     def render(batch: pa.Table) -> str:
         absent, texts = pa.nulls(len(batch), pa.string()), dict(_all_cells(batch, style))
         columns = [absent if name is None else texts[name] for name in names]
         lines = pc.binary_join_element_wise(*columns, separator, null_handling="replace")
+        if style.quotes and not style.missing and pc.equal(lines, no_values).true_count:
+            raise DataError('A row has only empty texts, and would load as missing values. Pass na="NA" to keep both.')
         if all(column.null_count for column in columns):
             missing = reduce(pc.and_, map(pc.is_null, columns))
-            if missing.true_count and not style.quotes:
-                raise DataError("A row has only missing values, which takes quotes to tell from an empty row.")
-            lines = pc.if_else(missing, separator.join(['""'] * len(columns)), lines)
+            if missing.true_count and not (style.quotes or style.missing):
+                raise DataError('A row has only missing values, and would load as an empty row. Pass na="NA".')
+            lines = pc.if_else(missing, no_values, lines)
         whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), style.newline)
         return str(whole[0].as_py()) + style.newline
 
-    return ahead(render, regrouped(spool.batches(), 1 << 15, 4 << 20), min(pa.cpu_count(), 4))
+    return ahead(
+        render, regrouped(spool.batches(), 1 << 15, for_width(4 << 20, len(names) // 10)), min(pa.cpu_count(), 4)
+    )
 
 
 def _all_cells(batch: pa.Table, style: _Style) -> Iterator[tuple[str, pa.Array]]:

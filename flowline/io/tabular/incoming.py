@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from itertools import chain, islice
 from typing import Any
@@ -20,7 +20,8 @@ from flowline.io.table import Table
 from flowline.io.tabular.columns import column_of, json_column, text_column
 from flowline.io.tabular.converting import convert
 from flowline.io.tabular.exposing import without_index
-from flowline.io.tabular.kinds import is_nested
+from flowline.io.tabular.kinds import is_nested, is_plain
+from flowline.io.tabular.spool import for_width
 from flowline.io.tabular.values import values_of
 from flowline.io.tabular.widening import in_column
 
@@ -28,7 +29,6 @@ _BATCH_ROWS = 8192
 _BATCH_BYTES = 4 << 20
 _VALUE = "value"
 _SCALARS = frozenset({int, float, str, bytes, bool})
-_FLAT_IDS = {kind.id for kind in (pa.int64(), pa.float64(), pa.bool_(), pa.string(), pa.large_string())}
 
 
 class Incoming:
@@ -47,7 +47,7 @@ class Incoming:
             yield self._typed(batch)
 
     def _typed(self, batch: pa.Table) -> pa.Table:
-        if not self._types and not (self._flat and any(map(_is_compound, batch.schema.types))):
+        if not self._types and (not self._flat or all(map(is_plain, batch.schema.types))):
             return batch
         declared = declared_types(self._types, batch.schema.names, partial=True)
         columns = batch.columns
@@ -219,24 +219,20 @@ class Incoming:
 
 def next_size(size: int, batch: pa.Table) -> int:
     """How many rows to take next: few at first, and never many large ones."""
-    affordable = _BATCH_BYTES * len(batch) // (batch.get_total_buffer_size() + 1)
+    affordable = for_width(_BATCH_BYTES, batch.num_columns) * len(batch) // (batch.get_total_buffer_size() + 1)
     return int(max(min(size * 8, _BATCH_ROWS, affordable), 1))
 
 
-def _first_size(row: Iterable[Any]) -> int:
+def _first_size(row: Collection[Any]) -> int:
     """How many rows to start with. The size of a row that holds more than scalars is known only once converted."""
     if not _SCALARS.issuperset(map(type, row)):
         return 1
-    return max(min(_BATCH_BYTES * 16 // (sum(map(sys.getsizeof, row)) + 1), 64), 1)
+    return max(min(for_width(_BATCH_BYTES, len(row)) // (sum(map(sys.getsizeof, row)) + 1), 256), 1)
 
 
 def _holds_objects(dtype: Any, declared: str | None) -> bool:
     binned = getattr(getattr(dtype, "categories", None), "inferred_type", "") == "interval"
     return declared == "str" or binned or (isinstance(dtype, np.dtype) and dtype.kind == "O")
-
-
-def _is_compound(kind: pa.DataType) -> bool:
-    return kind.id not in _FLAT_IDS
 
 
 def _as_json(column: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 
 _NDARRAY = {b"flowline": b"ndarray"}
+_PLAIN = {kind.id for kind in (pa.int64(), pa.float64(), pa.bool_(), pa.string(), pa.large_string())}
 
 
 def array_type(items: pa.DataType) -> pa.DataType:
@@ -14,6 +15,11 @@ def array_type(items: pa.DataType) -> pa.DataType:
 
 def holds_arrays(kind: pa.DataType) -> bool:
     return is_tensor(kind) or (pa.types.is_large_list(kind) and kind.value_field.metadata == _NDARRAY)
+
+
+def is_plain(kind: pa.DataType) -> bool:
+    """A quick test for the commonest types, which every format holds as they are."""
+    return kind.id in _PLAIN
 
 
 def is_tensor(kind: pa.DataType) -> bool:

@@ -19,6 +19,11 @@ _MEMORY_BYTES = 16 << 20
 _WIDE = 64
 
 
+def for_width(size: int, columns: int) -> int:
+    """Scale the bytes of a batch to its table: each column of each batch has a fixed cost, so wide ones are larger."""
+    return size * min(1 + columns // 100, 16)
+
+
 class Spool:
     """Batches, kept in a temporary file once they outgrow memory, and the schema that holds them all."""
 

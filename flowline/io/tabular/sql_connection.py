@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import errno
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +28,8 @@ def transaction(node: SQL, *, write: bool) -> Iterator[Any]:
         if isinstance(node._database, URL):
             stack.enter_context(node._database.discreet())
         with as_data_error("Cannot use the URL", sa.exc.ArgumentError, ValueError):
-            engine = _engine(node._database, write)
-        stack.callback(engine.dispose)
+            _prepare(node._database, write)
+            engine = _engine(node._database)
         try:
             with engine.connect() as connection:
                 _begin(connection, node, write)
@@ -43,12 +42,18 @@ def transaction(node: SQL, *, write: bool) -> Iterator[Any]:
             raise DataError(str(error).strip()) from error
 
 
-def _engine(database: Path | URL, write: bool) -> Any:
+def _prepare(database: Path | URL, write: bool) -> None:
     if isinstance(database, Path):
         if write:
             database.parent.mkdir(parents=True, exist_ok=True)
         elif not database.exists():  # SQLite would create it.
             raise FileNotFoundError(errno.ENOENT, "No such database", str(database))
+
+
+@lru_cache(maxsize=16)
+def _engine(database: Path | URL) -> Any:
+    """An engine keeps its compiled statements and what it learnt about the server, but no connection."""
+    if isinstance(database, Path):
         url = sa.URL.create("sqlite", database=str(database))
     else:
         url = sa.make_url(database.reveal())
@@ -60,30 +65,14 @@ def _engine(database: Path | URL, write: bool) -> Any:
     return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options, **exact)
 
 
-@cache
-def _interval_loader() -> type:
-    from psycopg.types.datetime import IntervalLoader
-
-    class Loader(IntervalLoader):
-        def load(self, data: Any) -> Any:
-            if re.search(b"mon|year", data):  # The driver would count 30 days to a month.
-                raise DataError(f"{bytes(data).decode()!r} has no fixed length. Cast it to text in a query.")
-            return super().load(data)
-
-    return Loader
-
-
 def _begin(connection: Any, node: SQL, write: bool) -> None:
     if is_sqlite(connection):
         # Python's driver begins no transaction for a change of columns by itself.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "PRAGMA query_only = ON")
-    elif is_postgres(connection) and write:
-        # On the name, since the table may not exist yet.
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"flowline {node.table}"))))
     elif is_postgres(connection):
-        connection.exec_driver_sql("SET TRANSACTION READ ONLY")
-        if connection.dialect.driver == "psycopg":
-            connection.connection.adapters.register_loader("interval", _interval_loader())
+        from flowline.io.tabular import postgres
+
+        postgres.begin(connection, str(node.table), write=write)
 
 
 def is_sqlite(connection: Any) -> bool:

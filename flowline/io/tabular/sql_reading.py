@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -22,7 +22,7 @@ from flowline.io.tabular.kinds import is_json, is_text
 from flowline.io.tabular.layout import column_names
 from flowline.io.tabular.spool import Spool
 from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, sa, transaction
-from flowline.io.tabular.sql_types import ANY_DECIMAL, NO_NUMERALS, columns_of
+from flowline.io.tabular.sql_types import ANY_DECIMAL, NO_NUMERALS, Column, columns_of
 from flowline.io.tabular.widening import in_column
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class _Selection:
             self.names = pick(self.all_names)
             self.holds = {name: columns[name].holds for name in self.names if columns[name].holds != NO_NUMERALS}
             self._positions: Sequence[int] = range(len(self.names))
-            self.result = connection.exec_driver_sql(_select(connection, node, self.names), (), streaming)
+            self.result = connection.exec_driver_sql(_select(connection, node, self.names, columns), (), streaming)
             return
         if isinstance(node.params, Mapping):
             lists = [
@@ -66,14 +66,15 @@ class _Selection:
             raise DataError("The query returns no rows. query= is for reading.")
         self.all_names = column_names(list(self.result.keys()), 0)[0]
         self.names = pick(self.all_names)
-        self._positions = [self.all_names.index(name) for name in self.names]
+        self._positions = list(map(dict(zip(self.all_names, count())).__getitem__, self.names))
         if is_postgres(connection) and self.result.cursor is not None:
             codes = zip(self.all_names, self.result.cursor.description, strict=True)
             self.holds = {name: pa.json_() for name, about in codes if about[1] in _POSTGRES_JSON}
 
     def batches(self, *, sqlite: bool) -> Iterator[pa.Table]:
         size = 16
-        while rows := self.result.fetchmany(size):
+        # SQLAlchemy's own rows cost half as much again. From a server's cursor it has read some ahead.
+        while rows := (self.result.cursor if sqlite else self.result).fetchmany(size):
             cells = list(chain.from_iterable(rows))
             width = len(rows[0])
             columns = {}
@@ -101,8 +102,8 @@ def _typed_column(values: list[Any], holds: pa.DataType | None, name: str) -> pa
         return text_column(values)  # Such as network addresses and ranges.
 
 
-def _select(connection: Any, node: SQL, names: list[str]) -> str:
-    keys = sa.inspect(connection).get_pk_constraint(node.table, node.schema)["constrained_columns"]
+def _select(connection: Any, node: SQL, names: list[str], columns: dict[str, Column]) -> str:
+    keys = sorted((name for name in columns if columns[name].key), key=lambda name: columns[name].key)
     order = ", ".join(quoted(connection, key) for key in keys)
     table = quoted(connection, node.schema, node.table)
     if is_sqlite(connection) and not keys:
@@ -136,8 +137,10 @@ def scan(node: SQL, pick: Pick) -> Generator[pa.Table, None, None]:
             name: holds for name, holds in selection.holds.items() if sqlite and _restores(spool, name, holds)
         }
         for batch in spool.batches():
-            columns = {n: _restored(batch[n], restorable[n]) if n in restorable else batch[n] for n in selection.names}
-            yield with_declared_types(pa.table(columns), node.types, selection.all_names)
+            if restorable:
+                columns = zip(selection.names, batch.columns, strict=True)
+                batch = pa.table({n: _restored(c, restorable[n]) if n in restorable else c for n, c in columns})
+            yield with_declared_types(batch, node.types, selection.all_names)
 
 
 def _restores(spool: Spool, name: str, holds: pa.DataType | None) -> bool:

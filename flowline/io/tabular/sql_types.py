@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from more_itertools import collapse
 
 from flowline.io.errors import DataError
-from flowline.io.tabular.columns import column_of, json_column
+from flowline.io.tabular import postgres
+from flowline.io.tabular.columns import json_column
 from flowline.io.tabular.converting import lossless_cast
 from flowline.io.tabular.kinds import is_json, is_text
 from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, sa
@@ -41,10 +42,6 @@ _SQLITE = {
     "REAL|FLOA|DOUB|NUMERIC|DECIMAL": pa.float64(),
     "^(?!ANY$).": NO_NUMERALS,
 }
-_IN_POSTGRES_VIEWS = """
-    SELECT attname FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
-    WHERE refobjid = CAST(:table AS regclass) AND classid = CAST('pg_rewrite' AS regclass)
-"""
 
 
 @dataclass(frozen=True)
@@ -56,75 +53,103 @@ class Column:
     bound: bool = False
     #: The most characters of a text. PostgreSQL would cut off any spaces beyond them.
     length: int | None = None
+    #: The SQL type, if values must be tried out on the server to see whether it keeps them.
+    doubtful: str | None = None
+    #: Its place in the primary key, from 1.
+    key: int = 0
 
 
 def columns_of(connection: Any, node: SQL, *, with_rules: bool = False) -> dict[str, Column] | None:
     """Return the table's columns, or None if there is no such table."""
-    inspector = sa.inspect(connection)
-    if not inspector.has_table(node.table, node.schema):
-        return None
     with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # About types it does not know.
+        inspector = sa.inspect(connection)
+        columns = _sqlite_columns(connection, node) if is_sqlite(connection) else _reflected_columns(inspector, node)
+        if columns is None or not with_rules:
+            return columns
+        for name in _bound_columns(inspector, node, list(columns)) & columns.keys():
+            columns[name] = replace(columns[name], bound=True)
+    if is_postgres(connection):
+        for name, kind in postgres.unknown_types(connection, quoted(connection, node.schema, node.table)).items():
+            columns[name] = replace(columns[name], doubtful=kind)
+    return columns
+
+
+def _sqlite_columns(connection: Any, node: SQL) -> dict[str, Column] | None:
+    query = (
+        'SELECT name, upper(type), "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?, ?) WHERE hidden <> 1'
+    )
+    found = connection.exec_driver_sql(query, (node.table, node.schema or "main")).all()
+    lone_key = sum(column.pk > 0 for column in found) == 1
+    columns = {}
+    for name, declared, required, default, key, generated in found:
+        automatic = bool(default is not None or generated or (key and lone_key and declared == "INTEGER"))
+        columns[name] = Column(_held_in_sqlite(declared), automatic, bool(automatic or key or required), key=key)
+    return columns or None
+
+
+@lru_cache(maxsize=256)
+def _held_in_sqlite(declared: str) -> pa.DataType | None:
+    return next((kind for pattern, kind in _SQLITE.items() if re.search(pattern, declared)), None)
+
+
+def _reflected_columns(inspector: Any, node: SQL) -> dict[str, Column] | None:
+    try:
         found = inspector.get_columns(node.table, node.schema)
-        bound = _bound_columns(inspector, node, [column["name"] for column in found]) if with_rules else set()
+    except sa.exc.NoSuchTableError:
+        return None
     primary = inspector.get_pk_constraint(node.table, node.schema)["constrained_columns"]
-    if is_sqlite(connection):
-        declared = dict(
-            connection.exec_driver_sql("SELECT name, upper(type) FROM pragma_table_xinfo(?)", (node.table,)).all()
-        )
     columns = {}
     for column in found:
-        name = column["name"]
+        name, kind = column["name"], _underlying(column["type"])
         automatic = any(column.get(key) is not None for key in ("default", "identity", "computed"))
-        length = None
-        if is_sqlite(connection):
-            holds = next((kind for pattern, kind in _SQLITE.items() if re.search(pattern, declared[name])), None)
-            automatic |= primary == [name] and declared[name] == "INTEGER"
-        else:
-            kind = _underlying(connection, column["type"])
-            holds, length = _held_by(kind), getattr(kind, "length", None)
-        needed = automatic or name in bound or name in primary or not column["nullable"]
-        columns[name] = Column(holds, automatic, needed, length)
+        key = primary.index(name) + 1 if name in primary else 0
+        needed = bool(automatic or key or not column["nullable"])
+        columns[name] = Column(_held_by(kind), automatic, needed, getattr(kind, "length", None), key=key)
     return columns
 
 
 def _bound_columns(inspector: Any, node: SQL, names: list[str]) -> set[str]:
-    where = (node.table, node.schema)
-    indexes = inspector.get_indexes(*where)
-    rules = [*indexes, *inspector.get_unique_constraints(*where), *inspector.get_foreign_keys(*where)]
-    listed = {name for rule in rules for key in ("column_names", "constrained_columns") for name in rule.get(key, ())}
-    texts = [check["sqltext"] for check in inspector.get_check_constraints(*where)]
-    texts += [
-        str(part)
-        for index in indexes
-        for part in (*index.get("expressions", ()), *index.get("dialect_options", {}).values())
-    ]
-    connection = inspector.bind
+    """Return the columns that an index, a constraint, a view or a trigger needs."""
+    connection, where = inspector.bind, (node.table, node.schema)
+    if is_sqlite(connection):
+        listed, texts = _sqlite_rules(inspector, node)
+    else:
+        indexes = inspector.get_indexes(*where)
+        rules = [*indexes, *inspector.get_unique_constraints(*where), *inspector.get_foreign_keys(*where)]
+        listed = {
+            name for rule in rules for key in ("column_names", "constrained_columns") for name in rule.get(key, ())
+        }
+        texts = [check["sqltext"] for check in inspector.get_check_constraints(*where)]
+        for index in indexes:
+            texts += map(str, (*index.get("expressions", ()), *index.get("dialect_options", {}).values()))
     if is_postgres(connection):
-        table = quoted(connection, node.schema, node.table).replace("%%", "%")
-        listed.update(connection.scalars(sa.text(_IN_POSTGRES_VIEWS), {"table": table}))
-    elif is_sqlite(connection):  # SQLAlchemy skips its indexes on expressions.
-        for kind, owner, text in connection.exec_driver_sql("SELECT type, tbl_name, sql FROM sqlite_master"):
-            if kind == "index" and text and owner.lower() == str(node.table).lower():
-                texts.append(text.partition("(")[2])
-            elif kind in ("view", "trigger") and _mentions(text, str(node.table)):
-                texts.append(text)
-    return listed | {name for name in names if any(_mentions(text, name) for text in texts)}
+        listed.update(postgres.columns_in_views(connection, quoted(connection, node.schema, node.table)))
+    return listed | {name for text in texts for name in names if _mentions(text, name)}
+
+
+def _sqlite_rules(inspector: Any, node: SQL) -> tuple[set[str], list[str]]:
+    """Return columns that rules list, and rules as text. SQLAlchemy skips indexes on expressions, and is slow."""
+    query = """SELECT member.name FROM pragma_index_list(?) AS rule, pragma_index_info(rule.name) AS member
+        UNION SELECT "from" FROM pragma_foreign_key_list(?)"""
+    listed, texts = set(inspector.bind.exec_driver_sql(query, (node.table, node.table)).scalars()), []
+    for kind, owner, text in inspector.bind.exec_driver_sql("SELECT type, tbl_name, sql FROM sqlite_master").all():
+        own = text and owner.lower() == str(node.table).lower()
+        if kind == "index" and own:
+            texts.append(text.partition("(")[2])
+        elif kind == "table" and own and "check" in text.lower():
+            texts += [check["sqltext"] for check in inspector.get_check_constraints(owner, node.schema)]
+        elif kind in ("view", "trigger") and _mentions(text, str(node.table)):
+            texts.append(text)
+    return listed, texts
 
 
 def _mentions(statement: str, name: str) -> bool:
     return name in statement and bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", statement))
 
 
-def _underlying(connection: Any, kind: Any) -> Any:
-    """Return the type that a PostgreSQL domain stands for, with the digits that SQLAlchemy leaves out."""
-    if type(kind).__name__ != "DOMAIN":
-        return kind
-    query = sa.text("SELECT format_type(typbasetype, typtypmod) FROM pg_type WHERE oid = CAST(:name AS regtype)")
-    written = connection.scalar(query, {"name": quoted(connection, kind.schema, kind.name).replace("%%", "%")})
-    sizes, base = list(map(int, re.findall(r"-?\d+", written))), kind.data_type
-    if sizes and type(base).__name__ in ("NUMERIC", "VARCHAR", "CHAR"):
-        return type(base)(*sizes)
-    return _underlying(connection, base)
+def _underlying(kind: Any) -> Any:
+    """Return the type that a PostgreSQL domain stands for."""
+    return _underlying(kind.data_type) if type(kind).__name__ == "DOMAIN" else kind
 
 
 def _held_by(kind: Any) -> pa.DataType | None:
@@ -136,13 +161,10 @@ def _held_by(kind: Any) -> pa.DataType | None:
     unit = "us" if digits is None or digits >= 6 else "ms" if digits >= 3 else "s"
     if isinstance(kind, sa.DateTime):
         return pa.timestamp(unit, "UTC" if kind.timezone else None)
-    if isinstance(kind, sa.Time):
+    if isinstance(kind, sa.Time) and not kind.timezone:
         return pa.time64(unit) if unit == "us" else pa.time32(unit)
-    if type(kind).__name__ == "INTERVAL" and unit != "us":
-        return pa.duration(unit)
     if isinstance(kind, sa.ARRAY):
-        rounds = isinstance(kind.item_type, sa.Float | sa.Numeric)
-        return pa.list_(_held_by(kind.item_type) if rounds else pa.null())
+        return pa.list_(pa.null())
     simple = {
         sa.SmallInteger: pa.int16(),
         sa.BigInteger: pa.int64(),
@@ -152,6 +174,7 @@ def _held_by(kind: Any) -> pa.DataType | None:
         sa.String: pa.string(),
         sa.LargeBinary: pa.binary(),
         sa.JSON: pa.json_(),
+        sa.Uuid: pa.uuid(),
     }
     return next((held for base, held in simple.items() if isinstance(kind, base)), None)
 
@@ -186,13 +209,16 @@ def _is_bytes(kind: pa.DataType) -> bool:
     return "binary" in str(kind) and not isinstance(kind, pa.BaseExtensionType)
 
 
-def as_held_by(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | pa.Array:
+def as_held_by(connection: Any, values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | pa.Array:
     """Return values for a SQL column, or raise `ValueError` if it would change them."""
     if column.length and is_text(values.type):
         longest = pc.max(pc.utf8_length(values.cast(pa.large_string()))).as_py()
         if (longest or 0) > column.length:
             raise ValueError(f"The column takes {column.length} characters")
-    return _as_held(values, column.holds)
+    held = values if values.type == column.holds != ANY_DECIMAL else _as_held(values, column.holds)
+    if column.doubtful and values.null_count < len(values):
+        postgres.try_out(connection, held if is_json(held.type) else values, column.doubtful)
+    return held
 
 
 def _as_held(column: pa.ChunkedArray, holds: pa.DataType | None) -> pa.ChunkedArray | pa.Array:
@@ -204,8 +230,6 @@ def _as_held(column: pa.ChunkedArray, holds: pa.DataType | None) -> pa.ChunkedAr
         if pa.types.is_decimal(kind) or (is_text(kind) and pc.any(pc.match_substring_regex(column, numeral)).as_py()):
             raise ValueError("SQLite would make numbers of these")
         return column
-    if is_json(kind) and pa.types.is_list(holds) and not pa.types.is_null(holds.value_type):
-        _as_held(pa.chunked_array([column_of(list(collapse(values_of(column))))]), holds.value_type)
     same_kind = any(test(kind) and test(holds) for test in (is_text, _is_bytes))
     if same_kind or (is_json(kind) and pa.types.is_list(holds)) or (is_text(kind) and holds == pa.uuid()):
         return column

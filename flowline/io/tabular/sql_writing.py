@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from flowline.io.errors import DataError
 from flowline.io.names import columns_to_fill, listed, match_names
+from flowline.io.tabular import postgres
 from flowline.io.tabular.columns import text_column
 from flowline.io.tabular.csv_writing import iso_text
 from flowline.io.tabular.exposing import in_slices
-from flowline.io.tabular.kinds import is_json
+from flowline.io.tabular.kinds import is_json, is_plain
 from flowline.io.tabular.spool import Spool
-from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, sa, transaction
-from flowline.io.tabular.sql_types import NO_NUMERALS, Column, as_held_by, columns_of, new_column
+from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, transaction
+from flowline.io.tabular.sql_types import ANY_DECIMAL, NO_NUMERALS, Column, as_held_by, columns_of, new_column
 from flowline.io.tabular.values import values_of
 
 if TYPE_CHECKING:
@@ -71,22 +72,24 @@ class _Change:
         if self.columns is None:
             return
         if is_postgres(self._connection):
-            query = "SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = CAST(:table AS regclass)"
-            query += " AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')"
-            if others := self._connection.scalars(sa.text(query), {"table": self.table.replace("%%", "%")}).all():
+            if others := postgres.following_tables(self._connection, self.table):
                 raise DataError(f"Deleting its rows would change those of {listed(others)} too. Use upsert.")
+            if postgres.truncate(self._connection, self.table):
+                return
         self._run(f"DELETE FROM {self.table}")
 
     def _fits(self, given: str, column: Column, *, designed: bool) -> bool:
         """Whether the column keeps the values. In a table that nobody designed, it must keep their type too."""
         kind, holds = self._spool.schema.field(given).type, column.holds
+        if kind == holds != ANY_DECIMAL and not (column.length or column.doubtful):
+            return True
         if not designed and holds is not None and not pa.types.is_decimal(holds) and not is_json(holds):
             tests = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_date)
             if any(test(kind) != test(holds) for test in tests) and holds != NO_NUMERALS:
                 return self._spool.is_blank(given)
         try:
             for part in self._spool.column(given):
-                as_held_by(part, column)
+                as_held_by(self._connection, part, column)
         except ValueError:
             return False
         return True
@@ -96,7 +99,8 @@ class _Change:
         assert self.columns is not None
         matches = match_names(self._given, [name for name, column in self.columns.items() if column.bound])
         bound = {name: column for name, column in self.columns.items() if column.bound}
-        if lacking := [name for name, column in bound.items() if name not in matches.values() and not column.automatic]:
+        filled = set(matches.values())
+        if lacking := [name for name, column in bound.items() if name not in filled and not column.automatic]:
             raise DataError(f"The data lacks {listed(lacking)}, which an index, a constraint or a view needs.")
         old = [name for name in self.columns if name not in bound]
         new = [name for name in self._given if name not in matches]
@@ -125,8 +129,9 @@ class _Change:
         names = ", ".join(map(self._name, targets))
         if self._connection.dialect.driver == "psycopg":
             statement = f"COPY {table} ({names}) FROM STDIN".replace("%%", "%")
-            with self._connection.connection.cursor() as cursor, cursor.copy(statement) as copy:
-                for rows in self._rows(targets):
+            # A COPY for each slice, since values may be tried out on the server in between.
+            for rows in self._rows(targets):
+                with self._connection.connection.cursor() as cursor, cursor.copy(statement) as copy:
                     for row in rows:
                         copy.write_row(row)
             return
@@ -141,15 +146,17 @@ class _Change:
 
     def _parameters(self, column: Any, target: str) -> list[Any]:
         assert self.columns is not None
-        holds, length = self.columns[target].holds, self.columns[target].length
+        holds, length = (described := self.columns[target]).holds, described.length
         try:
-            column = as_held_by(column, self.columns[target])
+            column = as_held_by(self._connection, column, described)
         except ValueError as error:
-            held = f"texts of up to {length} characters" if length else holds
+            held = described.doubtful or (f"texts of up to {length} characters" if length else holds)
             raise DataError(
-                f"The table's column {target!r} holds {held}, and would change these values of {column.type}. "
-                "Convert them, or declare their type with types=."
+                f"The table's column {target!r} holds {held}, and would change these values of {column.type} "
+                f"({error}). Convert them, or declare their type with types=."
             ) from error
+        if is_plain(column.type):
+            return values_of(column)
         if is_json(column.type) and not (holds is not None and pa.types.is_list(holds)):
             return values_of(column.cast(pa.string()))
         if is_sqlite(self._connection) and pa.types.is_temporal(column.type):

@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowline.io import json
-from flowline.io.tabular.kinds import holds_arrays, is_json, is_list, is_tensor
+from flowline.io.tabular.kinds import holds_arrays, is_json, is_list, is_plain, is_tensor
 
 
 def values_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     """Return a column's Python values, with None for the missing ones."""
     kind = column.type
+    if is_plain(kind):
+        return column.to_pylist()  # type: ignore[no-any-return]
     if isinstance(column, pa.ChunkedArray):
         chunks = column.chunks
         return values_of(chunks[0]) if len(chunks) == 1 else list(chain.from_iterable(map(values_of, chunks)))

@@ -5,11 +5,14 @@ A library that loads and saves the whole workbook would drop the other sheets' p
 
 from __future__ import annotations
 
+import html
 import io
 import posixpath
+import re
 import shutil
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, BinaryIO
 from xml.dom import minidom
 
@@ -20,6 +23,7 @@ _OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 _PACKAGE = "http://schemas.openxmlformats.org/package/2006"
 _MEDIA = "application/vnd.openxmlformats-officedocument.spreadsheetml"
 _TYPES = "[Content_Types].xml"
+_FORMULA = re.compile(rb"<(?:\w+:)?f(?: [^>]*)?>([^<]+)")
 _NEW_STYLES = (
     f'<styleSheet xmlns="{MAIN}"><fonts><font><sz val="11"/><name val="Calibri"/></font></fonts>'
     '<fills><fill><patternFill patternType="none"/></fill><fill><patternFill patternType="gray125"/></fill></fills>'
@@ -52,6 +56,14 @@ def _add(parent: Any, tag: str, *, first: bool = False, **attributes: Any) -> An
     if parent.hasAttribute("count"):
         parent.setAttribute("count", str(len(_all(parent, tag))))
     return element
+
+
+def _text(element: Any) -> str:
+    return "".join(node.nodeValue or "" for node in element.childNodes)
+
+
+def _outdated(part: str) -> str:
+    return f" The formulas in {part} read cells that have changed. "
 
 
 def _links_part(part: str) -> str:
@@ -125,6 +137,8 @@ class Package:
     def clear_sheet(self, part: str) -> None:
         """Forget what belonged to a sheet's old cells, such as its comments and its place in the calculation order."""
         self._dropped.add(_links_part(part))
+        for note in self._notes_on(part):
+            note.parentNode.removeChild(note)
         links = self._xml(_links_part(self._workbook))
         for link, chain in self._linked(self._workbook, "calcChain").items():
             self._dropped.add(chain)
@@ -133,6 +147,31 @@ class Package:
                 e for e in _all(self._xml(_TYPES), "Override") if e.getAttribute("PartName") == f"/{chain}"
             ]:
                 element.parentNode.removeChild(element)
+
+    def outdate_readers_of(self, name: str) -> None:
+        """Note the sheets whose formulas read this one, directly or not. A spreadsheet program drops the notes."""
+        root = self._xml(self._workbook)
+        formulas = {e.getAttribute("name"): _text(e) for e in _all(root, "definedName")}
+        parts = {}
+        for sheet in (e.getAttribute("name") for e in _all(root, "sheet")):
+            with suppress(DataError):  # A chart has no cells.
+                parts[sheet] = self.sheet_part(sheet)
+        for sheet in parts.keys() - {name}:
+            formulas[f"{sheet}!"] = html.unescape(b" ".join(_FORMULA.findall(self.read(parts[sheet]))).decode())
+        # A sheet's name stands in quotes if it has spaces, with its own quotes doubled.
+        formulas = {key: text.replace("''", "'").replace("'!", "!") for key, text in formulas.items()}
+        for key in (changed := [f"{name}!"]):
+            mention = re.compile(rf"(?<![\w.]){re.escape(key)}(?!(?<!!)[\w.(])", re.IGNORECASE)
+            changed += [other for other, text in formulas.items() if other not in changed and mention.search(text)]
+        for sheet, part in parts.items():
+            if f"{sheet}!" in changed[1:] and not self.is_outdated(part):
+                root.appendChild(root.ownerDocument.createComment(_outdated(part)))
+
+    def is_outdated(self, part: str) -> bool:
+        return bool(self._notes_on(part))
+
+    def _notes_on(self, part: str) -> list[Any]:
+        return [node for node in self._xml(self._workbook).childNodes if node.nodeValue == _outdated(part)]
 
     def style(self, number_format: str) -> int:
         """Return the number of a plain cell style with this format, adding it if there is none."""

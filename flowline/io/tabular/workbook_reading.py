@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from xml.parsers.expat import ExpatError
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -113,6 +114,11 @@ class Worksheet:
         return *column_names(header, len(self.rows[0]) if self.rows else 0), rows
 
     def table(self, pick: Pick) -> pa.Table:
+        if self._part and self._part[0].is_outdated(self._part[1]):
+            raise DataError(
+                "Its formulas read another sheet, which has been saved since they were calculated. "
+                "Open the workbook in a spreadsheet program and save it."
+            )
         names, made_up, rows = self.layout()
         rows = [row for row in rows if type(row[0]) is float or not all(map(is_blank, row)) or _is_marked(row)]
         cells = dict(zip(names, map(list, zip(*rows, strict=True)) if rows else ([] for _ in names), strict=True))
@@ -188,13 +194,19 @@ class Worksheet:
         return not foreign or TEXT_IS_TEXT in self._xml[:200]
 
     @cached_property
-    def _xml(self) -> bytes:
-        """The sheet's part of an xlsx workbook, and nothing for the other formats."""
+    def _part(self) -> tuple[Package, str] | None:
+        """An xlsx workbook and the sheet's part of it, and nothing for the other formats."""
         try:
             package = Package(self._contents)
-            return package.read(package.sheet_part(self.name))
-        except (zipfile.BadZipFile, KeyError, ValueError, StopIteration):
-            return b""
+            return package, package.sheet_part(self.name)
+        except (zipfile.BadZipFile, KeyError, ValueError, StopIteration, ExpatError):
+            return None
+
+    @cached_property
+    def _xml(self) -> bytes:
+        with suppress(zipfile.BadZipFile, KeyError):
+            return self._part[0].read(self._part[1]) if self._part else b""
+        return b""
 
     def _refuse_uncalculated(self) -> None:
         """A formula that a library wrote has no value yet, and would read as an empty cell."""

@@ -52,6 +52,8 @@ def write(node: Excel, spool: Spool, old: bytes, file: BinaryIO, *, append: bool
         name = None
     if name is None and isinstance(node.sheet, int) and (book or node.sheet):
         raise DataError(f"There is no sheet at position {node.sheet}. To add a sheet, give its name.")
+    if name:
+        package.outdate_readers_of(name)
     part = package.sheet_part(name) if name else package.add_sheet(str(node.sheet or "Sheet1"))
     declared = declared_types(node.types, spool.schema.names, partial=True)
     refuse_unkept_types(spool.schema, declared, "a workbook")

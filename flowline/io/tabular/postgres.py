@@ -1,0 +1,149 @@
+"""What PostgreSQL and its driver need in order to keep values and their order."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from flowline.io import json
+from flowline.io.errors import DataError, brief
+from flowline.io.tabular.sql_connection import sa
+from flowline.io.tabular.values import values_of
+
+# The types whose limits flowline knows. Any other is tried out on the server.
+_KNOWN = re.compile(
+    r"(smallint|integer|bigint|real|double precision|numeric|text|character varying|boolean|date|bytea|jsonb?|uuid"
+    r"|time|timestamp)(\([\d,-]+\))?( without time zone)?|timestamp(\(\d\))? with time zone"
+)
+_TYPES = """
+    SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
+    WHERE attrelid = CAST(:table AS regclass) AND attnum > 0 AND NOT attisdropped
+"""
+_IN_VIEWS = """
+    SELECT attname FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+    WHERE refobjid = CAST(:table AS regclass) AND classid = CAST('pg_rewrite' AS regclass)
+"""
+_FOLLOWERS = """
+    SELECT CAST(CAST(conrelid AS regclass) AS text) FROM pg_constraint
+    WHERE confrelid = CAST(:table AS regclass) AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')
+"""
+# A table that has no key to be read by, and for which TRUNCATE does just what DELETE does.
+_IS_PLAIN = """
+    SELECT relkind = 'r' AND NOT (relrowsecurity OR relhastriggers OR relhasrules OR relhassubclass)
+        AND has_table_privilege(oid, 'TRUNCATE')
+        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)
+    FROM pg_class WHERE oid = CAST(:table AS regclass)
+"""
+
+
+def begin(connection: Any, table: str, *, write: bool) -> None:
+    # Without the second setting, a scan of a large table may start in its middle.
+    settings = "scale(CAST(CAST(0 AS money) AS numeric)), set_config('synchronize_seqscans', 'off', true)"
+    # The lock is on the name, since the table may not exist yet.
+    access = "pg_advisory_xact_lock(hashtext(:name))" if write else "set_config('transaction_read_only', 'on', true)"
+    money_digits = connection.scalar(sa.text(f"SELECT {settings}, {access}"), {"name": f"flowline {table}"})
+    if connection.dialect.driver == "psycopg":
+        for name, loader in _loaders(money_digits).items():
+            connection.connection.adapters.register_loader(name, loader)
+
+
+@cache
+def _loaders(money_digits: int) -> dict[str, type]:
+    from psycopg.adapt import Loader
+    from psycopg.types.datetime import IntervalLoader
+    from psycopg.types.string import TextLoader
+
+    class FixedInterval(IntervalLoader):
+        def load(self, data: Any) -> Any:
+            if re.search(b"mon|year", data):  # The driver would count 30 days to a month.
+                raise DataError(f"{bytes(data).decode()!r} has no fixed length. Cast it to text in a query.")
+            return super().load(data)
+
+    class Unpadded(TextLoader):
+        def load(self, data: Any) -> Any:
+            return super().load(bytes(data).rstrip(b" "))
+
+    class Money(Loader):
+        def load(self, data: Any) -> Decimal:
+            """The marks and signs depend on the server's locale, but the digits do not."""
+            sign = "-" if re.search(rb"[-(]", data) else ""
+            return Decimal(f"{sign}{re.sub(rb'[^0-9]', b'', data).decode()}e-{money_digits}")
+
+    return {"interval": FixedInterval, "bpchar": Unpadded, "money": Money}
+
+
+def _ask(connection: Any, query: str, table: str) -> Any:
+    return connection.execute(sa.text(query), {"table": table.replace("%%", "%")})
+
+
+def unknown_types(connection: Any, table: str) -> dict[str, str]:
+    """Return the SQL types of the columns that only the server can tell to keep a value or not."""
+    found = _ask(connection, _TYPES, table) if connection.dialect.driver == "psycopg" else ()
+    return {name: kind for name, kind in found if not _KNOWN.fullmatch(kind)}
+
+
+def columns_in_views(connection: Any, table: str) -> list[str]:
+    return list(_ask(connection, _IN_VIEWS, table).scalars())
+
+
+def following_tables(connection: Any, table: str) -> list[str]:
+    """Return the tables whose rows would change if this one's were deleted."""
+    return list(_ask(connection, _FOLLOWERS, table).scalars())
+
+
+def truncate(connection: Any, table: str) -> bool:
+    """Empty a plain table, unless a reader holds it. After a DELETE, new rows would fill old gaps, out of order."""
+    if _ask(connection, _IS_PLAIN, table).scalar():
+        with suppress(sa.exc.OperationalError), connection.begin_nested():
+            connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
+            connection.exec_driver_sql(f"TRUNCATE {table}", ())
+            connection.exec_driver_sql("SET LOCAL lock_timeout TO DEFAULT")
+            return True
+    return False
+
+
+def try_out(connection: Any, column: pa.ChunkedArray, sql_type: str) -> None:
+    """Raise `ValueError` unless the server gives back each of the values after making it one of this type."""
+    from psycopg.adapt import PyFormat, Transformer
+
+    driver = connection.connection.driver_connection
+    given = values_of(column.drop_null())
+    as_json = isinstance(column.type, pa.JsonType) and not sql_type.endswith("[]")
+    dumped = Transformer(driver).dump_sequence(
+        list(map(json.dumps, given)) if as_json else given, [PyFormat.TEXT] * len(given)
+    )
+    texts = [None if text is None else bytes(text).decode(driver.info.encoding) for text in dumped]
+    cast = f"CAST(v AS {sql_type.replace('%', '%%')})"
+    query = f"SELECT {cast}, CAST({cast} AS text) FROM unnest(CAST(%s AS text[])) WITH ORDINALITY t (v, n) ORDER BY n"
+    for value, (stored, written) in zip(given, driver.execute(query, [texts]), strict=True):
+        if value != written and not _same(value, json.loads(stored) if as_json and _is_list(stored) else stored):
+            raise ValueError(f"{brief(value)} would become {brief(stored)}")
+
+
+def _is_list(stored: Any) -> bool:
+    """Whether this is how an extension such as pgvector writes a list."""
+    return isinstance(stored, str) and bool(re.fullmatch(r"\[[-+\d.e,]*]", stored))
+
+
+def _same(given: Any, stored: Any) -> bool:
+    if isinstance(given, list) and isinstance(stored, list):
+        return len(given) == len(stored) and all(map(_same, given, stored))
+    if isinstance(given, str) and isinstance(stored, date | time):  # A list's dates arrive as JSON has them.
+        with suppress(ValueError):
+            return type(stored).fromisoformat(given) == stored
+    if isinstance(given, str):  # Network addresses and ranges load as text.
+        return not isinstance(stored, int | float | Decimal) and given == str(stored)
+    if isinstance(given, float) and isinstance(stored, Decimal):
+        return repr(Decimal(repr(given)).normalize()) == repr(stored.normalize())
+    if isinstance(given, float) and isinstance(stored, float) and given != stored:
+        # A `real` is written with its shortest digits, which are not those of the same number as a double.
+        with np.errstate(over="ignore"):
+            return given == float(np.float32(stored)) or (given != given and stored != stored)
+    return bool(given == stored)
