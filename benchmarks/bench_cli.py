@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import flowline
 from benchmarks.harness import race, target
 
-TINY, LARGE = 10, 300_000
+TINY, LARGE = 10, 250_000
 COMMAND = "import sys; from flowline.cli import main; sys.exit(main())"  # What the installed script does.
 PIPELINE = """
 from flowline import pipe

@@ -14,7 +14,8 @@ def test_an_error_in_a_step_shows_the_users_line_after_the_rows_before_it(here, 
     )
     done = here.flowline("run", "p.py", "-i", "n.jsonl")
     assert (done.returncode, done.stdout) == (1, '{"m": 3}\n{"m": 6}\n')
-    assert re.findall(r'File ".*", (.*)', done.stderr) == ["line 3, in invert"]
+    assert files_shown(done.stderr) == ["p.py"]
+    assert "line 3, in invert\n    return 6 // (3 - n)" in done.stderr
     assert done.stderr.count("ZeroDivisionError") == 1
     assert done.stderr.endswith("at input row 2, with n=3\n")
 
