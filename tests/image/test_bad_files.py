@@ -215,5 +215,8 @@ def test_an_interlaced_png_is_read_with_all_its_passes_and_refused_without_the_l
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "L", "P", "1", "I;16"])
-def test_a_png_whose_last_rows_are_really_black_is_read(mode):
-    assert not image.decode("raw")(encoded(Image.new(mode, (21, 20)), "PNG")).any()
+def test_a_whole_png_is_read_whatever_the_colour_of_its_last_row(mode):
+    for level in range(256):
+        png = encoded(Image.new(mode, (5, 4), level), "PNG", bits=8)
+        expected = np.atleast_3d(Image.open(io.BytesIO(png)))
+        assert np.array_equal(image.decode("raw")(png), expected.view(np.uint8) > 0 if mode == "1" else expected)

@@ -15,6 +15,8 @@ Pixels: TypeAlias = NDArray[Any]
 
 # A large image is moved in strips that stay in the cache.
 _STRIP_PIXELS = 100_000
+# A smaller image is copied sooner than its memory is shared.
+_FEWEST_SHARED_PIXELS = 20_000
 
 
 # NumPy copies a three-byte pixel in a loop of its own, and a four-byte word ten times as fast. So RGB pixels
@@ -67,8 +69,10 @@ def shared(pixels: Pixels, mode: str) -> Image.Image:
 
 def rgb_from_pillow(image: Image.Image) -> Pixels:
     """The same as `np.array` of an RGB image, without its two full-size copies under the GIL."""
-    image.load()
     width, height = image.size
+    if width * height < _FEWEST_SHARED_PIXELS:
+        return np.array(image)
+    image.load()
     out = np.empty((height, width, 3), np.uint8)
     rows = _STRIP_PIXELS // width + 1
     wide = scratch("widened", (min(rows, height), width, 4))

@@ -92,7 +92,7 @@ def first_picture(source: Source | Image.Image, max_pixels: int) -> Picture:
         header = read_header(data)
         if header and math.prod(header.shape) <= max_pixels:
             return JpegPicture(source, header.shape, orientation_in(exif_and_xmp(data)), data, header)
-    with open_source(data or source) as file, blaming(source):
+    with io.BytesIO(data) if data else open_source(source) as file, blaming(source):
         return _current(source, file, _verified(file, max_pixels), max_pixels)
 
 

@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
+from PIL import Image
+
 _SIGNATURE_BYTES = 8
 _CHANNELS_BY_COLOUR_TYPE = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 # For each pass over an image: its first column and row, and its steps across and down.
@@ -15,6 +17,7 @@ _PLAIN = ((0, 0, 1, 1),)
 _INTERLACED = (0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)
 # This much inflates to 16 MB at most.
 _PIECE_BYTES = 1 << 14
+_MARK = 91
 
 
 def check_png(png: Any, file: IO[bytes], every_frame: bool) -> None:
@@ -22,14 +25,21 @@ def check_png(png: Any, file: IO[bytes], every_frame: bool) -> None:
     here = file.tell()
     for _ in _chunks(file):
         pass
-    # Counting inflates the data a second time, so a last row with any colour in it is taken as proof enough.
-    if png.n_frames == 1 and not png.info.get("interlace"):
-        file.seek(here)
-        png.load()
-        if any(png.crop((0, png.height - 1, png.width, png.height)).tobytes()):
-            return
-    _count_rows(file, every_frame)
     file.seek(here)
+    is_plain = png.n_frames == 1 and "bbox" not in png.info and not png.info.get("interlace")
+    # Counting inflates the data a second time, so it is left to the files that nothing else vouches for.
+    if not (is_plain and _loads_its_last_row(png)):
+        _count_rows(file, every_frame)
+        file.seek(here)
+
+
+def _loads_its_last_row(png: Any) -> bool:
+    """Load the image over a mark in its last row. A mark that is still there may also be the pixel's true colour."""
+    png.im, corner = Image.new(png.mode, png.size).im, (0, png.height - 1)
+    png.im.putpixel(corner, _MARK)
+    mark = png.im.getpixel(corner)
+    png.load()
+    return bool(png.im.getpixel(corner) != mark)
 
 
 def _chunks(file: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
