@@ -1,4 +1,4 @@
-"""The cost of running and skipping nodes, beside Ordeq and Taipy.
+"""The cost of running and skipping nodes, beside Ordeq, Taipy and code written by hand.
 
 Taipy pins old versions of pandas and pyarrow, so the peers live in `.venv-jobs`, where this starts itself again.
 """
@@ -7,15 +7,20 @@ import importlib.util
 import itertools
 import logging
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 from contextlib import chdir
+from copy import deepcopy
+from hashlib import sha256
 from pathlib import Path
 
-from benchmarks.harness import race, target
+import numpy as np
+
+from benchmarks.harness import missed, race, target
 from flowline import Scenario, node, run
-from flowline.io import Bytes, Pickle, Value
+from flowline.io import SQL, Bytes, Files, NumPy, Pickle, Value
 
 
 def add_one(number):
@@ -135,12 +140,71 @@ def large_input():
     target("time with 2 GB over that with 20 MB", rates["20 MB"] / rates["2 GB"], at_most=1.5)
 
 
+def by_hand(title, ours, theirs, wanted):
+    rates = race(title, "runs", {"flowline": (ours, 1), "by hand": (theirs, 1)}, expect(wanted), rounds=3)
+    target(f"{title}, time over that by hand", rates["by hand"] / rates["flowline"], at_most=2)
+
+
+def skipping(source):
+    task = node(lambda: 1, depends_on=source, outputs=Pickle(f"{os.urandom(4).hex()}.p"), skippable=True, name="use")
+    run(task)
+    return lambda: run(task).status["use"] == "skipped"
+
+
+def large_data():
+    """By hand, a node's own input is a `deepcopy`, and the check of a value is a hash of its pickle."""
+    values = {
+        "a million numbers": list(range(1_000_000)),
+        "50,000 records": [{"id": n, "name": str(n), "box": [0.5, 1.5]} for n in range(50_000)],
+        "20,000 arrays": [np.zeros(10) for _ in range(20_000)],
+    }
+    for name, value in values.items():
+        task = node(len, inputs=(source := Value(value)), outputs=(out := Value()))
+        by_hand(f"Passing {name}", lambda t=task, o=out: run(t)[o], lambda v=value: len(deepcopy(v)), len(value))
+        by_hand(f"Checking {name}", skipping(source), lambda v=value: bool(sha256(pickle.dumps(v, 5)).digest()), True)
+
+    rows = [{"id": n, "name": str(n), "score": n / 7} for n in range(30_000)]
+    for name, out, data in (("40 MB", NumPy("a.npy"), np.ones(5_000_000)), ("a table", SQL("a.db", "t"), rows)):
+        task = node(lambda data=data: data, outputs=out, name="save")
+        by_hand(f"Saving {name}", lambda t=task: run(t).failures or None, lambda o=out, d=data: o.save(d), None)
+
+
+def many_files():
+    os.mkdir("files")
+    for number in range(10_000):
+        Path("files", f"{number}.txt").write_text(str(number))
+
+    def hashed():
+        return bool([sha256(path.read_bytes()).digest() for path in sorted(Path("files").rglob("*"))])
+
+    by_hand("Checking 10,000 small files", skipping(Files("files")), hashed, True)
+
+
+def side_by_side():
+    for title, options in {"in turn": {}, "on threads": {"workers": 4}}.items():
+        contenders = {}
+        for count in (200, 2000):
+            nodes = [node(add_one, inputs=Value(0), outputs=Value()) for _ in range(count)]
+            contenders[str(count)] = (lambda nodes=nodes, options=options: len(run(nodes, **options).status), count)
+        rates = race(f"Independent nodes, {title}", "nodes", contenders, lambda name, n: expect(int(name))(name, n), 3)
+        target(f"cost of one among 2,000 over that among 200, {title}", rates["200"] / rates["2000"], at_most=1.5)
+
+
+def beside_loops():
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for part in (large_data, many_files, side_by_side):
+            part()
+
+
 def main():
     if not importlib.util.find_spec("taipy"):
         python = Path(__file__).parents[1] / ".venv-jobs" / "bin" / "python"
         if not python.exists() or Path(sys.prefix) == python.parents[1]:
             sys.exit("This benchmark needs Ordeq and Taipy in .venv-jobs, which `make bench` installs.")
-        sys.exit(subprocess.run([python, "-m", "benchmarks", "jobs"]).returncode)
+        beside_loops()  # Here, since it needs today's pyarrow.
+        if subprocess.run([python, "-m", "benchmarks", "jobs"]).returncode:
+            missed.append("a target beside Ordeq and Taipy")
+        return
     logging.disable(logging.WARNING)  # Taipy logs each job.
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for part in (memory, pickles, growth, large_input):

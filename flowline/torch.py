@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 else:
     IterableDataset = torch.utils.data.IterableDataset
 
+_PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
+_TENSOR_TYPES = "?bhilqBHILQefdFD"  # NumPy's numbers, without its long doubles.
+
 
 def as_torch(dataset: Dataset, *, pin_memory: bool = False) -> TorchDataset:
     """`dataset` with its arrays as tensors, sharded over distributed ranks and DataLoader workers.
@@ -36,8 +39,9 @@ def as_torch(dataset: Dataset, *, pin_memory: bool = False) -> TorchDataset:
             "This dataset has shard=, and as_torch shards over ranks and workers itself, which would leave rows out. "
             "Remove shard=; uneven= and steps_per_epoch= still apply."
         )
-    if pin_memory and not torch.accelerator.is_available():
-        warnings.warn("pin_memory=True has no effect, since there is no accelerator.", stacklevel=2)
+    # Apple's GPU counts as an accelerator, but pinning raises there.
+    if pin_memory and (not torch.accelerator.is_available() or torch.backends.mps.is_available()):
+        warnings.warn("pin_memory=True has no effect, since there is no accelerator that uses it.", stacklevel=2)
         pin_memory = False
     return TorchDataset(dataset, pin_memory)
 
@@ -139,12 +143,16 @@ class _Pass:
 
 
 def _as_tensors(value: Any, pin_memory: bool) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+    if type(value) in _PLAIN:
+        return value
+    # A tensor has no mask, so it would show the values that one hides.
+    if isinstance(value, np.ndarray) and value.dtype.char in _TENSOR_TYPES and not hasattr(value, "mask"):
         # A tensor can share only memory that is writable, in this machine's byte order, and in whole steps forwards.
         has_odd_steps = any(step < 0 or step % value.itemsize for step in value.strides)
         if has_odd_steps or not (value.flags.writeable and value.dtype.isnative):
             value = value.astype(value.dtype.newbyteorder("="), order="C")
-        value = torch.from_numpy(value)
+        # "Q" is a second name of uint64, which torch does not know.
+        value = torch.from_numpy(value.view(np.uint64) if value.dtype.char == "Q" else value)
     if isinstance(value, torch.Tensor):
         return value.pin_memory() if pin_memory else value
     if type(value) in (tuple, list):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from more_itertools import consume, flatten
 
 from flowline.engine.failures import Failure
-from flowline.engine.run import MAX_FAILURES, Run
+from flowline.engine.run import Run
+from flowline.engine.tally import Tally
 from flowline.errors import SchemaError
 from flowline.options import one_of, whole_number
 from flowline.plan.lower import recipe_of
@@ -20,6 +20,7 @@ from flowline.runner import Runner
 from flowline.training.counting import output_count
 from flowline.training.laps import Laps
 from flowline.training.order import Split
+from flowline.training.report import Report
 from flowline.training.source import EpochSource
 from flowline.training.state import Position, restored, saved, shape_of
 
@@ -59,7 +60,7 @@ class Dataset(Outcome):
         self._unordered = next((str(step) for step, _ in recipe if not step.options.ordered), None)
         self._position = Position(0)
         self._is_begun = False  # Whether a pass has taken `_position`, or the next one will.
-        self._runs: list[Run] = []
+        self._reported = Report()
         self._copies: LoaderEpochs | None = None
         self._restored_for: Split | None = None
 
@@ -107,7 +108,7 @@ class Dataset(Outcome):
         self._move_to(position)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_runs": []}
+        return {**vars(self), "_reported": Report()}
 
     def __repr__(self) -> str:
         return f"<Dataset of ({', '.join(self.columns)}) at epoch {self.epoch}>"
@@ -166,10 +167,10 @@ class Dataset(Outcome):
         return len(range(index, self._steps, workers)) if index < workers else 0
 
     def _report(self) -> tuple[list[Failure], Skipped]:
-        skipped: dict[Any, int] = {}
-        for lap, run in enumerate(self._runs):
-            skipped |= {(step, kind, lap): count for (step, kind, _), count in list(run.skipped.items())}
-        return [failure for run in self._runs for failure in run.failures][:MAX_FAILURES], skipped
+        return self._reported.so_far()
+
+    def _tallies(self) -> Sequence[Tally]:
+        return self._reported.tallies
 
     def _shown(self) -> Iterator[Any]:
         from flowline.observing.progress import shown
@@ -182,12 +183,11 @@ class Dataset(Outcome):
 
     def _rows(self) -> Iterator[Any]:
         """A pass takes its epoch only when asked for a row, since libraries call `iter` just to see if they can."""
-        runs: list[Run] = []
         at, own = self._next_position(), self._split
-        self._is_begun, self._runs = True, runs
+        self._is_begun, self._reported = True, Report()
         if self._copies:
             self._copies.go_to(at.epoch + 1)
-        quota, note = self._quota(own), partial(_note_run, runs)
+        quota, note = self._quota(own), self._reported.add
         while not at.is_finished:
             with closing(self._laps.after(at, own.before(at.borrowed), quota, note)) as laps:
                 for rows in laps:
@@ -206,12 +206,6 @@ class Dataset(Outcome):
         with closing(self._laps.after(ahead, own.before(borrowed), taken, note)) as laps:
             consume(flatten(laps))
         at.borrowed, at.lap, at.mark, at.skip = borrowed, ahead.lap, ahead.mark, ahead.skip
-
-
-def _note_run(runs: list[Run], run: Run) -> None:
-    if runs and not runs[-1].skipped:
-        runs.pop()
-    runs.append(run)
 
 
 def _shard(shard: Any) -> tuple[int, int]:

@@ -361,3 +361,12 @@ def test_a_copy_made_during_a_pass_knows_its_position():
     rows = iter(ds)
     assert list(islice(rows, 4)) == [0, 1, 2, 3]
     assert pickle.loads(pickle.dumps(ds)).state_dict()["rows"] == 4
+
+
+def test_the_counts_of_a_pass_cover_all_its_laps():
+    ds = pipe.input("n").map("n", "n", lambda n: 1 // n, name="invert", on_error="skip").output("n")
+    ds = ds.dataset(range(3), steps_per_epoch=500)
+    for _ in range(2):
+        assert len(list(ds)) == 500
+        assert ds.stats()["invert"] == {"rows_in": 750, "rows_out": 500, "late": 0, "failed": 250}
+        assert len(ds.failures) == 250

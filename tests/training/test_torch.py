@@ -46,6 +46,13 @@ def test_arrays_that_torch_cannot_share_are_copied():
     assert [tensor.tolist() for tensor in as_torch(same.dataset(arrays))] == [[2, 1, 0]] * 4
 
 
+def test_arrays_that_no_tensor_can_hold_stay_as_they_are():
+    kept = [np.ma.array([1, 2], mask=[0, 1]), np.ones(2, np.longdouble), np.array(["a"])]
+    assert all(given is own for given, own in zip(as_torch(same.dataset(kept)), kept, strict=True))
+    numbers = [np.ones(1, code) for code in np.typecodes["AllInteger"] + "?efdFD"]
+    assert all(torch.is_tensor(tensor) and tensor.item() == 1 for tensor in as_torch(same.dataset(numbers)))
+
+
 @pytest.mark.parametrize("workers", [0, 1, 4, 12])
 def test_ten_items_under_any_number_of_workers_come_once_each(workers):
     loader = DataLoader(as_torch(same.dataset(range(10), shuffle=True)), batch_size=None, num_workers=workers)
