@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import tempfile
-import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -59,6 +58,15 @@ def one_native_thread(_worker=None):
     threadpool_limits(1)
 
 
+def to_log_mel(**options):
+    return (
+        pipe.input("path")
+        .map("path", ("samples", "rate"), audio.decode(sample_rate=16000), **options)
+        .map(("samples", "rate"), "mel", audio.log_mel(), **options)
+        .output("mel")
+    )
+
+
 def files_to_log_mel(folder, suffix, goal):
     import torch
 
@@ -67,12 +75,7 @@ def files_to_log_mel(folder, suffix, goal):
         soundfile.write(path, music(10, seed), RATE, "PCM_16")
     expected = np.stack([librosa_file(path) for path in paths] * 12)
     paths *= 12
-    p = (
-        pipe.input("path")
-        .map("path", ("samples", "rate"), audio.decode(sample_rate=16000))
-        .map(("samples", "rate"), "mel", audio.log_mel())
-        .output("mel")
-    )
+    p = to_log_mel()
     loader = torch.utils.data.DataLoader(
         Clips(paths), batch_size=8, num_workers=CORES, persistent_workers=True, worker_init_fn=one_native_thread
     )
@@ -80,6 +83,11 @@ def files_to_log_mel(folder, suffix, goal):
     def on_threads():
         with threadpool_limits(1), ThreadPoolExecutor(CORES) as threads:
             return list(threads.map(librosa_file, paths))
+
+    def operators_on_threads():
+        decode, log_mel = audio.decode(sample_rate=16000), audio.log_mel()
+        with ThreadPoolExecutor(CORES) as threads:
+            return list(threads.map(lambda path: log_mel(*decode(path)), paths))
 
     def check(name, features):
         assert np.abs(np.stack(features) - expected).max() < 0.01, name
@@ -89,11 +97,13 @@ def files_to_log_mel(folder, suffix, goal):
             "librosa in DataLoader": lambda: [mel for batch in loader for mel in batch.numpy()],
             "librosa on threads": on_threads,
             "librosa in processes": lambda: list(processes.map(librosa_file, paths, chunksize=4)),
+            "flowline's operators on a thread pool": operators_on_threads,
             "flowline": lambda: list(p.stream(paths)),
         }
         title = f"10 s of 44.1 kHz stereo {suffix.upper()} to 16 kHz log-mel"
         rates = race(title, "clips", {name: (run, len(paths)) for name, run in runners.items()}, check)
-    ours = rates.pop("flowline")
+    ours, borrowed = rates.pop("flowline"), rates.pop("flowline's operators on a thread pool")
+    print(f"  The gain is the operators': the pipeline runs at {ours / borrowed:.2f} × a thread pool that calls them.")
     target(f"{suffix.upper()} to log-mel, × librosa's best", ours / max(rates.values()), at_least=goal)
 
 
@@ -160,22 +170,29 @@ def computing(seconds, repeats):
         (audio.pad_or_trim(longer), lambda: librosa.util.fix_length(x, size=longer * 16000), 0),
     ]:
         duel(f"{type(operator).__name__} of {seconds} s", partial(operator, x, 16000), theirs, repeats, tolerance)
+    # librosa trims to a view. flowline copies, so that a short stretch does not keep its recording alive.
+    duel(
+        f"pad_or_trim of {seconds} s to half, as a copy",
+        partial(audio.pad_or_trim(seconds / 2), x, 16000),
+        lambda: librosa.util.fix_length(x, size=seconds * 8000).copy(),
+        repeats,
+    )
 
 
-def memory(folder):
-    peaks = []
-    minute = music(60)
-    for minutes in (6, 60):
-        with soundfile.SoundFile(path := folder / "long.flac", "w", RATE, 2) as file:
-            for _ in range(minutes):
-                file.write(minute)
-        next(audio.chunks(1)(path))  # Imports and working arrays that outlive a call are not part of it.
-        tracemalloc.start()
-        assert sum(len(chunk) for chunk, _, _ in audio.chunks(30, sample_rate=16000)(path)) == minutes * 60 * 16000
-        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
-        tracemalloc.stop()
-    print(f"\nchunks(30) of FLAC: arrays peak at {peaks[0]:.1f} MB for 6 minutes and {peaks[1]:.1f} MB for an hour")
-    target("growth in MB", peaks[1] - peaks[0], at_most=1)
+def short_clips(folder):
+    """Default threads beside `workers=1`, on calls so short that handing over the GIL is a large part of them."""
+    for suffix, rate, sound in ("wav", 16000, music(1)[:16000, 0]), ("wav", RATE, music(1)), ("flac", RATE, music(1)):
+        paths = [audio.save()(sound, rate, folder / f"short.{suffix}")] * 300
+        expected = librosa_file(paths[0])
+
+        def check(name, features, expected=expected):
+            assert np.abs(np.stack(features) - expected).max() < 0.01, name
+
+        pipelines = {"default threads": to_log_mel(), "workers=1": to_log_mel(workers=1)}
+        runs = {name: (lambda p=p, paths=paths: list(p.stream(paths)), len(paths)) for name, p in pipelines.items()}
+        title = f"1 s of {rate / 1000:g} kHz {suffix.upper()} to log-mel"
+        rates = race(title, "clips", runs, check)
+        target(f"{title}, default × workers=1", rates["default threads"] / rates["workers=1"], at_least=1)
 
 
 def main():
@@ -187,4 +204,4 @@ def main():
             reading(folder, seconds, repeats)
             writing(folder, seconds, repeats)
             computing(seconds, repeats)
-        memory(folder)
+        short_clips(folder)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -11,16 +12,17 @@ import numpy as np
 from PIL import Image
 from skimage import data
 
+from benchmarks.bench_operators import loop_packets
 from benchmarks.harness import race, target
 from flowline import pipe
 from flowline_ops import video
 
 SECONDS, FPS = 8, 30
-#: Height, width, and the frames from one key frame to the next: x264's default, and what streaming services use.
-FILMS = [(360, 640, 250), (720, 1280, 250), (720, 1280, 60)]
+#: Height, width, the frames from one key frame to the next (x264's default, and what streaming services use), slices.
+FILMS = [(360, 640, 250, 1), (720, 1280, 250, 1), (720, 1280, 60, 1), (720, 1280, 250, 4)]
 
 
-def write_film(path, height, width, group):
+def write_film(path, height, width, group, slices):
     """A zoom across real photos, with sensor noise, in H.264 at 0.1 bits a pixel with x264's own frame structure.
 
     A clean pan by whole pixels would decode unrealistically fast.
@@ -29,7 +31,7 @@ def write_film(path, height, width, group):
     scene = Image.fromarray(np.tile(np.concatenate(photos, axis=1), (4, 2, 1)) // 8 * 7)
     noise = np.random.default_rng(0).integers(12, size=(height + SECONDS * FPS, width, 1), dtype=np.uint8)
     with av.open(path, "w") as film:
-        options = {"preset": "faster", "g": str(group), "b": str(height * width * FPS // 10)}
+        options = {"preset": "faster", "g": str(group), "b": str(height * width * FPS // 10), "slices": str(slices)}
         stream = film.add_stream("libx264", FPS, options, width=width, height=height)
         stream.thread_type = "FRAME"  # as in the ffmpeg command; PyAV's default would cut each frame into slices
         for index in range(SECONDS * FPS):
@@ -57,27 +59,64 @@ def plain_loop(paths, threads=None):
     return kept
 
 
-def compare(title, paths):
-    p = pipe.input("path").flat_map("path", ("frame", "ms"), video.frames(fps=1, resize=224)).output("frame", "ms")
-    expected = plain_loop(paths)
+def seeking_loop(path, every):
+    kept = []
+    with av.open(path) as container:
+        stream = container.streams.video[0]
+        stream.thread_type = "AUTO"
+        for due in range(0, container.duration // av.time_base, every):
+            container.seek(int(due / stream.time_base), stream=stream)
+            frame = next(frame for frame in container.decode(stream) if frame.time >= due)
+            pixels = frame.to_ndarray(width=224 * stream.width // stream.height, height=224, format="rgb24")
+            kept.append((pixels, round(frame.time * 1000)))
+    return kept
+
+
+def race_frames(title, paths, frames, peers):
+    p = pipe.input("path").flat_map("path", ("frame", "ms"), frames).output("frame", "ms")
+    expected = next(iter(peers.values()))()
 
     def check(name, rows):
         assert [ms for _, ms in rows] == [ms for _, ms in expected], name
         assert all(np.array_equal(row[0], right[0]) for row, right in zip(rows, expected, strict=True)), name
 
-    runs = {
+    runs = peers | {"flowline": lambda: list(p.stream(paths))}
+    rates = race(title, "frames", {name: (run, len(expected)) for name, run in runs.items()}, check, rounds=3)
+    return [rates["flowline"] / rates[name] for name in peers]
+
+
+def compare(title, paths):
+    frames = video.frames(fps=1, resize=224)
+
+    def operator_on_threads():
+        with ThreadPoolExecutor() as threads:
+            return [row for rows in threads.map(lambda path: list(frames(path)), paths) for row in rows]
+
+    peers = {
         "PyAV loop": partial(plain_loop, paths),
         "PyAV loop with frame threads": partial(plain_loop, paths, "AUTO"),
-        "flowline": lambda: list(p.stream(paths)),
+        "flowline's operator on a thread pool": operator_on_threads,
     }
-    rates = race(title, "frames", {name: (run, len(expected)) for name, run in runs.items()}, check)
-    target(f"{title}, × the PyAV loop", rates["flowline"] / rates["PyAV loop"], at_least=2)
-    target(f"{title}, × with frame threads", rates["flowline"] / rates["PyAV loop with frame threads"], at_least=1)
+    plain, threaded, borrowed = race_frames(title, paths, frames, peers)
+    target(f"{title}, × the PyAV loop", plain, at_least=2)
+    target(f"{title}, × with frame threads", threaded, at_least=1)
+    print(f"  The gain is the operator's: the pipeline runs at {borrowed:.2f} × a thread pool that calls it.")
+
+
+def sample_sparsely(folder):
+    write_film(short := str(folder / "short.mp4"), 360, 640, 60, 1)
+    loop_packets(short, path := str(folder / "hour.mp4"), 3600 // SECONDS)
+    title = "an hour of 360p, a frame every 121 s"
+    peers = {"PyAV loop that seeks": partial(seeking_loop, path, 121)}
+    [ratio] = race_frames(title, [path], video.frames(fps=1 / 121, resize=224), peers)
+    target(f"{title}, × the PyAV loop", ratio, at_least=0.5)
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        for height, width, group in FILMS:
-            write_film(path := str(Path(folder) / "film.mp4"), height, width, group)
+        for height, width, group, slices in FILMS:
+            write_film(path := str(Path(folder) / "film.mp4"), height, width, group, slices)
+            kind = f"{height}p, a key frame every {group}" + (f", {slices} slices" if slices > 1 else "")
             for copies in (2, 1):
-                compare(f"{copies} × {height}p, a key frame every {group}", [path] * copies)
+                compare(f"{copies} × {kind}", [path] * copies)
+        sample_sparsely(Path(folder))
