@@ -36,8 +36,8 @@ class stack(Operator):
     >>> x.shape, y.tolist(), names
     ((2, 2, 3), [7, 9], ['a', 'b'])
 
-    Arrays, numbers and lists of numbers become one array. Dicts become one dict of batches.
-    Anything else, such as text, stays a list. A row whose shape differs is an error that names it.
+    Arrays, numbers and lists of numbers become one array. Dicts and tuples are records, and become one dict or
+    tuple of batches. Anything else, such as text, stays a list. A row whose shape differs is an error that names it.
     """
 
     def __call__(self, *columns: Sequence[Any]) -> Any:
@@ -107,7 +107,7 @@ class pad(Operator):
 
     def _alike(self, rows: Sequence[Any], where: str, value: float) -> tuple[list[NDArray[Any]], np.dtype[Any]]:
         """Return the rows as arrays with one number of axes, and the type that holds them all."""
-        with suppress(ValueError):
+        with suppress(ValueError, TypeError):
             arrays = list(map(np.asarray, rows))
             # This is the common case, in which no row needs a closer look.
             if len(kinds := {(array.dtype, array.ndim) for array in arrays}) == 1:
@@ -185,6 +185,8 @@ def _batch(rows: Sequence[Any], where: str, join: _Join) -> Any:
     if not len(rows):
         raise ValueError(f"There are no rows in {where}.")
     first = rows[0]
+    if isinstance(first, tuple) and all(isinstance(row, tuple) for row in rows):
+        return _by_field(rows, where, join)
     if _is_numeric(first):
         return join(rows, where)
     if isinstance(first, Mapping):
@@ -200,15 +202,27 @@ def _batch(rows: Sequence[Any], where: str, join: _Join) -> Any:
     return list(rows)
 
 
+def _by_field(rows: Sequence[Any], where: str, join: _Join) -> Any:
+    first = rows[0]
+    for index, row in enumerate(rows):
+        if len(row) != len(first):
+            raise ValueError(
+                f"Row {index} of {where} has {len(row)} fields, but row 0 has {len(first)}. "
+                "A tuple is batched field by field: give a sequence as a list or an array."
+            )
+    fields = [_batch(list(field), f"{where}, field {k},", join) for k, field in enumerate(zip(*rows, strict=True))]
+    return first._make(fields) if hasattr(first, "_make") else tuple(fields)
+
+
 def _has_axes(value: Any) -> bool:
-    return isinstance(value, _SEQUENCES) or (value.ndim if isinstance(value, np.ndarray) else np.ndim(value)) > 0
+    return isinstance(value, _SEQUENCES) or (value.ndim if hasattr(value, "ndim") else np.ndim(value)) > 0
 
 
 def _is_numeric(value: object) -> bool:
     if isinstance(value, _PLAIN):
         return True
     if isinstance(value, _SEQUENCES):
-        # A list is taken to hold one kind of thing, and a tuple to be a record.
+        # A list is taken to hold one kind of thing. A tuple, such as a point in a list of them, may not.
         return len(value) > 0 and (_is_numeric(value[0]) if isinstance(value, list) else all(map(_is_numeric, value)))
     is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
     return is_array and not isinstance(value, str | bytes | Mapping)
@@ -235,6 +249,8 @@ def _numbers(values: Any, where: str, row: int | None = None) -> NDArray[Any]:
         array = np.asarray(values)
     except ValueError:
         fault = "holds sequences of differing lengths"
+    except TypeError as error:
+        fault = f"cannot become a NumPy array ({error}). Convert it first, as with .float() for a bfloat16 tensor"
     else:
         kind = array.dtype.kind
         if kind in "OUS" and not _is_array_of(values, kind):

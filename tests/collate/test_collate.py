@@ -1,4 +1,5 @@
 import pickle
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ def test_one_column_gives_one_array_of_its_own():
     assert batch.shape == (1, 3) and not np.shares_memory(batch, row)
 
 
-@pytest.mark.parametrize("rows", [["a", "bc"], [b"a\0", b"\0"], [Path("a")], [None], [["x"], []], [(1, "a"), (2, "b")]])
+@pytest.mark.parametrize("rows", [["a", "bc"], [b"a\0", b"\0"], [Path("a")], [None], [["x"], []]])
 def test_what_is_not_numbers_stays_a_list(rows):
     assert collate.stack()(rows) == rows
     assert collate.pad()(rows) == rows
@@ -131,3 +132,27 @@ def test_a_mask_over_several_axes_follows_their_order_and_the_side(side):
     assert np.array_equal(mask, volumes.transpose(0, 3, 1, 2))
     assert mask.sum(axis=(1, 2, 3)).tolist() == [10, 12, 0]
     assert mask[0, 0, 0, 0] == (side == "right")
+
+
+def test_tuples_are_batched_field_by_field_and_each_field_keeps_its_type():
+    x, label, weight, name = collate.stack()(
+        [(np.ones(3, np.float32), 1, 2.5, "a"), (np.ones(3, np.float32), 2, 1.0, "b")]
+    )
+    assert (x.shape, x.dtype, label.dtype, weight.tolist(), name) == ((2, 3), "float32", "int64", [2.5, 1], ["a", "b"])
+    Example = namedtuple("Example", "ids label")
+    batch, mask = collate.pad(mask=True)([Example([5, 6], 0), Example([7], 1)])
+    assert (batch.ids.tolist(), batch.label.tolist(), mask.sum()) == ([[5, 6], [7, 0]], [0, 1], 3)
+    with pytest.raises(ValueError, match=r"Row 1 .* 1 fields.*as a list"):
+        collate.pad()([(5, 6), (7,)])
+
+
+def test_a_tensor_of_a_type_that_numpy_lacks_is_named():
+    class Bfloat16:
+        ndim = 1
+
+        def __array__(self, dtype=None, copy=None):
+            raise TypeError("Got unsupported ScalarType BFloat16")
+
+    for operator in collate.stack(), collate.pad():
+        with pytest.raises(ValueError, match=r"Row 0 .*BFloat16.*\.float\(\)"):
+            operator([Bfloat16()])
