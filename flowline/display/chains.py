@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from flowline.display.diagram import MAX_LINE, Arrow, Box, Diagram, Kind
 from flowline.display.text import counted
 from flowline.engine.step import Step
-from flowline.inner_pipeline import InnerPipeline
 from flowline.plan.columns import Node
 
 #: Past these, an inner pipeline stays closed. One that is used twice on each level would double with each.
@@ -25,20 +24,26 @@ def chain_diagram(last: Node) -> Diagram:
         for node in nodes:
             step = node.step
             name = step.name or ", ".join(step.outputs if step.verb == "input" else step.inputs)
-            is_pipeline = isinstance(step.operator, InnerPipeline)
-            name = "pipeline" if is_pipeline and name == "Pipeline" else name
+            inner_last = _inner_output(step)
+            name = "pipeline" if inner_last and name == "Pipeline" else name
             details = [_columns(step), *_wrapped(_grouping(step)), *_wrapped(_options(step))]
             box = boxes[node] = diagram.add(_KINDS.get(step.verb, "gather"), step.verb, name, details)
             diagram.arrows += [Arrow(boxes[parent], box) for parent in dict.fromkeys(node.parents)]
-            if not is_pipeline:
+            if inner_last is None:
                 continue
-            inner = step.operator._runner.output.ancestry() if depth < MAX_NESTING and room > 0 else None
+            inner = inner_last.ancestry() if depth < MAX_NESTING and room > 0 else None
             if inner:
                 box.inner, room = Diagram(), room - len(inner)
                 unfilled.append((box.inner, inner, depth + 1))
             else:
                 box.details.append("its steps are not shown")
     return whole
+
+
+def _inner_output(step: Step) -> Node | None:
+    """The last node of the pipeline that is the step's function. `InnerPipeline` is of a higher layer than this."""
+    last = getattr(getattr(step.operator, "_runner", None), "output", None)
+    return last if isinstance(last, Node) else None
 
 
 def _columns(step: Step) -> str:

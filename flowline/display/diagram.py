@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from flowline.display.text import shortened
-from flowline.drawable import Drawable
 
 Kind = Literal["data", "value", "row", "expand", "drop", "gather", "join"]
 #: Each kind's fill and outline. Boxes bring their own ground, so that they are legible on a page of any colour.
@@ -47,8 +46,8 @@ class Arrow(NamedTuple):
     dashed: bool = False
 
 
-@dataclass(eq=False, repr=False)
-class Diagram(Drawable):
+@dataclass(eq=False)
+class Diagram:
     """Boxes and arrows. Every arrow leads from an earlier box to a later one."""
 
     boxes: list[Box] = field(default_factory=list)
@@ -59,9 +58,3 @@ class Diagram(Drawable):
         verb = shortened(verb, MAX_LINE // 2)
         self.boxes.append(Box(kind, verb, shortened(name, MAX_LINE - len(verb) - 1), lines))
         return self.boxes[-1]
-
-    def _diagram(self) -> Diagram:
-        return self
-
-    def __repr__(self) -> str:
-        return f"<Diagram of {len(self.boxes)} boxes>"

@@ -5,27 +5,44 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flowline.display.diagram import Arrow, Box, Diagram
+from flowline.display.text import counted
+from flowline.drawable import Drawable
 from flowline.io import IO, SQL, Excel, Generic, Value
 from flowline.io.file import AtPath
 from flowline.jobs import settings
 from flowline.jobs.binding import Binding
 from flowline.jobs.graph import Graph, Task
 from flowline.jobs.places import container, source_of
-from flowline.jobs.scenario import Scenario
 from flowline.jobs.wiring import wirings_of
 
+if TYPE_CHECKING:
+    from flowline.jobs.scenario import Scenario
 
-def draw(*nodes: Any) -> Diagram:
+
+class JobGraph(Drawable):
+    """What `draw` gives."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._tasks = tasks
+
+    def _diagram(self) -> Diagram:
+        return job_diagram(self._tasks, {})
+
+    def __repr__(self) -> str:
+        return f"<JobGraph of {counted(len(self._tasks), 'node')}>"
+
+
+def draw(*nodes: Any) -> JobGraph:
     """The graph of the job that `run(*nodes)` would run. A notebook shows it, and it has `to_mermaid()` and `to_svg()`.
 
     No node runs, and the inputs need not exist.
     """
     if not (wirings := wirings_of(nodes)):
         raise TypeError("There is nothing to draw. Give at least one node, or a module of them.")
-    return job_diagram(Graph(wirings, Binding(Path(".flowline").absolute(), "default")).tasks, {})
+    return JobGraph(Graph(wirings, Binding(Path(".flowline").absolute(), "default")).tasks)
 
 
 def scenario_diagram(scenario: Scenario) -> Diagram:
