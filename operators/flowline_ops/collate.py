@@ -47,7 +47,7 @@ class stack(Operator):
 
 @dataclass(eq=False)
 class pad(Operator):
-    """Like `stack`, but first pad each column's rows with `value` to the length of its longest.
+    """Like `stack`, but first pad each column's rows with `fill` to the length of its longest.
 
     >>> ids, labels, mask = pad(mask=True)([[5, 6, 7], [8]], [0, 1])
     >>> ids.tolist(), labels.tolist(), mask.tolist()
@@ -56,12 +56,12 @@ class pad(Operator):
     `lengths=True` and `mask=True` each add a last output column, in that order, which describes the first
     input column. The mask is true where a value is real.
 
-    `value` is one number, or a tuple with one for each column. `axis` is the axis of a row that varies,
+    `fill` is one number, or a tuple with one for each column. `axis` is the axis of a row that varies,
     or a tuple of them, such as `(0, 1)` for images. `length` pads to a fixed length, and a longer row is
     an error; `multiple_of` rounds the length up. `side="left"` puts the padding first.
     """
 
-    value: float | tuple[float, ...] = 0
+    fill: float | tuple[float, ...] = 0
     _: KW_ONLY
     lengths: bool = False
     mask: bool = False
@@ -78,34 +78,34 @@ class pad(Operator):
         self._axes = self.axis if isinstance(self.axis, tuple) else (self.axis,)
 
     def __call__(self, *columns: Sequence[Any]) -> Any:
-        values = self.value if isinstance(self.value, tuple) else (self.value,) * len(columns)
-        if len(values) != len(columns):
-            raise ValueError(f"value has {len(values)} numbers for {len(columns)} columns.")
+        fills = self.fill if isinstance(self.fill, tuple) else (self.fill,) * len(columns)
+        if len(fills) != len(columns):
+            raise ValueError(f"fill has {len(fills)} numbers for {len(columns)} columns.")
         # The first padded array's rows, by their lengths along each axis, and the shape that they were padded to.
         described: list[tuple[_Lengths, list[int]]] = []
 
-        def join(rows: Sequence[Any], where: str, value: float) -> NDArray[Any]:
+        def join(rows: Sequence[Any], where: str, fill: float) -> NDArray[Any]:
             if not any(map(_has_axes, rows)):
                 return _stacked(rows, where)
-            arrays, dtype = self._alike(rows, where, value)
+            arrays, dtype = self._alike(rows, where, fill)
             lengths = [list(map(len, arrays))]
             for axis in range(1, arrays[0].ndim):
                 lengths.append([array.shape[axis] for array in arrays])
             shape = self._padded_shape(lengths, where)
             if not described:
                 described.append((lengths, shape))
-            return self._filled(_blank((len(arrays), *shape), value, dtype, where), arrays, lengths)
+            return self._filled(_blank((len(arrays), *shape), fill, dtype, where), arrays, lengths)
 
         batches = []
-        for (rows, where), value in zip(_named(columns), values, strict=True):
-            batches.append(_batch(rows, where, partial(join, value=value)))
+        for (rows, where), fill in zip(_named(columns), fills, strict=True):
+            batches.append(_batch(rows, where, partial(join, fill=fill)))
             if (self.lengths or self.mask) and not described:
                 raise ValueError("lengths= and mask= describe the first column, so put the sequences first.")
         if self.lengths or self.mask:
             batches += self._descriptions(*described[0])
         return batches[0] if len(batches) == 1 else tuple(batches)
 
-    def _alike(self, rows: Sequence[Any], where: str, value: float) -> tuple[list[NDArray[Any]], np.dtype[Any]]:
+    def _alike(self, rows: Sequence[Any], where: str, fill: float) -> tuple[list[NDArray[Any]], np.dtype[Any]]:
         """Return the rows as arrays with one number of axes, and the type that holds them all."""
         with suppress(ValueError, TypeError):
             arrays = list(map(np.asarray, rows))
@@ -117,7 +117,7 @@ class pad(Operator):
         arrays = [_numbers(row, where, index) for index, row in enumerate(rows)]
         # An empty list says nothing of its type or its other axes.
         dtypes = {array.dtype for array, row in zip(arrays, rows, strict=True) if array.size or array is row}
-        dtype = np.result_type(*(dtypes or [value]))
+        dtype = np.result_type(*(dtypes or [fill]))
         if dtype.kind == "f" and dtypes and all(each.kind in "biu" for each in dtypes):
             raise ValueError(f"The rows of {where} hold integers too far apart to fit one array.")
         model = max(arrays, key=attrgetter("ndim"))
@@ -274,11 +274,11 @@ def _is_array_of(values: Any, kind: str) -> bool:
     return isinstance(values, _SEQUENCES) and all(_is_array_of(value, kind) for value in values)
 
 
-def _blank(shape: tuple[int, ...], value: float, dtype: np.dtype[Any], where: str) -> NDArray[Any]:
-    if value == 0 and dtype.kind in "biufc":
+def _blank(shape: tuple[int, ...], fill: float, dtype: np.dtype[Any], where: str) -> NDArray[Any]:
+    if fill == 0 and dtype.kind in "biufc":
         return np.zeros(shape, dtype)  # The system's fresh memory is zero already.
     with np.errstate(all="ignore"):
-        cast = np.array(value).astype(dtype)
-    if dtype.kind in "biu" and cast.item() != value:
-        raise ValueError(f"The rows of {where} are {dtype}, which cannot hold value={value}.")
+        cast = np.array(fill).astype(dtype)
+    if dtype.kind in "biu" and cast.item() != fill:
+        raise ValueError(f"The rows of {where} are {dtype}, which cannot hold fill={fill}.")
     return np.full(shape, cast, dtype)

@@ -106,7 +106,7 @@ def test_a_tokenizers_dicts_are_padded_key_by_key():
         (collate.pad(), [[[1, 2], 3]], "Row 1 "),
         (collate.pad(), [[[1, 2], None]], "Row 1 .* is None"),
         (collate.pad(axis=2), [[[1]]], "no axis 2"),
-        (collate.pad(-1), [[np.ones(2, np.uint8)]], "uint8, which cannot hold value=-1"),
+        (collate.pad(-1), [[np.ones(2, np.uint8)]], "uint8, which cannot hold fill=-1"),
         (collate.pad(np.nan), [[[1, 2]]], "cannot hold"),
         (collate.pad(mask=True), [[1], [[1, 2]]], "sequences first"),
         (collate.pad((0, 1)), [[[1]]], "2 numbers for 1 columns"),
