@@ -12,6 +12,8 @@ from decimal import Decimal
 from typing import Any, BinaryIO
 from uuid import UUID
 
+from more_itertools import chunked
+
 from flowline.io.base import data_node
 from flowline.io.decoding import append_lines, as_text, decoding_errors, write_text
 from flowline.io.errors import DataError, as_data_error, brief
@@ -85,8 +87,8 @@ class JSON(File):
 
 def _array(rows: Any) -> Iterator[str]:
     yield "["
-    for number, row in enumerate(items_of(rows)):
-        yield (",\n" if number else "\n") + dumps(row)
+    for number, lines in enumerate(chunked(map(dumps, items_of(rows)), 32)):
+        yield (",\n" if number else "\n") + ",\n".join(lines)
     yield "\n]\n"
 
 

@@ -110,7 +110,12 @@ def _output_rows(output: Any, bare: bool) -> Generator[Any, None, None]:
     try:
         for row in output:
             if len(names) > 1:
-                yield {name: None if value is empty else value for name, value in zip(names, row, strict=True)}
+                record = dict(zip(names, row))  # noqa: B905 (The keyword would cost a third of the time.)
+                for value in row:
+                    if value is empty:
+                        record = {name: None if cell is empty else cell for name, cell in record.items()}
+                        break
+                yield record
             else:
                 value = None if row is empty else row
                 yield value if bare else {names[0]: value}

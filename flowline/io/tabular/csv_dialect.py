@@ -124,8 +124,9 @@ def read_head(node: CSV, lines: Iterator[str]) -> Head:
         raise undecodable("It is not utf-8 text", top[0].encode())
     hint = re.fullmatch(r"sep=([^\r\n])[\r\n]*", top[0]) if top else None
     skipped = max(skipped, 1) if hint else skipped
-    delimiter = node.delimiter or (hint[1] if hint else _detect_delimiter(node, top[skipped:]))
-    dialect = Dialect(delimiter, node.quotes, _is_spaced(node, top[skipped:], delimiter))
+    bare = _unquoted_lines(node, top[skipped:])
+    delimiter = node.delimiter or (hint[1] if hint else _detect_delimiter(node, bare))
+    dialect = Dialect(delimiter, node.quotes, _is_spaced(bare, delimiter))
 
     def remaining() -> Iterator[str]:
         yield from top[skipped:]
@@ -187,15 +188,15 @@ def _has_content(record: Record) -> bool:
     return not all(map(is_blank, record.cells)) or any(record.quoted)
 
 
-def _unquoted_lines(node: CSV, lines: list[str], stand_in: str = "_") -> list[str]:
+def _unquoted_lines(node: CSV, lines: list[str]) -> list[str]:
+    """Return the lines that are not blank, with a NUL for each quoted cell."""
     text = "".join(lines)
     if node.quotes and '"' in text:
-        text = re.sub(rf'(?:(?<=[{DELIMITERS}\r\n ])|\A)(?:"[^"]*+(?:"|\Z))++', stand_in, text)
+        text = re.sub(rf'"(?<![^{DELIMITERS}\r\n ]")[^"]*+(?:"|\Z)(?:"[^"]*+(?:"|\Z))*+', "\0", text)
     return [line for line in text.replace("\r", "\n").split("\n") if line.strip(" ")]
 
 
-def _detect_delimiter(node: CSV, lines: list[str]) -> str:
-    bare = _unquoted_lines(node, lines)
+def _detect_delimiter(node: CSV, bare: list[str]) -> str:
     usual = default_delimiter(node)
     counts = {mark: sum(mark in line for line in bare) for mark in DELIMITERS}
     # A separator is in the table's first line, or under a title in most lines or in the last ones.
@@ -211,7 +212,7 @@ def _detect_delimiter(node: CSV, lines: list[str]) -> str:
     candidates = [mark for mark in candidates if re.search(f"[{mark}](?! )", "\n".join(bare))] or candidates
     if len(candidates) < 2:
         return candidates[0] if candidates else usual
-    sample = "\n".join(line[:2000] for line in bare)
+    sample = "\n".join(line[:2000] for line in bare).replace("\0", "_")
     found = require("clevercsv", extra="data").Detector().detect(sample, delimiters=candidates)
     if found is None or not found.delimiter:
         raise DataError(
@@ -220,10 +221,8 @@ def _detect_delimiter(node: CSV, lines: list[str]) -> str:
     return str(found.delimiter)
 
 
-def _is_spaced(node: CSV, lines: list[str], delimiter: str) -> bool:
-    if not any(f"{delimiter} " in line for line in lines):
-        return False
-    separated = [line.rstrip(delimiter + " ") for line in _unquoted_lines(node, lines, "\0") if delimiter in line]
+def _is_spaced(bare: list[str], delimiter: str) -> bool:
+    separated = [line.rstrip(delimiter + " ") for line in bare if delimiter in line]
     mark = re.escape(delimiter)
     # Under a header with spaces, a quoted cell may go without, since other readers would miss its quotes.
     quoted = "\0" if separated and f"{delimiter} " in separated[0] else ""

@@ -15,7 +15,7 @@ from flowline.io.errors import DataError
 from flowline.io.names import listed, numbered
 from flowline.io.numbers import FLOAT_INTEGERS
 from flowline.io.tabular.columns import NoCommonTypeError, column_of
-from flowline.io.tabular.kinds import holds_arrays, is_nested
+from flowline.io.tabular.kinds import holds_arrays, is_nested, is_plain
 from flowline.io.tabular.values import values_of
 from flowline.io.tabular.widening import in_column
 
@@ -112,6 +112,8 @@ def _as_pandas(table: pa.Table) -> Any:
     for index, (name, column) in enumerate(zip(names, originals, strict=True)):
         position += name not in indexes
         kind, saved_type = column.type, saved_types.get(name)
+        if is_plain(kind) and not column.null_count:
+            continue
         if name in indexes or re.search(r"^U?Int|^boolean|\[pyarrow]$", saved_type or ""):
             continue
         if is_nested(kind) or isinstance(kind, pa.JsonType | pa.UuidType):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import marshal
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
@@ -175,10 +177,20 @@ def is_view(node: SQL) -> bool:
         return str(node.table).lower() in map(str.lower, sa.inspect(connection).get_view_names(node.schema))
 
 
+def _spelled(rows: Sequence[Any]) -> Any:
+    """Return what stands for these rows in a digest. Their bytes are much quicker to get than their text."""
+    cells = list(chain.from_iterable(rows))
+    try:
+        # Later versions of the format depend on which equal values are the same object.
+        return hashlib.sha256(marshal.dumps(cells, 2)).hexdigest()
+    except ValueError:  # Such as decimals and dates.
+        return cells
+
+
 def fingerprint(node: SQL) -> str | None:
     try:
         with _selected(node, list) as (selection, _):
-            rows = map(tuple, chain.from_iterable(selection.result.partitions(1000)))
+            rows = map(_spelled, selection.result.partitions(1000))
             return digest_of(chain([selection.names, [str(kind) for kind in selection.holds.values()]], rows))
     except (FileNotFoundError, NoSuchTableError):
         return None
