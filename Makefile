@@ -1,7 +1,7 @@
 # Each target makes the virtual environment that it needs, and makes it again when setup.cfg changes.
 PYTHON ?= python3
 
-.PHONY: demo test test-heavy test-samples bench
+.PHONY: demo test test-heavy test-samples test-versions reference bench
 
 # Photos to training batches. DIR=folder uses your own photos.
 demo: .venv/demo.installed
@@ -22,6 +22,22 @@ test-samples: .venv-heavy/heavy.installed
 	@test -d "$(SAMPLES)" || { echo "Give the folder of sample files as SAMPLES=folder."; exit 2; }
 	SAMPLES="$(SAMPLES)" .venv-heavy/bin/pytest -q -m samples --timeout 900
 
+# The quick tests on the other Pythons, and on the lowest version of each dependency that setup.cfg allows.
+test-versions: .venv-3.12/test.installed .venv-3.13/test.installed .venv-lowest/test.installed
+	for installed in $^; do $$(dirname $$installed)/bin/pytest -q || exit; done
+
+.venv-3.12/test.installed: PYTHON = PYENV_VERSION=3.12 python3.12
+.venv-3.13/test.installed: PYTHON = PYENV_VERSION=3.13 python3.13
+.venv-lowest/test.installed: PINS = --constraint build/lowest.txt
+.venv-lowest/test.installed: build/lowest.txt
+
+build/lowest.txt: setup.cfg
+	mkdir -p build
+	sed -nE 's/^ +([A-Za-z0-9._-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' setup.cfg > $@
+
+reference: .venv-heavy/heavy.installed
+	.venv-heavy/bin/python docs/write_reference.py
+
 # Every benchmark, or those in ONLY="rows photos". It fails if a target is missed.
 bench: .venv-bench/bench.installed .venv-jobs/peers .venv-ffmpeg
 	LD_LIBRARY_PATH="$(CURDIR)/.venv-ffmpeg/lib" benchmarks/offline .venv-bench/bin/python -m benchmarks $(ONLY)
@@ -38,5 +54,5 @@ bench: .venv-bench/bench.installed .venv-jobs/peers .venv-ffmpeg
 
 %.installed: setup.cfg
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".[$(*F)]"
+	$(@D)/bin/python -m pip install --quiet $(PINS) --editable ".[$(*F)]"
 	touch $@

@@ -20,19 +20,27 @@ from flowline.pipeline import Pipeline
 from flowline.results import Result, Stream
 
 if TYPE_CHECKING:
+    from flowline.async_stream import AsyncStream
     from flowline.jobs.running import run
     from flowline.jobs.scenario import Scenario
     from flowline.jobs.wiring import node
+    from flowline.observing.report import Profile, StepProfile
+    from flowline.observing.trace import Call, Trace
     from flowline.training.dataset import Dataset
     from flowline.training.mixing import mix
 else:
     # A program that only runs pipelines should not wait for these.
     _LAZY = {
+        "AsyncStream": "async_stream",
+        "Call": "observing.trace",
         "Dataset": "training.dataset",
         "mix": "training.mixing",
         "node": "jobs.wiring",
+        "Profile": "observing.report",
         "run": "jobs.running",
         "Scenario": "jobs.scenario",
+        "StepProfile": "observing.report",
+        "Trace": "observing.trace",
     }
 
     def __getattr__(name):
@@ -48,16 +56,21 @@ __all__ = [
     "EMPTY",
     "STREAM",
     "Array",
+    "AsyncStream",
+    "Call",
     "Chain",
     "Dataset",
     "Failure",
     "LateRowError",
     "Operator",
     "Pipeline",
+    "Profile",
     "Result",
     "Scenario",
     "SchemaError",
+    "StepProfile",
     "Stream",
+    "Trace",
     "UnpairedRowError",
     "WorkerError",
     "mix",

@@ -98,6 +98,11 @@ class Step:
         return len(self.inputs) + self.is_random
 
     @property
+    def inner(self) -> Any:
+        """The `Runner` of the pipeline that is its function, or None."""
+        return getattr(self.operator, "_runner", None)
+
+    @property
     def skips(self) -> bool:
         return self.options.on_error != "raise"
 
