@@ -4,6 +4,7 @@ import json
 import random
 import tempfile
 from collections import Counter
+from functools import partial
 from itertools import chain, cycle, islice
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+from more_itertools import consume
 
 from benchmarks.harness import race, target
 from flowline import mix, pipe
@@ -21,6 +23,18 @@ ROWS = 100_000
 
 def work(number):
     return number * 3 + 1
+
+
+def is_odd(number):
+    return number % 2
+
+
+def signs(number):
+    return number, -number
+
+
+def costly(number):
+    return number + sum(range(2000))
 
 
 def jitter(number, rng):
@@ -140,6 +154,10 @@ def options():
     yield "batches, shuffled", batched.dataset(numbers, shuffle=True), lambda: sums(numbers[i] for i in order(ROWS))
     yield "ten times the rows, shuffled", one.dataset(many, shuffle=True), lambda: shuffled(many)
     yield "100 rows, shuffled", one.dataset(few, shuffle=True), lambda: shuffled(few)
+    odd = pipe.input("n").filter("n", "n", "n", is_odd).map("n", "m", work).output("m")
+    yield "a filter", odd.dataset(numbers), lambda: mapped(n for n in numbers if is_odd(n))
+    both = pipe.input("n").flat_map("n", "n", signs).map("n", "m", work).output("m")
+    yield "children", both.dataset(numbers), lambda: mapped(m for n in numbers for m in signs(n))
     padded = one.dataset(many, shard=(6, 7), uneven="pad")
     yield "a padded shard", padded, lambda: mapped(chain(many[6::7], many[5:6]))
     laps = one.dataset(few, shuffle=True, steps_per_epoch=ROWS)
@@ -167,7 +185,33 @@ def compare(title, dataset, by_hand):
     target(f"{title}, time over that by hand", rates["by hand"] / rates["flowline"], at_most=2)
 
 
+def resume():
+    rows = pipe.input("n")
+    chains = {
+        "a total": rows.reduce("n", "all", sum).map(("n", "all"), "n", min),
+        "windows by key": rows.map("n", "k", is_odd).window("n", "n", 2, 2, sum, key="k"),
+    }
+    for title, before in chains.items():
+        ds = before.map("n", "m", costly).output("m").dataset(range(ROWS))
+        epoch, states, following = iter(ds), {}, {}
+        for name, count in (("at row 10", 10), ("at row 20,000", 19_989)):
+            consume(epoch, count)
+            states[name], following[name] = ds.state_dict(), next(epoch)
+
+        def resumed(state, ds=ds):
+            ds.load_state_dict(state)
+            return next(iter(ds))
+
+        def check(name, row, following=following):
+            assert row == following[name], name
+
+        contenders = {name: (partial(resumed, state), 1) for name, state in states.items()}
+        early, late = race(f"Resuming after {title}, before a costly step", "resumes", contenders, check).values()
+        target(f"resuming after {title}, time at row 20,000 over that at row 10", early / late, at_most=2)
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         for case in chain(sources(folder), options()):
             compare(*case)
+    resume()

@@ -8,6 +8,8 @@ from itertools import compress, islice, repeat
 from operator import length_hint
 from typing import Any
 
+from more_itertools import ilen
+
 from flowline.engine.run import Run
 from flowline.plan.lineage import lineage, split_mark
 from flowline.results import Stream
@@ -30,6 +32,7 @@ class Laps:
         # With a stride, a row's mark follows from its number, which spares the cost of carrying it.
         self._stride = None if self.regular is None else stride_of(self.regular)
         self._has_marks = self.links is not None and self._stride is None
+        self._gives_children = len(runner.output.level or ()) > 1
         family = runner.family(self._has_marks)
         self._numbers = {link.step: family.number(link.step) for link in self.links or ()}
 
@@ -68,14 +71,16 @@ class Laps:
 
     def _catch_up(self, rows: Iterator[Any], at: Position) -> None:
         """Pass over the rows that were given before the position was saved."""
-        count = 0
-        for count, row in enumerate(islice(rows, at.skip), 1):  # noqa: B007 (the last count is read below)
-            if self._has_marks:
-                at.mark = row[-1]  # One row can have several marks, all of them valid.
-        if count < at.skip:
+        if not at.skip:
+            return
+        # They get their marks anew: one row can have several, all valid, and a state may have been saved without one.
+        passed, earlier = Position(at.epoch), islice(rows, at.skip)
+        if ilen(_of_children(earlier, passed, False) if self._has_marks else earlier) < at.skip:
             raise ValueError(
                 "The saved position lies past the end of this epoch: the source or a function has changed."
             )
+        if self._has_marks:
+            at.mark, at.skip = passed.mark, passed.skip
 
     def _followed(self, rows: Iterator[Any], at: Position, first: int) -> Iterator[Any]:
         """`rows`, with `at` following them. They are counted in C, and the position worked out when it is asked for."""
@@ -91,10 +96,13 @@ class Laps:
                 for _ in self.links:
                     mark = (mark,)
                 at.mark, at.skip = mark, 1
+            elif given and not self._gives_children:
+                at.skip = 1
 
         at.follower = follow
         if self._has_marks:
-            rows = _without_marks(rows, at, is_bare=len(self._runner.columns) == 1)
+            unmarked = _of_children if self._gives_children else _of_top_rows
+            rows = unmarked(rows, at, len(self._runner.columns) == 1)
         return compress(rows, unread)
 
     def _further_tries(self, split: Split) -> int:
@@ -103,10 +111,22 @@ class Laps:
         return _PATIENCE // rows if rows and (self._source.shuffle or self._runner.random_steps) else 0
 
 
-def _without_marks(rows: Iterator[Any], at: Position, is_bare: bool) -> Iterator[Any]:
+def _of_top_rows(rows: Iterator[Any], at: Position, is_bare: bool) -> Iterator[Any]:
+    """`rows` without their marks, of which each has its own."""
+    if is_bare:
+        for row, at.mark in rows:
+            yield row
+    else:
+        for row in rows:
+            at.mark = row[-1]
+            yield row[:-1]
+
+
+def _of_children(rows: Iterator[Any], at: Position, is_bare: bool) -> Iterator[Any]:
+    """`rows` without their marks, which the children of one row share."""
     for row in rows:
-        if row[-1] == at.mark:
+        if (mark := row[-1]) == at.mark:
             at.skip += 1
         else:
-            at.mark, at.skip = row[-1], 1
+            at.mark, at.skip = mark, 1
         yield row[0] if is_bare else row[:-1]

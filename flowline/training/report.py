@@ -33,7 +33,7 @@ class Report:
         if self._latest and self._latest.skipped:
             self._failures, self._skipped = self.so_far()
         self._latest = run
-        ended = self.tallies if len(self.tallies) < 100 else [_Total(self.tallies)]
+        ended: list[Tally] = self.tallies if len(self.tallies) < 100 else [_Total(self.tallies)]
         self.tallies = [*ended, run.tally] if run.tally else ended
 
     def so_far(self) -> tuple[list[Failure], Counter[Any]]:

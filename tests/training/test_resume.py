@@ -148,6 +148,16 @@ def test_the_steps_after_one_that_needs_every_row_run_only_from_the_position_on(
     assert len(loaded) < 80
 
 
+@pytest.mark.parametrize("shape", NEED_EVERY_ROW)
+def test_a_state_without_a_mark_leads_to_right_states_among_children(shape):
+    ds = SHAPES["children"](NEED_EVERY_ROW[shape](pipe.input("n"))).output("n").dataset(range(40))
+    expected, states = rows_and_states(ds)
+    ds.load_state_dict(states[9] | {"mark": None, "skip": 9})
+    assert next(iter(ds)) == expected[9]
+    ds.load_state_dict(ds.state_dict())
+    assert list(ds) == expected[10:]
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_resuming_jumps_into_a_mix_of_indexable_sources(shuffle):
     sources = [Counting(10**11), Counting(10**9), Counting(10**12)]
