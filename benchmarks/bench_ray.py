@@ -23,8 +23,8 @@ from tests.ray.cluster import Cluster
 
 NODE_CPUS = max(usable_cores() // 2, 1)
 CPUS = 2 * NODE_CPUS
-ROWS = 300_000 * CPUS
-PHOTOS = {(500, 375): 512 * CPUS, (1920, 1080): 96 * CPUS}
+ROWS = 200_000 * CPUS
+PHOTOS = {(500, 375): 768 * CPUS, (1920, 1080): 80 * CPUS}
 
 
 def increment(n):

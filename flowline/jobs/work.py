@@ -11,7 +11,7 @@ from more_itertools import consume
 
 from flowline.engine.failures import Failed, Failure
 from flowline.engine.preview import preview
-from flowline.engine.run import witness
+from flowline.engine.run import bystanders, witness
 from flowline.engine.step import as_sequence
 from flowline.errors import SchemaError
 from flowline.io import IO, Generic, Pickle, Value
@@ -41,9 +41,11 @@ class Work:
 
     def do(self) -> None:
         token, noting = witness.set(self.failures), unpickled.set(self.met)
+        bystanders[id(self.failures)] = self.failures
         try:
             self._save(self._call())
         finally:
+            del bystanders[id(self.failures)]
             witness.reset(token)
             unpickled.reset(noting)
         if self.failures and (outer := witness.get()) is not None:

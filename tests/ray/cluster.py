@@ -37,7 +37,7 @@ class Cluster:
         self.unshared.mkdir()
         os.environ.update(
             HOME=self._folder.name,
-            PYTHONPATH=str(ROOT),
+            PYTHONPATH=os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
             RAY_AUTH_MODE="token",
             RAY_AUTH_TOKEN=secrets.token_hex(32),
             RAY_TMPDIR=self._folder.name,
@@ -87,7 +87,18 @@ class Cluster:
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", f"--node-ip-address={HOST}"]
         command += [*arguments, *ports, f"--object-store-memory={self._store_bytes}", "--dashboard-agent-listen-port=0"]
         hide = 'mount -t tmpfs none "$0" && ' * (name != "head")
-        apart = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", f'{hide}exec "$@"']
+        apart = [
+            "setpriv",
+            "--pdeathsig=KILL",
+            "unshare",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+            "sh",
+            "-c",
+            f'{hide}exec "$@"',
+        ]
         with open(Path(self._folder.name, f"{name}.log"), "w") as log:
             self._nodes[name] = subprocess.Popen(
                 [*apart, self.unshared, *command],

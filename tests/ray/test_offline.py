@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -35,18 +36,24 @@ def test_everything_on_a_head_and_two_worker_nodes():
     assert " passed" in report and " skipped" not in report
 
 
-def test_without_a_cluster_a_step_starts_a_quiet_local_one_that_outlives_the_thread(tmp_path_factory):
+def test_without_a_cluster_a_step_starts_a_quiet_one_that_outlives_its_thread_and_tears_down_at_exit():
     script = """
-        import os, threading, ray
-        from flowline import pipe
+        import os, threading
+        from flowline import Operator, pipe
+
+        class Setting(Operator):
+            def __call__(self, name):
+                return os.environ[name]
+            def teardown(self):
+                os.mkdir(os.path.expanduser("~/torn down"))
+
         del os.environ["RAY_USAGE_STATS_ENABLED"]
-        p = pipe.input("n").map("n", "m", lambda n: os.environ["RAY_USAGE_STATS_ENABLED"], executor="ray").output("m")
-        first = threading.Thread(target=p, args=(0,))
+        p = pipe.input("name").map("name", "value", Setting(), executor="ray", workers=1).output("value")
+        first = threading.Thread(target=p, args=("HOME",))
         first.start(), first.join()
-        assert list(p(1)) == ["0"] and not ray._private.worker.get_dashboard_url()
-        ray.shutdown()
-        p.close()
-        assert not ray.is_initialized()
+        from ray._private.worker import get_dashboard_url
+        assert list(p("RAY_USAGE_STATS_ENABLED")) == ["0"] and not get_dashboard_url()
     """
-    folder = str(tmp_path_factory.mktemp("r", numbered=False))
-    offline("-c", textwrap.dedent(script), HOME=folder, RAY_TMPDIR=folder)
+    with tempfile.TemporaryDirectory(prefix="ray-") as folder:  # Short, since it holds sockets.
+        offline("-c", textwrap.dedent(script), HOME=folder, RAY_TMPDIR=folder)
+        assert "torn down" in os.listdir(folder)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import os
 import threading
@@ -47,6 +48,9 @@ class ActorPool(Pool):
         #: For so many more requests, rows go one by one, to find the one that ended an actor.
         self.suspects = 0
         _pools.add(self)
+        # Registered after Ray's own handler, so that it runs first, while operators can still be torn down.
+        atexit.unregister(_close_all)
+        atexit.register(_close_all)
 
     def enter(self, caller: object, crew: object, size: int) -> set[object]:
         """Gives a set that the callers of one crew share."""
@@ -223,6 +227,11 @@ class ActorPool(Pool):
     def close(self) -> None:
         _pools.discard(self)
         super().close()
+
+
+def _close_all() -> None:
+    for pool in list(_pools):
+        pool.close()
 
 
 def _patience() -> float:

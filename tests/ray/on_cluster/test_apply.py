@@ -98,7 +98,8 @@ def test_rows_are_numbered_in_the_order_that_other_operators_give_them():
     p = ids.map("id", "x", lambda n, rng: rng.random(), random=True).output("id", "x")
     odd = numbers(40).filter(lambda row: row["id"] % 2)
     dataset = odd.sort("id", descending=True).union(numbers(3, 2))
-    assert rows_of(apply(p, dataset, seed=1)) == list(p.stream([*range(39, 0, -2), 0, 1, 2], seed=1))
+    dataset.context.execution_options.preserve_order = True
+    assert rows_of(apply(p, dataset, seed=1)) == list(p.stream(rows_of(dataset), seed=1))
     assert rows_of(apply(p, odd.sort("id"), seed=1)) == list(p.stream(range(1, 40, 2), seed=1))
 
 
@@ -138,11 +139,14 @@ def test_values_survive_blocks_unchanged(blocks):
 
 
 def test_a_task_with_several_blocks_keeps_integers_apart_from_floats():
-    halves = numbers(1, 1).map_batches(lambda _: (yield from ({"id": [n]} for n in (1, 2, 3))), batch_size=None)
-    halves = halves.repartition(target_num_rows_per_block=1)
-    assert (
-        repr(rows_of(apply(ids.map("id", "x", [None, 1, 2.5, "a"].__getitem__).output("x"), halves))) == "[1, 2.5, 'a']"
-    )
+    def three_large_blocks(_):
+        yield from ({"id": [n], "ballast": [bytes(11_000)]} for n in range(3))
+
+    source = numbers(1, 1).materialize()
+    source.context.target_max_block_size = 10_000
+    p = ids.map("id", "x", [1, 2.5, "a"].__getitem__).output("x")
+    dataset = apply(p, source.map_batches(three_large_blocks, batch_size=None)).materialize()
+    assert (repr(rows_of(dataset)), dataset.num_blocks()) == ("[1, 2.5, 'a']", 1)
 
 
 def test_plain_values_become_columns_that_ray_can_batch_and_write(tmp_path):
@@ -249,3 +253,9 @@ def test_a_parquet_file_that_workers_cannot_reach_is_an_error(cluster):
     (data := Parquet(cluster.unshared / "a.parquet")).save([{"n": 1}])
     with pytest.raises(FileNotFoundError, match="Every machine"):
         read(data).take_all()
+
+
+def test_read_does_not_unpickle_what_a_parquet_file_holds(tmp_path):
+    pq.write_table(blocks_of([((1, 2),)], ["pair"], [])[0], tmp_path / "a.parquet")
+    with pytest.raises(ValueError, match="unpickling"):
+        read(Parquet(tmp_path / "a.parquet")).take_all()

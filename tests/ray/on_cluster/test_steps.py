@@ -10,10 +10,13 @@ from collections import Counter
 import numpy as np
 import pytest
 import ray
+from ray._private.state import state
+from ray.core.generated import autoscaler_pb2
 
 import flowline
 from flowline import LateRowError, Operator, SchemaError, UnpairedRowError, WorkerError, pipe
 from flowline.engine.cores import usable_cores
+from flowline.engine.workers import ray_cluster
 from tests.language.programs import Program
 from tests.ray.on_cluster.support import PATIENCE, all_is_free, build, node_name
 from tests.workers.support import eventually, step
@@ -139,6 +142,15 @@ def test_what_cannot_run_is_an_error_even_where_rows_are_skipped():
 def test_resources_that_no_machine_has_are_refused_at_once(resources):
     with pytest.raises(WorkerError, match="no such machine"):
         step(abs, executor="ray", resources=resources, on_error="skip")(1)
+
+
+def test_a_step_waits_for_a_machine_that_the_autoscaler_may_start(monkeypatch):
+    group = autoscaler_pb2.NodeGroupConfig(resources={"CPU": 8, "TPU": 4}, max_count=2)
+    monkeypatch.setattr(state, "get_cluster_config", lambda: autoscaler_pb2.ClusterConfig(node_group_configs=[group]))
+    monkeypatch.setenv("FLOWLINE_RAY_WAIT", "0.3")
+    assert eventually(lambda: ray_cluster.total("TPU") == 8)
+    with step(abs, executor="ray", resources={"TPU": 1}) as p, pytest.raises(WorkerError, match="has waited"):
+        p(1)
 
 
 def test_steps_that_cannot_all_have_an_actor_are_refused():
