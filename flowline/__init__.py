@@ -21,6 +21,7 @@ from flowline.results import Result, Stream
 
 if TYPE_CHECKING:
     from flowline.async_stream import AsyncStream
+    from flowline.jobs.diagram import draw
     from flowline.jobs.running import run
     from flowline.jobs.scenario import Scenario
     from flowline.jobs.wiring import node
@@ -34,6 +35,7 @@ else:
         "AsyncStream": "async_stream",
         "Call": "observing.trace",
         "Dataset": "training.dataset",
+        "draw": "jobs.diagram",
         "mix": "training.mixing",
         "node": "jobs.wiring",
         "Profile": "observing.report",
@@ -73,6 +75,7 @@ __all__ = [
     "Trace",
     "UnpairedRowError",
     "WorkerError",
+    "draw",
     "mix",
     "node",
     "pipe",

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from flowline import Scenario, run
+from flowline import Scenario, draw, run
 from flowline.callables import signature_types
 from flowline.cli.errors import UsageError, guess, say
 from flowline.cli.streams import Streams
@@ -21,7 +21,6 @@ from flowline.cli.values import as_type
 from flowline.column_types import alternatives
 from flowline.io import IO, Value
 from flowline.io.file import AtPath, file_name
-from flowline.jobs.diagram import draw
 from flowline.jobs.graph import Graph
 from flowline.jobs.places import label, source_of
 from flowline.jobs.wiring import Wiring, wirings_of

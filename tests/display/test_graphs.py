@@ -11,9 +11,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from flowline import STREAM, Scenario, node, pipe
+from flowline import STREAM, Scenario, draw, node, pipe
 from flowline.io import CSV, JSON, SQL, Excel, Files, Generic, Text, Value
-from flowline.jobs.diagram import draw
 
 ROOT = Path(__file__).parents[2]
 SVG = "{http://www.w3.org/2000/svg}"
