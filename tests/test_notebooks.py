@@ -32,10 +32,11 @@ assert errors["seasonal"]["mean error"] < errors["trend"]["mean error"] / 2
 assert seasonal.history[0].status == {"clean": "skipped", "predict": "ran", "score": "ran"}
 assert set(again.status.values()) == {"skipped"}
 """,
+    # Which step is slowest depends on the machine's load, so only the saved run is held to that.
     "5-bottleneck": """
-assert (first.bottleneck, first.keywords.get("executor", "thread")) == ("fetch", "thread"), first
-assert first.keywords["workers"] > 1
-assert (second.bottleneck, second.keywords["executor"]) == ("score", "process"), second
+for report, workers in [(first, 1), (second, 32)]:
+    assert (report["fetch"].workers, report["fetch"].calls, report["score"].calls) == (workers, 100, 100), report
+    assert report["fetch"].seconds > 5.9 and report[report.bottleneck].seconds > 0, report
 assert outputs[0] == outputs[1] == outputs[2] and len(outputs[0]) == len(pages)
 """,
 }
@@ -58,6 +59,15 @@ def test_a_saved_notebook_is_small_has_its_pictures_and_tells_nothing_of_a_machi
     assert len(text) < 200_000
     assert any("<svg" in kinds for kinds in media(json.loads(text)["cells"]))
     assert not re.search(r'/(home|Users|root|tmp|work)/\w+/|site-packages|"stderr"|"traceback"', text)
+
+
+def test_the_saved_profiles_give_the_advice_that_the_text_follows():
+    cells = json.loads(NOTEBOOKS[-1].read_text(encoding="utf-8"))["cells"]
+    shown = "".join(
+        line for cell in cells for output in cell.get("outputs", []) for line in output["data"]["text/plain"]
+    )
+    verdicts = re.findall(r'Bottleneck: (\w+)\..*?Give it (workers|executor="process")', shown)
+    assert verdicts == [("fetch", "workers"), ("score", 'executor="process"')]
 
 
 @pytest.mark.heavy
