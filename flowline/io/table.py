@@ -12,7 +12,7 @@ from flowline.io.base import FrozenDict, Rows, data_node
 from flowline.io.declared import declared_types, type_name
 from flowline.io.errors import located
 from flowline.io.exposed import Exposed
-from flowline.io.file import saving
+from flowline.io.file import AtPath, saving
 from flowline.io.names import columns_to_read
 
 if TYPE_CHECKING:
@@ -92,6 +92,9 @@ class Table(Exposed):
         incoming = Incoming(source, types=self.types, flat=self._flat, bare=self.exposed_type == "values")
         with saving(self, data), closing(Spool()) as spool:
             spool.fill(incoming)
+            # A file is replaced whole, so where no row names its columns, the declared ones are all that it has.
+            if not (spool.schema.names or adding) and isinstance(self, AtPath) and isinstance(self.types, Mapping):
+                spool.fill(Incoming({name: [] for name in self.types} or [], types=self.types, flat=self._flat))
             declared_types(self.types, spool.schema.names, partial=adding)
             yield spool
 

@@ -263,3 +263,14 @@ def test_a_save_does_not_take_its_types_from_the_one_before(make):
     for value in (1.5, 2, True, 3, 4.5, datetime(2024, 1, 31, 12), date(2024, 1, 31), datetime(2024, 1, 31)):
         node.save([{"a": value}])
         assert typed(node.load()) == typed([value])
+
+
+@pytest.mark.parametrize("kind", [CSV, Excel, Parquet])
+def test_declared_types_name_the_columns_of_a_file_without_rows(kind):
+    kind("t", types={"path": str, "n": int, "day": "%d/%m/%Y", "tags": list}).save([])
+    assert list(kind("t").load().columns) == ["path", "n", "day", "tags"]
+
+
+def test_a_file_name_that_is_not_unicode_is_shown_in_the_error():
+    with pytest.raises(DataError, match=r"photos/caf.udce9\.jpg.*rename"):
+        Parquet("t").save([{"path": "photos/caf\udce9.jpg"}])

@@ -80,6 +80,12 @@ def column_of(values: list[Any], *, flat: bool = False) -> pa.Array:
         if flat and families & {"list", "array", "dict"}:
             return json_column(values)
         return _column_of_families(values, kinds, families)
+    except UnicodeEncodeError as error:
+        near = error.object[max(error.start - 200, 0) : error.end + 40]
+        raise DataError(
+            f"{near!a} is not valid Unicode, which a table needs. If it is a file's name, rename the file. "
+            "JSONLines can save it as it is."
+        ) from None
     except (pa.ArrowException, OverflowError, UnicodeError, TypeError) as error:
         raise NoCommonTypeError(f"holds values that no one type keeps unchanged ({error})") from error
 

@@ -42,7 +42,7 @@ def expose(table: pa.Table, exposed_type: str, *, named: bool = True) -> Any:
 
 
 def expose_paths(paths: list[str], exposed_type: str) -> Any:
-    return expose(pa.table({"path": pa.array(paths, pa.string())}), exposed_type)
+    return expose(pa.table({"path": column_of(list(paths)).cast(pa.string())}), exposed_type)
 
 
 def expose_documents(documents: list[Any], exposed_type: str) -> Any:
@@ -53,7 +53,7 @@ def expose_documents(documents: list[Any], exposed_type: str) -> Any:
         values = [record.get(name) for record in records]
         with in_column(name):
             try:
-                if exposed_type == "pandas" and any(isinstance(value, dict | list) for value in values):
+                if exposed_type == "pandas" and not {dict, list}.isdisjoint(map(type, values)):
                     raise NoCommonTypeError
                 columns[name] = column_of(values)
             except NoCommonTypeError as error:
