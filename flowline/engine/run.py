@@ -36,6 +36,8 @@ _with_threads: set[Run] = set()
 _calling: ContextVar[tuple[Run, Any] | None] = ContextVar("calling", default=None)
 #: Whoever sets a list here is given the failures of every run in that context.
 witness: ContextVar[list[Failure] | None] = ContextVar("witness", default=None)
+#: These lists, each under its id, are given the failures that have no witness, as on a thread that a user has started.
+bystanders: dict[int, list[Failure]] = {}
 _records = threading.RLock()  # Inner pipelines report their skipped rows from worker threads.
 
 
@@ -223,8 +225,9 @@ class Run:
         if count <= MAX_FAILURES if self.per_row else is_small or not self.failures:
             forget_locals(error)
             self.failures.append(failure)
-            if (seen := witness.get()) is not None and len(seen) < MAX_FAILURES:
-                seen.append(failure)
+            for seen in list(bystanders.values()) if (own := witness.get()) is None else [own]:
+                if len(seen) < MAX_FAILURES:
+                    seen.append(failure)
         return None
 
 

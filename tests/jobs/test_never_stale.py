@@ -2,11 +2,14 @@
 
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, suppress
 from pathlib import Path
 
 import pytest
 
+from flowline import node, pipe, run
+from flowline.io import JSON
 from tests.jobs.support import Project
 
 JOB = """
@@ -92,3 +95,13 @@ def test_outputs_always_equal_those_of_a_clean_run(project, monkeypatch, tmp_pat
             seen.update((project.run() if in_processes else project.run_here()).values())
             assert [Path(name).read_text() for name in OUTPUTS] == clean_outputs(tmp_path / f"clean{turn}", state)
     assert seen == {"ran", "skipped"}
+
+
+def test_rows_that_are_dropped_on_a_thread_of_the_nodes_own_make_it_partial():
+    @node(outputs=JSON("o.json"), skippable=True)
+    def invert():
+        p = pipe.input("n").map("n", "n", lambda n: 1 / n, on_error="skip").output("n")
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(list, p.stream([0, 1])).result()
+
+    assert [run(invert).status["invert"] for _ in range(2)] == ["partial", "partial"]
