@@ -81,12 +81,13 @@ def _file_lists(folder: str) -> list[tuple[metadata.Distribution, str]]:
 
 @cache
 def _in_checkout(top: str) -> dict[str, str]:
-    ours = _package(_OURS)
-    found = _with_requirements(ours) if ours else dict(PYTHON)
+    """A checkout of flowline changes without changing its version, so its sources count too."""
+    sources = sorted(Path(importlib.import_module(top).__path__[0]).rglob("*.py"))
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
     if top == "flowline_ops":
-        sources = sorted(Path(importlib.import_module(top).__path__[0]).rglob("*.py"))
-        found[top] = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
-    return found
+        return _in_checkout("flowline") | {top: digest}
+    found = _with_requirements(ours) if (ours := _package(_OURS)) else dict(PYTHON)
+    return found | {_OURS: f"{found.get(_OURS, 'a checkout')} ({digest})"}
 
 
 def _with_requirements(first: metadata.Distribution) -> dict[str, str]:

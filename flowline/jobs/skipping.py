@@ -76,6 +76,8 @@ class Ledger:
             return "it dropped failed rows last time"
         if len(then.inputs) != len(now.inputs) or len(then.options) != len(now.options):
             return "its data nodes changed"
+        if newer := _other_version(then.packages, now.packages):  # First, since another Python has other bytecode.
+            return newer
         if now.code[0] not in then.code:
             edited = [name for name, digest in now.functions.items() if then.functions.get(name, digest) != digest]
             return f"its code changed: {', '.join(edited[:3])}" if edited else "its code, or a value in it, changed"
@@ -88,10 +90,8 @@ class Ledger:
         met_code, met_packages = self._met(then.met)
         if met_code != then.met_code:
             return "the code of an object in its input changed"
-        for before, after in ((then.packages, now.packages), (then.met_packages, met_packages)):
-            for name, version in after.items():
-                if before.get(name, version) != version:
-                    return f"{name} changed from {before[name]} to {version}"
+        if newer := _other_version(then.met_packages, met_packages):
+            return newer
         for data, was in zip(task.outputs, then.outputs, strict=True):
             if (found := self._data(data)) is None:
                 return f"the output {label(data)} {'is missing' if is_missing(data) else 'has no fingerprint'}"
@@ -162,6 +162,11 @@ class Ledger:
     def _met(self, names: Iterable[Any]) -> tuple[str, dict[str, str]]:
         reach = Reach(self.contents.of)
         return reach.digest([reach.named(*name) for name in names]), reach.packages
+
+
+def _other_version(before: dict[str, str], after: dict[str, str]) -> str | None:
+    changed = (name for name, version in after.items() if before.get(name, version) != version)
+    return next((f"{name} changed from {before[name]} to {after[name]}" for name in changed), None)
 
 
 def _options(task: Task, reach: Reach) -> list[str]:

@@ -1,6 +1,11 @@
 """Whatever of the user's a node can reach counts as its code. In each case, EDIT becomes 1 and then 2."""
 
+import shutil
+from pathlib import Path
+
 import pytest
+
+import flowline
 
 JOB = "@node(outputs=JSON('out.json'), skippable=True)\ndef task():\n    return {}\n"
 STREAM = "list(p.stream([1]))"
@@ -184,3 +189,13 @@ def test_a_new_version_of_a_package_or_of_one_that_it_requires_reruns_the_node(p
     install("lower", "1.1")
     assert project.run(**site) == {"task": "ran"}
     assert project.reasons["task"] == "lower changed from 1.0 to 1.1"
+
+
+def test_an_edit_to_a_checkout_of_flowline_counts(project, tmp_path):
+    shutil.copytree(Path(flowline.__file__).parent, tmp_path / "flowline", ignore=shutil.ignore_patterns("*.pyc"))
+    project.write(job="@node(outputs=JSON('o.json'), skippable=True)\ndef one(): return 1")
+    assert [project.run(), project.run()] == [{"one": "ran"}, {"one": "skipped"}]
+    with open(tmp_path / "flowline" / "io" / "json.py", "a") as file:
+        file.write("INDENT = 4\n")
+    assert project.run() == {"one": "ran"}
+    assert "flowline-dataflow changed" in project.reasons["one"]
