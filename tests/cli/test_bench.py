@@ -25,6 +25,7 @@ def test_the_figures_come_from_whole_runs_over_the_same_rows(here):
     assert json.loads(here.read("trace.json"))["traceEvents"]
 
 
+@pytest.mark.heavy
 def test_peak_memory_includes_worker_processes(here):
     here.script(
         """

@@ -20,6 +20,7 @@ def test_several_files_give_their_rows_in_turn_each_by_its_own_header(here):
     assert here.rows("p.py", "-i", "parts", "--limit", "2") == [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}]
 
 
+@pytest.mark.heavy
 def test_a_folder_of_parquet_files_is_one_table(here):
     echo(here, "year")
     Parquet(here.path / "sales/year=2024/0.parquet").save([{"n": 1}])
@@ -71,6 +72,7 @@ def test_a_missing_column_is_one_line_that_lists_the_others(here):
     assert "standard input has no column 'n'. Its columns are: 'a'." in line
 
 
+@pytest.mark.heavy
 def test_options_reach_the_data_node(here):
     echo(here, "zip", "town")
     (here.path / "a.dat").write_bytes("zip|town\n1010|Köln\n".encode("cp1252"))
@@ -94,6 +96,7 @@ def test_rows_and_data_nodes_come_from_python_code(here):
     assert here.read("out.data") == '[\n{"a": 0, "b": 0},\n{"a": -1, "b": 1}\n]\n'
 
 
+@pytest.mark.heavy
 def test_a_piped_row_is_answered_before_the_next_one_comes(here):
     here.script('p = pipe.input("n").map("n", "m", lambda n: n * 2, workers=2).output("m")')
     process = here.start("run", "p.py")
@@ -104,6 +107,7 @@ def test_a_piped_row_is_answered_before_the_next_one_comes(here):
     assert process.returncode == 0
 
 
+@pytest.mark.heavy
 def test_a_step_cannot_eat_the_piped_rows(here):
     here.script('import os\np = pipe.input("n").map("n", "ate", lambda n: len(os.read(0, 99999))).output("ate")')
     assert here.rows("p.py", "--input-format", "txt", input="a line\n" * 20_000) == [{"ate": 0}] * 20_000
@@ -129,6 +133,7 @@ def test_paths_start_where_they_were_typed(here):
     assert here.read("out.jsonl") == '{"n": 1}\n'
 
 
+@pytest.mark.heavy
 def test_a_seed_fixes_the_order(here):
     here.script(
         'p = pipe.input("n").shuffle("n", "n", 50).output("n")\nrows = range(50)\nfirst = list(p.stream(rows, seed=7))'

@@ -42,6 +42,7 @@ def job(here):
     return here
 
 
+@pytest.mark.heavy
 def test_the_command_and_a_direct_run_share_their_work_and_pickles(job):
     assert statuses(job.python("p.py").stdout) == ["ran", "ran"]
     assert statuses(job.ok("run", "p.py", fresh=True)) == ["skipped", "skipped"]
@@ -50,6 +51,7 @@ def test_the_command_and_a_direct_run_share_their_work_and_pickles(job):
     assert statuses(job.python("p.py").stdout) == ["skipped", "skipped"]
 
 
+@pytest.mark.heavy
 def test_a_setting_holds_for_one_run_but_a_scenario_keeps_it(job):
     job.ok("run", "p.py", "--set", "rate=2", "--set", "score=out/a=b.json")
     assert job.read("out/a=b.json") == "4.0\n"
@@ -59,6 +61,7 @@ def test_a_setting_holds_for_one_run_but_a_scenario_keeps_it(job):
     assert [job.read(f".flowline/scenarios/{name}/score.json") for name in ("default", "high")] == ["1.0\n", "6.0\n"]
 
 
+@pytest.mark.heavy
 def test_a_dry_run_or_a_wrong_setting_stores_nothing(job):
     before = job.names()
     assert statuses(job.ok("run", "p.py", "--scenario", "high", "--set", "rate=3", "--dry-run")) == ["would run"] * 2
@@ -72,6 +75,7 @@ def test_a_dry_run_or_a_wrong_setting_stores_nothing(job):
     assert Scenario.list(job.path / ".flowline") == ["high"]
 
 
+@pytest.mark.heavy
 def test_a_scenario_is_a_target(job):
     job.script(JOB + '    low = Scenario("low", fit, evaluate)')
     job.ok("run", "p.py:low", "--set", "rate=0.25")

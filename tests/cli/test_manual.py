@@ -12,6 +12,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
+@pytest.mark.heavy
 def test_the_manuals_commands_print_what_it_shows(here, tmp_path):
     commands = 0
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", MANUAL.read_text(encoding="utf-8"), re.M | re.S):

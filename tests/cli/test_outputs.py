@@ -30,6 +30,7 @@ def test_a_table_can_go_to_standard_output(here):
     assert here.ok("run", "p.py", "-i", "n.jsonl", "--output-format", "tsv") == "n\tm\n1\t1\n2\t2\n3\t3\n"
 
 
+@pytest.mark.heavy
 def test_json_lines_are_strict_json_and_the_same_in_a_file(here):
     here.script(
         """
@@ -64,6 +65,7 @@ def test_what_is_no_line_of_text_is_refused_after_the_lines_before_it(here, valu
     assert done.stderr.endswith("jsonl can hold it.\n")
 
 
+@pytest.mark.heavy
 def test_whatever_the_code_prints_goes_to_standard_error(here):
     here.script(
         """
@@ -154,6 +156,7 @@ STUCK = """
 @posix
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", -2), ("SIGTERM", 143)])
 @pytest.mark.parametrize("options", ["", ", executor='process'"])
+@pytest.mark.heavy
 def test_an_interrupted_run_is_quiet_and_leaves_the_old_output(here, name, status, options):
     # A test run in the background ignores Ctrl-C, and so would the command.
     here.script("    import signal; signal.signal(signal.SIGINT, signal.default_int_handler)" + STUCK.format(options))
@@ -167,6 +170,7 @@ def test_an_interrupted_run_is_quiet_and_leaves_the_old_output(here, name, statu
 
 @posix
 @pytest.mark.parametrize("given", ["p.py:endless", "n.jsonl", "-"])
+@pytest.mark.heavy
 def test_a_reader_that_leaves_stops_the_run_quietly(here, given):
     here.script(STUCK.format("").replace('print("stuck", flush=True)', "pass") + "    endless = iter(lambda: 1, 0)")
     process = here.start("run", "p.py", "-i", given)

@@ -37,6 +37,7 @@ def test_a_function_is_called_only_when_asked(here):
     assert "missing a required argument: 'by'" in here.mistake("run", "p.py:build()", "-i", "n.jsonl")
 
 
+@pytest.mark.heavy
 def test_worker_processes_get_the_files_classes_and_do_not_run_it_again(here):
     here.script(
         """
