@@ -95,9 +95,13 @@ class Graph:
                             )
 
     def refuse_missing_inputs(self) -> None:
-        if missing := [f"{data!r}, read by {task.name!r}" for task, data in self.sources.values() if is_missing(data)]:
-            more = f"; and {len(missing) - 5} more" if len(missing) > 5 else ""
-            raise JobError(f"There is no data in, and no node of this job writes: {'; '.join(missing[:5])}{more}.")
+        told = [
+            f"Node {task.name!r} reads {source_of(data)!r}. There is no data in it, and no node of this job writes it."
+            for task, data in self.sources.values()
+            if is_missing(data)
+        ]
+        if told:
+            raise JobError("\n".join(told[:5] + [f"So it is with {len(told) - 5} more inputs."] * (len(told) > 5)))
 
 
 def _unique_names(wirings: Sequence[Wiring]) -> Iterator[str]:
