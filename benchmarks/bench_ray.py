@@ -124,8 +124,8 @@ def costs() -> None:
         ('executor="ray", the driver for each chunk (c)', chunk * 1e3, "ms"),
         ('executor="ray", the driver for each MB (m)', megabyte * 1e3, "ms"),
         ("apply, the driver for each block (b)", block * 1e3, "ms"),
-        ("apply, a CPU for each block, with its wait (t)", task * CPUS * 1e3, "ms"),
-        ("apply, a CPU for each row of one integer (v)", (large - few)[1], "µs"),
+        ("apply, a CPU for each block, with its wait", task * CPUS * 1e3, "ms"),
+        ("apply, a CPU for each row of one integer", (large - few)[1], "µs"),
     ]:
         print(f"  {what:<52}{value:>8.2f} {unit}")
 

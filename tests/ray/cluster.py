@@ -16,6 +16,8 @@ HOST = "127.0.0.1"
 ADDRESS = f"{HOST}:6379"
 #: A dead node is noticed within seconds, rather than half a minute.
 SETTINGS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 6}
+#: Starting a worker takes seconds, so idle ones are kept; and they do not yield to whatever else the machine runs.
+SETTINGS |= {"kill_idle_workers_interval_ms": 0, "worker_niceness": 0}
 
 
 def has_only_loopback():

@@ -32,7 +32,7 @@ def offline(*arguments, **environment):
 
 @pytest.mark.timeout(900)
 def test_everything_on_a_head_and_two_worker_nodes():
-    report = offline("-m", "pytest", "-q", "tests/ray/on_cluster", RAY_TESTS_ARE_OFFLINE="1")
+    report = offline("-m", "pytest", "-q", "--timeout=400", "tests/ray/on_cluster", RAY_TESTS_ARE_OFFLINE="1")
     assert " passed" in report and " skipped" not in report
 
 

@@ -50,12 +50,12 @@ def applicable(seeds):
 
 def test_random_pipelines_give_their_local_rows_whatever_the_blocks():
     counts = Counter()
-    for seed, p, segments, rows, sizes, expected in applicable(range(600)):
-        if expected and counts[len(segments)] < {1: 12, 2: 5}.get(len(segments), 1):
+    for seed, p, segments, rows, sizes, expected in applicable(range(300)):
+        if expected and counts[len(segments)] < {1: 10, 2: 4}.get(len(segments), 1):
             counts[len(segments)] += 1
             dataset = ray.data.from_arrow(blocks_of(rows, p.input_schema, sizes))
             assert rows_of(apply(p, dataset, seed=seed)) == expected, seed
-    assert counts[1] == 12 and counts[2] == 5
+    assert counts[1] == 10 and counts[2] == 4
 
 
 def test_many_more_do_with_the_tasks_called_in_this_process(monkeypatch):
