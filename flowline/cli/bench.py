@@ -37,15 +37,16 @@ class _Run(NamedTuple):
 
 
 def bench(pipeline: Pipeline, options: Namespace, streams: Streams) -> None:
-    logging.getLogger("flowline").setLevel(
-        logging.ERROR
-    )  # Every run would list the same skipped rows, and be timed so.
+    # Every run would list the same skipped rows, and be timed so.
+    logging.getLogger("flowline").setLevel(logging.ERROR)
     memory = PeakMemory()
     with pipeline, ExitStack() as stack:
         with chdir(options.folder):
             given = stack.enter_context(opened_input(pipeline, options, streams, rereads=True))
             saved = checked(Text(options.json), given) if options.json not in (None, "", "-") else None
             trace = checked(Text(options.trace), given) if options.trace else None
+        if saved and trace and saved.place == trace.place:
+            raise UsageError("--json and --trace name the same file.")
         if not (rows_in := ilen(given.each_row())):
             raise UsageError("The input has no rows to measure.")
         with memory.sampling():
@@ -54,7 +55,6 @@ def bench(pipeline: Pipeline, options: Namespace, streams: Streams) -> None:
         for _ in range(options.repeats):
             runs.append(_timed(pipeline, given, options.seed))
             memory.look()
-        pipeline.close()  # The profile sets up its own operators and workers, and two models may not fit.
         profile = pipeline.profile(given.rows(), seed=options.seed)
     figures = _figures(options, rows_in, warmups, runs, memory) | {"profile": profile.to_dict()}
     report_skipped(runs[-1].stats)

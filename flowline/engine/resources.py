@@ -103,6 +103,12 @@ class Resources:
     def kept(self, key: object) -> Any:
         return self._kept.get(key)
 
+    def forget(self, is_stale: Callable[[object], bool]) -> None:
+        """Drop what is kept under some keys. None of it may need closing."""
+        with self._lock:
+            for key in [*filter(is_stale, self._kept)]:
+                del self._kept[key]
+
     def loop(self) -> EventLoop:
         from flowline.engine.workers.event_loop import EventLoop
 

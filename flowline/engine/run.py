@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from itertools import compress, repeat
@@ -65,6 +65,8 @@ class Run:
     #: How long the next wait may ignore the bell, since workers have that much to do.
     nap: float | None = None
     tally: Tally | None = None  # Only streams count their rows.
+    #: What worker processes put around a step's function while they serve this run. A profile times calls so.
+    wrappers: Mapping[Step, Callable[[Any], Any]] = {}
     _rows_read: Callable[[], int] | None = None
     _failure_bytes = 0
     _is_open = False
@@ -217,7 +219,8 @@ class Run:
         count = self.count_skipped(step, "failed", row)
         number, values = self.number(row), row[1] if type(row) is tuple else ()
         failure = Failure(step.name, number, dict(zip(self.columns, values, strict=False)), error)
-        logging.getLogger("flowline").warning("%s skipped a row (%s) of input row %d: %r", step, view, number, error)
+        facts = step, view, number, type(error).__name__, error
+        logging.getLogger("flowline").warning("%s skipped a row (%s), at input row %d. %s: %s", *facts)
         if callable(step.options.on_error):
             step.options.on_error(failure)
         self._failure_bytes += weigh(failure.values)

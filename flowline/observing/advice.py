@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 from flowline.engine.cores import usable_cores
 from flowline.engine.step import Step
+from flowline.engine.workers.skips import with_inner_steps
 from flowline.observing.meter import Meter
 from flowline.observing.report import StepProfile, duration
 
 #: A call that is quicker than this gains less from a worker than it costs to hand over.
 _QUICK_SECONDS = 20e-6
+#: About what it costs to make a call on another thread, as a timeout or an event loop needs, and to wait for it.
+_HANDOVER_SECONDS = 40e-6
 
 
 class Part(NamedTuple):
@@ -23,6 +26,25 @@ class Part(NamedTuple):
     #: Whether it runs beside the thread that moves the rows, rather than on it.
     is_aside: bool
     gil_share: float | None
+    #: Calls that the run gave up on before they could be timed.
+    timeouts: int
+
+    @property
+    def lost(self) -> dict[str, float]:
+        """By cause, about how many seconds it took outside the calls that were timed."""
+        if self.step is None:
+            return {}
+        options, is_handed_over = self.step.options, not (self.is_aside or self.step.may_run_anywhere)
+        return {
+            "timeouts": self.timeouts * (options.timeout or 0),
+            "retries": (self.meter.errors + self.timeouts) * options.backoff * bool(options.retries),
+            "handover": self.measured.calls * _HANDOVER_SECONDS * is_handed_over,
+        }
+
+    @property
+    def seconds(self) -> float:
+        """How long it kept each of its workers from other rows."""
+        return (self.measured.seconds + sum(self.lost.values())) / self.measured.workers
 
 
 class Verdict(NamedTuple):
@@ -47,15 +69,17 @@ def _bottleneck(parts: Sequence[Part], seconds: float, waited: float) -> Part:
             return part
     # What runs on the one thread adds up, while the others each have their own time.
     serial = [part for part in parts if not part.is_aside]
-    load = sum(part.measured.busy for part in serial)
-    if aside := [part for part in parts if part.is_aside]:
-        busiest = max(aside, key=lambda part: part.measured.busy)
-        if busiest.measured.busy > max(load, 0.5) or not serial:
+    load = sum(part.seconds for part in serial) / seconds
+    # Threads that wait for the GIL look busy, and would gain nothing while this thread nearly always holds it.
+    is_hogged = sum(part.measured.busy for part in serial if _holds_gil(part)) > 0.8
+    if not is_hogged and (aside := [part for part in parts if part.is_aside]):
+        busiest = max(aside, key=lambda part: part.seconds)
+        if busiest.seconds / seconds > max(load, 0.5) or not serial:
             return busiest
         # Otherwise time goes into handing rows over, or waiting for workers that are seldom busy.
         if load < max(waited / seconds, 0.2):
-            return max(aside, key=lambda part: (part.measured.waited_seconds, part.measured.busy))
-    return max(serial, key=lambda part: part.measured.seconds)
+            return max(aside, key=lambda part: (part.measured.waited_seconds, part.seconds))
+    return max(serial, key=lambda part: part.seconds)
 
 
 def _is_at_its_rate(part: Part, seconds: float) -> bool:
@@ -67,6 +91,8 @@ def _for_source(parts: Sequence[Part]) -> tuple[str, dict[str, Any]]:
     source, *others = parts
     if _is_quick(source):
         return "Nothing here is slow: reading a row takes longer than any step does.", {}
+    if source.meter.longest > source.measured.seconds / 2 and (source.measured.p50 or 0) < _QUICK_SECONDS:
+        return f"One row took {duration(source.meter.longest)}, as when a file is opened. Profile more rows.", {}
     advice = "Have it give only paths or ids, and load them in a step with workers=."
     if source.is_aside or not _would_overlap(source, others):
         return advice, {}
@@ -91,11 +117,14 @@ def _for_step(part: Part, step: Step, start: float, seconds: float, cores_used: 
     is_local = options.executor == "thread"
     if _is_at_its_rate(part, seconds):
         return f"It is called as often as rate={options.rate:g} allows.", {}
-    if (
-        not is_local
-        and (started := min([span.start for span in part.meter.spans], default=start) - start) > seconds / 2
-    ):
-        return f"Its workers took {duration(started)} to start. Profile more rows to see past that.", {}
+    # A profile starts flowline's processes beforehand, but cannot do so for a cluster or an executor.
+    started = min([span.start for span in part.meter.spans], default=start) - start
+    if options.executor not in ("thread", "process") and started > seconds / 3:
+        return f"Its first call began after {duration(started)}. Profile it again, or with more rows.", {}
+    if max(part.lost.values()) > measured.seconds:
+        return _for_lost_time(part, step)
+    if step.inner and any(has_workers(inner) for inner in with_inner_steps([step]) if inner is not step):
+        return "It is a pipeline with workers of its own. Profile that one, to see its steps.", {}
     if measured.calls < 2:
         return "It is called only once, so workers cannot help. Make its function faster, or split its work.", {}
     if _is_quick(part) and not step.is_async:
@@ -112,10 +141,9 @@ def _for_step(part: Part, step: Step, start: float, seconds: float, cores_used: 
         return f"{advice}{' in place of workers=' * part.is_aside}.", {"executor": "process", "workers": "auto"}
     is_full = cores_used > 0.75 * cores and options.executor in ("thread", "process")
     if step.is_async or not (holds_gil or is_full or part.meter.cpu_seconds > measured.seconds / 2):
-        workers = max(4 * measured.workers, 8)
-        return f"It mostly waits. Give it workers={workers}, or more if what it waits for can take it.", {
-            "workers": workers
-        }
+        workers = _more_workers(part)
+        advice = f"It mostly waits. Give it workers={workers}, or more if what it waits for can take it."
+        return advice, {"workers": workers}
     if is_full or holds_gil or measured.workers >= cores:
         return (
             'Every core that it can have is busy. Make its function cheaper, or add machines with executor="ray".',
@@ -131,17 +159,44 @@ def _for_step(part: Part, step: Step, start: float, seconds: float, cores_used: 
 _SERIAL = {"workers": 1, "executor": "thread"}
 
 
+def _more_workers(part: Part) -> int:
+    return max(4 * part.measured.workers, 8)
+
+
+def _for_lost_time(part: Part, step: Step) -> tuple[str, dict[str, Any]]:
+    options, workers = step.options, _more_workers(part)
+    cause = max(part.lost, key=part.lost.__getitem__)
+    if cause == "handover":
+        reason = "it is async. Make it a plain def" if step.is_async else "it has a timeout=. Remove that"
+        return f"Handing each call to another thread takes longer than the call, as {reason}, or use batch_size=.", {}
+    if cause == "timeouts":
+        found = f"The run waits out timeout={options.timeout:g} for {part.timeouts:,} of its calls"
+    else:
+        found = f"The run waits out backoff={options.backoff:g} for {part.meter.errors + part.timeouts:,} of its calls"
+    return f"{found}. Lower that, or give it workers={workers}, so that other rows go on.", {"workers": workers}
+
+
 def _for_idle_workers(part: Part, step: Step, seconds: float) -> tuple[str, dict[str, Any]]:
     measured = part.measured
     if measured.calls < 2 * measured.workers:
         return "It gets too few calls to keep its workers busy. Profile more rows, or split them into smaller ones.", {}
     if step.is_async and measured.seconds < 1.2 * seconds and not _is_quick(part):
         return "Its calls never overlap, so it blocks the event loop. Await inside it, or make it a plain def.", {}
-    if step.options.ordered and (measured.p99 or 0) > 20 * (measured.p50 or 0):
+    if part.meter.longest > seconds / 2:
+        return f"One call took {duration(part.meter.longest)}, and workers cannot share a call. Split its work.", {}
+    if step.options.executor not in ("thread", "process", "ray"):
+        threads = len({(span.process, span.thread) for span in part.meter.spans})
+        if threads < measured.workers and measured.seconds > threads * seconds / 2:
+            return f"Its executor makes only {threads} of its calls at a time. Give that more max_workers=.", {}
+    if step.options.ordered and measured.seconds > seconds / 2 and (measured.p99 or 0) > 20 * (measured.p50 or 0):
         return "A few slow calls hold up the rest. If order does not matter, pass ordered=False.", {"ordered": False}
     if step.options.executor != "thread":
         return "Sending its rows takes longer than its calls do. Remove executor=, or send it less.", _SERIAL
     return "Its workers are mostly idle, so more of them would not help.", {}
+
+
+def has_workers(step: Step) -> bool:
+    return step.options.workers != 1 or step.options.executor != "thread"
 
 
 def _is_quick(part: Part) -> bool:

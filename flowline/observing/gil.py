@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import random
-import sys
 import threading
 import time
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from flowline.observing.meter import Span
+from flowline.observing.meter import Span, times_blocked
 
 _MAX_SAMPLES = 20_000
 #: Fewer samples than this during a step say nothing about it.
@@ -35,9 +34,9 @@ class GilProbe:
         while not self._is_done and len(self._samples) < _MAX_SAMPLES:
             # Often at first, for short runs, and then seldom enough to cost nothing.
             pause = jitter.uniform(0.5, 1.5) * min(0.0005 + len(self._samples) * 0.0001, 0.02)
-            blocks, due = _times_blocked(), time.perf_counter() + pause
+            blocks, due = times_blocked(), time.perf_counter() + pause
             time.sleep(pause)
-            now, blocks = time.perf_counter(), _times_blocked() - blocks
+            now, blocks = time.perf_counter(), times_blocked() - blocks
             # Blocking once more than for the sleep is exact. Being late could also be the fault of a busy machine.
             was_held = blocks > 1 if blocks else now - due > 0.001
             self._samples.append((due if was_held else now, was_held))
@@ -48,12 +47,3 @@ class GilProbe:
         starts, ends = [span.start for span in spans], list(accumulate((span.end for span in spans), max))
         found = [held for at, held in self._samples if (index := bisect_right(starts, at)) and at < ends[index - 1]]
         return sum(found) / len(found) if len(found) >= _MIN_SAMPLES else None
-
-
-def _times_blocked() -> int:
-    """How often this thread has given up its core, or 0 where the system does not say."""
-    if sys.platform != "linux":
-        return 0
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw

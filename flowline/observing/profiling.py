@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
 from time import perf_counter
 from typing import Any
+
+from more_itertools import collapse
 
 from flowline.engine.bounds import worker_count
 from flowline.engine.events import stop
 from flowline.engine.run import Run
 from flowline.engine.step import Step
-from flowline.observing.advice import Part, diagnose
+from flowline.engine.workers.skips import with_inner_steps
+from flowline.observing.advice import Part, diagnose, has_workers
 from flowline.observing.gil import GilProbe
 from flowline.observing.meter import Meter, calibrate
-from flowline.observing.report import Profile, StepProfile
-from flowline.observing.watching import copy_of, watched
+from flowline.observing.report import Calls, Profile, StepProfile
+from flowline.observing.watching import copy_of, watched, wrapper
 from flowline.results import Stream
-from flowline.runner import Runner
+from flowline.runner import Form, Runner
 from flowline.sources import is_in_memory, open_rows
 
 #: The timeline keeps about so many spans, which make a file of 20 MB.
@@ -32,33 +34,46 @@ def profile(
     bias, cost = calibrate()
     max_spans = _MAX_SPANS // (len(runner.labels) + 1)
     meters = defaultdict[object, Meter](lambda: Meter(max_spans, bias))
+    wrappers: dict[Step, Callable[[Any], Any]] = {}
 
     def metered(step: Step) -> Step:
+        meters[step] = Meter(max_spans, bias, step.options.timeout)
+        if step.options.executor in ("process", "ray"):  # As the same step, it is served by the same workers.
+            wrappers[step] = wrapper(step, meters[step])
+            return step
         copy = watched(step, meters[step])
         meters[copy] = meters.pop(step)
         return copy
 
     before = perf_counter()
     copy = copy_of(runner, metered)
-    with closing(copy.resources):
-        run, probe = copy.new_run(seed), GilProbe()
-        run.source_is_ready = is_in_memory(rows)
-        source_is_aside, waits = (live or copy.is_live) and not run.source_is_ready, _time_waits(run)
+    copy.resources = runner.resources
+    run, probe = copy.new_run(seed), GilProbe()
+    run.source_is_ready, run.wrappers = is_in_memory(rows), wrappers
+    source_is_aside, waits = (live or copy.is_live) and not run.source_is_ready, _time_waits(run)
+    if wrappers:
+        from flowline.observing.warming import start_processes
+
+        start_processes(copy.line(Form()), run)
+    try:
         with probe, copy.stream(_timed(rows, copy.names, meters[_SOURCE]), run, prefetch, live) as stream:
             start = perf_counter()
             delivered = _consume(stream, consumer, meters[_CONSUMER])
             seconds = perf_counter() - start
+    finally:
+        copied = copy.labels.keys() - runner.labels
+        runner.resources.forget(lambda key: not copied.isdisjoint(collapse([key])))
 
     def part(key: object, name: str, counts: Mapping[str, int], is_aside: bool) -> Part:
         step, meter = key if isinstance(key, Step) else None, meters[key]
-        workers = worker_count(step) if step else 1
+        workers, within = (worker_count(step), [*with_inner_steps([step])]) if step else (1, [])
         measured = StepProfile(
             name=name,
             verb=step.verb if step else name,
             workers=workers,
             rows_in=counts["rows_in"],
             rows_out=counts["rows_out"],
-            skipped=counts.get("late", 0) + counts.get("failed", 0),
+            skipped=sum(count for (skipper, _, _), count in run.skipped.items() if skipper in within),
             calls=meter.calls,
             seconds=meter.seconds,
             p50=meter.percentile(50),
@@ -66,21 +81,30 @@ def profile(
             busy=min(meter.seconds / (workers * seconds), 1.0),
             waited_seconds=waits[key],
         )
-        return Part(measured, meter, step, is_aside, probe.share_held(meter.spans))
+        return Part(measured, meter, step, is_aside, probe.share_held(meter.spans), _timeouts(step, meter, run))
 
     stats, ((_, first), *steps) = stream.stats(), copy.labels.items()
     parts = [part(_SOURCE, "source", stats[first], source_is_aside)]
-    parts += [part(step, label, stats[label], _has_workers(step)) for step, label in steps]
+    for step, label in steps:
+        is_taken = label == "source" or (label == "consumer" and consumer)
+        parts.append(part(step, f"{label}#1" if is_taken else label, stats[label], has_workers(step)))
     if consumer:
         parts.append(part(_CONSUMER, "consumer", {"rows_in": delivered, "rows_out": delivered}, prefetch > 0))
     overhead = cost * sum(part.meter.span_count for part in parts)
     verdict = diagnose(parts, start, seconds, waits[_ANYTHING])
-    measured, timeline = [part.measured for part in parts], [part.meter for part in parts]
-    return Profile(measured, delivered, seconds, start - before, overhead, *verdict, timeline, start)
+    measured = [part.measured for part in parts]
+    timeline = [Calls(part.meter.spans[:], part.meter.span_count) for part in parts]
+    return Profile(measured, delivered, seconds, start - before, overhead, *verdict, timeline)
 
 
-def _has_workers(step: Step) -> bool:
-    return step.options.workers != 1 or step.options.executor != "thread"
+def _timeouts(step: Step | None, meter: Meter, run: Run) -> int:
+    if not (step and step.options.timeout):
+        return 0
+    if meter.begun:
+        return meter.begun - meter.calls
+    # A process that is killed reports nothing, so only the rows that were skipped tell.
+    skipped = sum(each.step == step.name and type(each.exception) is TimeoutError for each in run.failures)
+    return max(skipped - meter.errors, 0)
 
 
 def _timed(rows: Any, names: tuple[str, ...], meter: Meter) -> Iterator[Any]:

@@ -6,10 +6,10 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowline.atomic import atomic_write
-from flowline.observing.meter import Meter, Span
+from flowline.observing.meter import Span
 
 _HEADER = ("step", "workers", "rows in", "rows out", "skipped", "own time", "p50", "p99", "busy", "waited for")
 
@@ -36,6 +36,13 @@ class StepProfile:
     waited_seconds: float
 
 
+class Calls(NamedTuple):
+    """The first spans of a step, and how many it had."""
+
+    spans: list[Span]
+    span_count: int
+
+
 @dataclass(frozen=True, repr=False)
 class Profile:
     """What `Pipeline.profile` gives. It prints as a table, with the `bottleneck` and `advice` below."""
@@ -52,8 +59,7 @@ class Profile:
     advice: str
     #: The advice as keywords: for that step, or for `stream` if the source or the consumer is the bottleneck.
     keywords: dict[str, Any]
-    _timeline: Sequence[Meter]
-    _start: float
+    _timeline: Sequence[Calls]
 
     def __getitem__(self, name: str) -> StepProfile:
         for step in self.steps:
@@ -68,17 +74,19 @@ class Profile:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calls as a timeline, in the JSON trace format that ui.perfetto.dev opens."""
-        trace = {"traceEvents": list(self._events()), "displayTimeUnit": "ms", "otherData": self.to_dict()}
+        trace = {"traceEvents": list(self._events()), "otherData": self.to_dict()}
         with atomic_write(path) as file:
             file.write(json.dumps(trace).encode())
 
     def _events(self) -> Iterator[dict[str, Any]]:
         tracks: dict[tuple[int, int, int], tuple[int, dict[str, None]]] = {}
-        for name, meter in zip((step.name for step in self.steps), self._timeline, strict=True):
-            for lane, span in _in_lanes(meter.spans):
+        # Perfetto drops events before time 0.
+        zero = min((span.start for calls in self._timeline for span in calls.spans), default=0.0)
+        for name, calls in zip((step.name for step in self.steps), self._timeline, strict=True):
+            for lane, span in _in_lanes(calls.spans):
                 track, names = tracks.setdefault((span.process, span.thread, lane), (len(tracks) + 1, {}))
                 names[name] = None
-                start, length = round((span.start - self._start) * 1e6, 3), round((span.end - span.start) * 1e6, 3)
+                start, length = round((span.start - zero) * 1e6, 3), round((span.end - span.start) * 1e6, 3)
                 yield {
                     "ph": "X",
                     "name": name,
@@ -87,8 +95,8 @@ class Profile:
                     "ts": start,
                     "dur": length,
                 }
-            if meter.span_count > len(meter.spans) > 0:
-                end = (meter.spans[-1].end - self._start) * 1e6
+            if calls.span_count > len(calls.spans) > 0:
+                end = (calls.spans[-1].end - zero) * 1e6
                 yield {
                     "ph": "i",
                     "s": "g",

@@ -11,13 +11,15 @@ from typing import Any
 
 from flowline.engine.preview import preview, preview_row
 from flowline.engine.step import Step, as_sequence
+from flowline.engine.weight import weigh
 from flowline.observing.watching import Watch, copy_of, watched
 from flowline.runner import Runner
 
 #: A trace keeps so many calls of each step, rows of each call and output rows. It keeps every call that raised.
 MAX_KEPT = 100
-#: Its text shows fewer.
+#: Its text shows fewer, and it keeps only so many once its copies take `MAX_BYTES`.
 _MAX_SHOWN = 5
+MAX_BYTES = 128 << 20
 
 
 @dataclass
@@ -83,19 +85,19 @@ class Trace:
 
 def trace(runner: Runner, values: Sequence[Any]) -> Trace:
     found = Trace(_copy(dict(zip(runner.names, values, strict=True))), runner.columns)
-    counts = Counter[str]()
+    keeper = _Keeper()
 
     def recorded(step: Step) -> Step:
         # One call at a time and in this process, so that calls keep their order and no value has to travel.
         options = replace(step.options, workers=1, executor="thread", resources=())
-        return replace(watched(step, partial(_Recording, found, counts, step, runner.labels[step])), options=options)
+        return replace(watched(step, partial(_Recording, found, keeper, step, runner.labels[step])), options=options)
 
     copy = copy_of(runner, recorded)
     run = copy.new_run(is_call=True)
     try:
         for row in copy.plain.start(iter(values if len(values) == 1 else (values,)), run):
-            if len(found.rows) < MAX_KEPT:
-                found.rows.append(_copy((row,) if len(runner.columns) == 1 else row))
+            if len(found.rows) < keeper.most:
+                found.rows.append(keeper.copy((row,) if len(runner.columns) == 1 else row))
             else:
                 found.omitted["output"] += 1
     except Exception as error:
@@ -105,30 +107,45 @@ def trace(runner: Runner, values: Sequence[Any]) -> Trace:
     return found
 
 
+class _Keeper:
+    """Counts a trace's calls and the bytes of its copies."""
+
+    def __init__(self) -> None:
+        self.calls, self._bytes = Counter[str](), 0
+
+    @property
+    def most(self) -> int:
+        return MAX_KEPT if self._bytes < MAX_BYTES else _MAX_SHOWN
+
+    def copy(self, value: Any) -> Any:
+        self._bytes += weigh(value)
+        return _copy(value)
+
+
 class _Recording(Watch):
-    def __init__(self, found: Trace, counts: Counter[str], step: Step, label: str, args: Sequence[Any]) -> None:
-        self._found, self._step, self._args = found, step, args
+    def __init__(self, found: Trace, keeper: _Keeper, step: Step, label: str, args: Sequence[Any]) -> None:
+        self._found, self._keeper, self._step, self._args = found, keeper, step, args
         self._call = Call(label, step.verb, {})
-        counts[label] += 1
+        keeper.calls[label] += 1
         self._is_kept = False
         found.omitted[label] += 1
-        if counts[label] <= MAX_KEPT:
+        if keeper.calls[label] <= keeper.most:
             self._keep()
 
     def _keep(self) -> None:
         is_reduce = self._step.verb == "reduce"
-        values = [_copy([] if is_reduce and isinstance(arg, Iterator) else arg) for arg in self._args]
+        values = [self._keeper.copy([] if is_reduce and isinstance(arg, Iterator) else arg) for arg in self._args]
         self._call.inputs, self._is_kept = dict(zip(self._step.inputs, values, strict=False)), True
         self._found.calls.append(self._call)
         self._found.omitted -= Counter([self._call.step])
 
     def read(self, column: int, value: Any) -> None:
-        if self._is_kept and len(values := self._call.inputs[self._step.inputs[column]]) < MAX_KEPT:
-            values.append(_copy(value))
+        if self._is_kept and len(values := self._call.inputs[self._step.inputs[column]]) < self._keeper.most:
+            values.append(self._keeper.copy(value))
 
     def gave(self, value: Any) -> None:
-        if self._is_kept and len(self._call.outputs) < MAX_KEPT:
-            self._call.outputs.append(_copy(self._by_name(value)))
+        if self._is_kept and len(self._call.outputs) < self._keeper.most:
+            self._call.outputs.append(self._keeper.copy(self._by_name(value)))
         else:
             self._call.omitted += 1
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from flowline.engine.events import stop
@@ -52,8 +53,12 @@ def copy_of(runner: Runner, change: Callable[[Step], Step]) -> Runner:
 
 def watched(step: Step, begin: Callable[[Sequence[Any]], Watch]) -> Step:
     """`step`, which calls `begin` with the arguments of each call."""
-    kind = _WatchedAsync if step.is_async else _Watched
-    return replace(step, func=kind(step.func, step.verb, begin))
+    return replace(step, func=wrapper(step, begin)(step.func))
+
+
+def wrapper(step: Step, begin: Callable[[Sequence[Any]], Watch]) -> Callable[[Any], Any]:
+    """What makes a watched function of the step's own, here or in a worker."""
+    return partial(_WatchedAsync if step.is_async else _Watched, verb=step.verb, begin=begin)
 
 
 class _Watched:
@@ -103,6 +108,9 @@ def _children(rows: Any, watch: Watch) -> Iterator[Any]:
             watch.gave(row)
             yield row
         watch.end()
+    except GeneratorExit:  # Its reader needs no more.
+        watch.end()
+        raise
     finally:
         stop(rows)
 

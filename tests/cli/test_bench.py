@@ -39,9 +39,27 @@ def test_peak_memory_includes_worker_processes(here):
     assert 80e6 < memory["workers_bytes"] < memory["total_bytes"] < memory["workers_bytes"] + 80e6
 
 
+@pytest.mark.heavy
+def test_the_profile_uses_the_workers_that_were_timed(here):
+    here.script(
+        """
+        import os
+        p = pipe.input("n").map("n", (), lambda n: print(os.getpid()), executor="process", workers=1).output()
+        """
+    )
+    done = here.flowline("bench", "p.py", "-i", "n.jsonl", "--repeats", "1")
+    assert len(processes := done.stderr.split()) == 9
+    assert len(set(processes)) == 1
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
-    [(["--json", "n.jsonl"], "is the input"), (["--limit", "0"], "no rows"), (["--repeats", "0"], "1 or more")],
+    [
+        (["--json", "a.json", "--trace", "./a.json"], "the same file"),
+        (["--json", "n.jsonl"], "is the input"),
+        (["--limit", "0"], "no rows"),
+        (["--repeats", "0"], "1 or more"),
+    ],
 )
 def test_a_measurement_that_cannot_work_is_refused(here, words, message):
     assert message in here.mistake("bench", "p.py", "-i", "n.jsonl", *words)

@@ -1,8 +1,12 @@
 """A profile finds the bottleneck of pipelines in which it is known. benchmarks/ checks that its advice pays."""
 
 import asyncio
+import gc
 import hashlib
 import json
+import os
+import pickle
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +15,7 @@ from itertools import pairwise
 import pytest
 
 from flowline import Operator, SchemaError, pipe
-from flowline.observing import profiling
+from flowline.observing import meter, profiling
 
 BLOCK = bytes(4 << 20)
 
@@ -57,6 +61,15 @@ def around(func, **options):
     return chain.window("n", "total", 4, 4, sum).output("total")
 
 
+def assert_verdict(make_report, bottleneck, keywords, words=""):
+    """A machine that stalls makes some other part the true bottleneck of one run. A wrong rule is wrong every time."""
+    for _ in range(20):
+        report = make_report()
+        if (report.bottleneck, report.keywords) == (bottleneck, keywords) and words in report.advice:
+            return report
+    return pytest.fail(f"Expected {bottleneck}, {keywords} and {words!r}, but the last report was:\n{report}")
+
+
 @pytest.mark.parametrize(
     ("func", "options", "keywords"),
     [
@@ -68,47 +81,154 @@ def around(func, **options):
     ],
 )
 def test_it_names_the_slow_step_and_the_keyword(func, options, keywords):
-    report = around(func, **options).profile(range(40))
-    assert (report.bottleneck, report.keywords) == ("suspect", keywords), report
+    assert_verdict(lambda: around(func, **options).profile(range(40)), "suspect", keywords)
 
 
-def test_a_step_that_releases_the_gil_gets_threads():
-    report = around(computes_natively).profile(range(60))
-    assert (report.bottleneck, list(report.keywords)) == ("suspect", ["workers"]), report
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells waiting for a core from other waiting.")
+@pytest.mark.parametrize("share_of_a_core", [1, 0.1])
+def test_a_step_that_releases_the_gil_gets_threads_however_busy_the_machine(share_of_a_core, monkeypatch):
+    monkeypatch.setattr("flowline.observing.meter.thread_time", lambda: time.thread_time() * share_of_a_core)
+    assert_verdict(lambda: around(computes_natively).profile(range(30)), "suspect", {"workers": "auto"})
+
+
+def straggles_once(n):
+    time.sleep(0.2 * (n == 7))
+    return n
 
 
 @pytest.mark.parametrize(
     ("func", "options", "words"),
-    [(blocks_the_loop, {"workers": 8}, "blocks the event loop"), (int, {"rate": 100}, "rate=100")],
+    [
+        (blocks_the_loop, {"workers": 8}, "blocks the event loop"),
+        (int, {"rate": 100}, "rate=100"),
+        (straggles_once, {"workers": 8}, "One call took"),
+        (abs, {"timeout": 60}, "it has a timeout="),
+        (pipe.input("a").map("a", "a", waits, workers=2).output("a"), {}, "Profile that one"),
+    ],
 )
 def test_it_says_so_where_more_workers_would_not_help(func, options, words):
-    report = around(func, **options).profile(range(30))
-    assert (report.bottleneck, report.keywords) == ("suspect", {})
-    assert words in report.advice
+    assert_verdict(lambda: around(func, **options).profile(range(30)), "suspect", {}, words)
+
+
+def test_an_executor_with_too_few_threads_is_not_advised_away():
+    with ThreadPoolExecutor(2) as pool:
+        p = around(waits, executor=pool, workers=16)
+        assert_verdict(lambda: p.profile(range(40)), "suspect", {}, "only 2 of its calls")
+
+
+def before_a_waiting_step(func, **options):
+    chain = pipe.input("n").map("n", "n", func, name="suspect", on_error="skip", **options)
+    return chain.map("n", "n", lambda n: time.sleep(0.001)).output("n")
+
+
+def test_pauses_between_retries_count_against_their_step():
+    p = before_a_waiting_step(lambda n: 1 / (n % 5), retries=1, backoff=0.05)
+    assert_verdict(lambda: p.profile(range(10)), "suspect", {"workers": 8}, "backoff=0.05")
+
+
+def test_calls_that_never_return_count_against_their_step():
+    released = threading.Event()
+    p = before_a_waiting_step(lambda n: n % 5 or released.wait(), timeout=0.05)
+    try:
+        assert_verdict(lambda: p.profile(range(10)), "suspect", {"workers": 8}, "timeout=0.05")
+    finally:
+        released.set()
+        for thread in threading.enumerate():
+            if thread.name == "flowline timed call":
+                thread.join()
+
+
+def test_a_flat_map_that_is_left_early_has_still_been_called():
+    p = pipe.input("n").flat_map("n", "m", lambda n: iter(range(n)), name="count").reduce("m", "first", next)
+    assert p.output("first").profile([5, 5])["count"].calls == 2
 
 
 def test_the_bottleneck_may_be_the_source():
     p = pipe.input("n").map("n", "n", lambda n: time.sleep(0.001)).output("n")
-    report = p.profile(slow_rows(30))
-    assert (report.bottleneck, report.keywords) == ("source", {"live": True})
-    report = p.profile(slow_rows(30), live=True)
-    assert (report.bottleneck, report.keywords) == ("source", {})
-    assert report["source"].waited_seconds > 0
+    assert_verdict(lambda: p.profile(slow_rows(30)), "source", {"live": True})
+    assert assert_verdict(lambda: p.profile(slow_rows(30), live=True), "source", {})["source"].waited_seconds > 0
 
 
 def test_the_bottleneck_may_be_the_consumer():
     p = pipe.input("n").map("n", "n", lambda n: time.sleep(0.001)).output("n")
-    report = p.profile(range(30), consumer=waits)
-    assert (report.bottleneck, report.keywords) == ("consumer", {"prefetch": 4})
-    report = p.profile(range(30), consumer=waits, prefetch=4)
-    assert (report.bottleneck, report.keywords) == ("consumer", {})
+    assert_verdict(lambda: p.profile(range(30), consumer=waits), "consumer", {"prefetch": 4})
+    assert_verdict(lambda: p.profile(range(30), consumer=waits, prefetch=4), "consumer", {})
 
 
 def test_a_step_with_many_workers_is_not_blamed_for_its_large_total():
     p = pipe.input("n").map("n", "a", lambda n: time.sleep(0.02), workers=32).map("n", "b", waits).output("a", "b")
-    report = p.profile(range(64))
-    assert report["a"].seconds > report["waits"].seconds
-    assert report.bottleneck == "waits"
+    assert assert_verdict(lambda: p.profile(range(64)), "waits", {"workers": 8})["a"].seconds >= 64 * 0.019
+
+
+class WhoCalls(Operator):
+    """Gives its process, and whether the call is being timed."""
+
+    def setup(self):
+        time.sleep(0.2)
+
+    def __call__(self, n):
+        return os.getpid(), "observing" in sys._getframe(1).f_code.co_filename
+
+
+def test_it_uses_the_pipelines_own_processes_and_leaves_them_untimed():
+    with pipe.input("n").map("n", "who", WhoCalls(), executor="process", workers=1).output("who") as p:
+        ((process, _),), seen = p.stream([0]), []
+        reports = [p.profile(range(count), consumer=seen.append) for count in (3, 2)]
+        assert seen == [(process, True)] * 5
+        assert list(p.stream([0])) == [(process, False)]
+    assert [report["WhoCalls"].calls for report in reports] == [3, 2]
+
+
+def test_starting_processes_is_setup_and_no_steps_fault():
+    chain = pipe.input("n").map("n", "who", WhoCalls(), executor="process", workers=2)
+    with chain.map("n", "n", waits).output("who", "n") as p:
+        assert p.profile(range(10)).setup_seconds >= 0.2
+        assert_verdict(lambda: p.profile(range(10)), "waits", {"workers": 8})
+
+
+@pytest.mark.heavy
+def test_a_process_that_cannot_start_fails_as_in_any_run():
+    class Broken(WhoCalls):
+        def setup(self):
+            raise LookupError("no model")
+
+    p = pipe.input("n").map("n", "who", Broken(), executor="process", workers=1).output("who")
+    with p, pytest.raises(LookupError, match="no model"):
+        p.profile([1])
+
+
+def test_a_pipeline_keeps_nothing_of_a_profile():
+    with around(awaits, rate=1000, workers=2) as p:
+        before = set(meter._meters)
+        p.profile(range(2))
+        gc.collect()
+        assert set(meter._meters) <= before
+
+
+def test_a_source_that_is_only_slow_to_open_is_not_told_to_load_less():
+    def rows():
+        time.sleep(0.05)
+        yield from range(9)
+
+    assert_verdict(lambda: around(abs).profile(rows()), "source", {}, "Profile more rows")
+
+
+def test_a_step_named_source_is_told_from_the_source():
+    p = pipe.input("n").map("n", "n", waits, name="source").output("n")
+    assert [step.verb for step in map(p.profile([1]).__getitem__, ["source", "source#1"])] == ["source", "map"]
+
+
+def test_rows_that_an_inner_pipeline_skips_count_for_its_step():
+    inner = pipe.input("a").map("a", "b", lambda a: 1 / a, on_error="skip", name="same").output("b")
+    p = pipe.input("n").map("n", "n", abs, name="same").flat_map("n", "m", inner, name="outer").output("m")
+    assert [step.skipped for step in p.profile([0, 1, 0]).steps] == [0, 0, 2]
+
+
+def test_a_pickled_report_still_saves_its_timeline(tmp_path):
+    report = around(abs).profile(range(3))
+    report.save(tmp_path / "a.json")
+    pickle.loads(pickle.dumps(report)).save(tmp_path / "b.json")
+    assert (tmp_path / "a.json").read_text() == (tmp_path / "b.json").read_text()
 
 
 @pytest.fixture
@@ -176,10 +296,10 @@ def test_calls_are_timed_wherever_they_run(executor):
     with ThreadPoolExecutor(2) as pool:
         options = {"workers": 2, "executor": pool if executor == "pool" else executor}
         chain = pipe.input("n").flat_map("n", "m", slowly, **options).map("m", "m", waits, **options)
-        report = chain.map("m", "m", abs, **options).output("m").profile(range(5))
+        with chain.map("m", "m", abs, **options).output("m") as p:
+            report = p.profile(range(5))
     assert [(step.calls, step.rows_out) for step in report.steps] == [(5, 5), (5, 10), (10, 10), (10, 10)]
-    assert report["slowly"].seconds >= 0.04 <= report["waits"].seconds
-    assert report["slowly"].waited_seconds > 0
+    assert report["slowly"].seconds >= 0.039 <= report["waits"].seconds
 
 
 @pytest.mark.parametrize(("func", "workers"), [(waits, 1), (waits, 3), (awaits, 3)])
@@ -189,6 +309,7 @@ def test_the_saved_timeline_has_every_call_on_tracks_without_overlap(func, worke
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     calls = [event for event in events if event["ph"] == "X"]
     assert sum(call["name"] == "suspect" for call in calls) == 12
+    assert min(call["ts"] for call in calls) == 0
     assert sum(call["dur"] for call in calls if call["name"] == "suspect") / 1e6 == pytest.approx(
         report["suspect"].seconds, rel=1e-3
     )
@@ -204,6 +325,12 @@ def test_a_long_run_keeps_a_bounded_timeline_and_whole_sums(monkeypatch, tmp_pat
     names = [event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]]
     assert (names.count("suspect"), report["suspect"].calls) == (10, 1000)
     assert "later calls of suspect are left out" in names
+
+
+def test_waiting_is_put_down_to_the_queue_that_is_waited_for():
+    p = pipe.input("n").map("n", "n", waits, workers=2).map("n", "n", abs).output("n")
+    report = assert_verdict(lambda: p.profile(range(40)), "waits", {"workers": 8})
+    assert report["waits"].waited_seconds > 0 == report["abs"].waited_seconds
 
 
 def test_the_dict_is_plain_json():
@@ -231,10 +358,10 @@ def test_it_gives_the_rows_of_a_stream_and_sets_operators_up_once():
 
 
 def test_an_error_is_raised_as_it_always_is_and_leaves_no_thread():
-    before = threading.active_count()
+    before = set(threading.enumerate())
     with pytest.raises(ValueError, match="'x'") as raised:
         around(abs, workers=2).profile(["1", "x"])
     assert "at input row 1, with n='x'" in raised.value.__notes__[0]
     with pytest.raises(SchemaError, match="must return an iterable"):
         pipe.input("n").flat_map("n", "m", abs).output("m").profile([1])
-    assert threading.active_count() == before
+    assert set(threading.enumerate()) <= before

@@ -62,6 +62,14 @@ def test_a_long_row_is_cut_but_keeps_its_failure():
     assert len(str(trace).splitlines()) < 40
 
 
+def test_a_trace_of_heavy_rows_keeps_fewer_of_them(monkeypatch):
+    monkeypatch.setattr("flowline.observing.trace.MAX_BYTES", 20_000)
+    p = pipe.input("n").flat_map("n", "frame", lambda n: [bytearray(1000)] * n, name="frames").map("frame", "size", len)
+    trace = p.output("size").trace(50)
+    assert (len(trace["frames"][0].outputs), trace["frames"][0].omitted) == (10, 40)
+    assert (len(trace["len"]), trace.omitted["len"]) == (10, 40)
+
+
 def test_async_random_and_batched_steps_are_traced():
     async def twice(n):
         yield n

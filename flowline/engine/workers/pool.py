@@ -47,6 +47,7 @@ class Worker(ABC):
     def __init__(self, index: int, memory: SharedMemory | None) -> None:
         self.index, self.is_set_up = index, False
         self.memory, self.codec = memory, Codec(memory)
+        self.wrappers: list[Any] = []  # Those of the run that it served last.
         self.paused_since = math.inf  # While it holds a flat_map's generator whose children wait to be read.
         self.progress = 0  # Once it has died: the row of its chunk that it was at, or -1 if that is unknown.
 

@@ -38,6 +38,7 @@ class ProcessCaller(Caller):
         super().__init__(task, run, closed)
         self._pool = run.resources.keep(("pool", task.key), self._new_pool, lambda pool: pool.close())
         self._pool.drop_dead()
+        self._wrappers = [run.wrappers[step] for step in task.steps if run.wrappers]
         self._at = 0  # The row of the last chunk that the process was at.
 
     def _new_pool(self) -> Pool:
@@ -129,6 +130,9 @@ class ProcessCaller(Caller):
         try:
             if not process.is_set_up:
                 self._set_up(process)
+            if process.wrappers != self._wrappers:
+                self._ask(process, "wrap", self._wrappers)
+                process.wrappers = self._wrappers
             yield process
         except BaseException as error:
             if isinstance(error, _Refused) and process.is_set_up:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from flowline.engine.events import stop
@@ -38,7 +38,7 @@ class Server:
     """A task, its operators set up, and the loop on which its coroutines run."""
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        self.task, self._functions = task, [step.func for step in task.steps]
         self._runner: Any = None
         self._operators: dict[int, Any] = {}
         #: Stands for the outer run, for a function that is a pipeline.
@@ -57,6 +57,11 @@ class Server:
             self._runner.close()
         if self._outer:
             self._outer.resources.release(self)
+
+    def wrap(self, wrappers: Sequence[Callable[[Any], Any]]) -> None:
+        """Put one of `wrappers` around each step's function, or with none, go back to the functions themselves."""
+        for index, (step, function) in enumerate(zip(self.task.steps, self._functions, strict=True)):
+            step.func = wrappers[index](function) if wrappers else function
 
     def take_skips(self) -> list[Skip]:
         return self._outer.take() if self._outer else []

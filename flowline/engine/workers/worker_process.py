@@ -103,6 +103,9 @@ class Responder:
                 return self._codec.dumps(("failed", Travelling(Failed(error, ""))))
             return self._codec.dumps(("done", None))
         assert self._server
+        if verb == "wrap":
+            self._server.wrap(argument)
+            return self._codec.dumps(("done", None))
         if verb == "again":
             return self._again(argument)
         self._last = []
