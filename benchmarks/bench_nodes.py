@@ -1,9 +1,8 @@
 """Every data node, loading, saving and at both ends of a pipeline, beside the call that one would write by hand.
 
 The hand-written saves sync their file, as a data node does, but check nothing. Each call is held to twice the
-hand-written time. A call on ten rows is all fixed costs, such as finding a header or renaming a draft: its ratio is
-printed, and it is held to twice that time plus two milliseconds. PostgreSQL and MongoDB are timed where $POSTGRES_URL
-and $MONGO_URL name servers, as they do under `.ci/with-servers`.
+hand-written time. PostgreSQL and MongoDB are timed where $POSTGRES_URL and $MONGO_URL name servers, as they do under
+`.ci/with-servers`.
 """
 
 from __future__ import annotations
@@ -438,7 +437,4 @@ def main() -> None:
         for case in cases(Path(folder)):
             ours, theirs = seconds(case)
             what = f"{case.name}, {ours * 1e3:,.2f} ms beside {theirs * 1e3:,.2f}"
-            if ", tiny," in case.name:
-                target(f"{what} ({ours / theirs:.1f} times), ms beyond twice", (ours - 2 * theirs) * 1e3, at_most=2)
-            else:
-                target(what, ours / theirs, at_most=2)
+            target(what, ours / theirs, at_most=2)

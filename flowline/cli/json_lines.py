@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from flowline import Stream
 from flowline.io import DataError, JSONLines
 from flowline.io.decoding import write_text
-from flowline.io.json import dumps
+from flowline.io.json_writing import dumps
 from flowline.io.plain import simplifier
 
 _TEXT_OR_CONSTANT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|NaN|Infinity')

@@ -2,71 +2,27 @@
 
 from __future__ import annotations
 
-import json
-import os
-import re
 from collections.abc import Generator, Iterator
 from dataclasses import field
-from datetime import date, time
-from decimal import Decimal
 from typing import Any, BinaryIO
-from uuid import UUID
 
 from more_itertools import chunked
 
 from flowline.io.base import data_node
-from flowline.io.decoding import append_lines, as_text, decoding_errors, write_text
-from flowline.io.errors import DataError, as_data_error, brief
+from flowline.io.decoding import append_lines, as_text, write_text
+from flowline.io.errors import DataError, brief
 from flowline.io.exposed import Documents
 from flowline.io.file import File, saving
-from flowline.io.numbers import float_or_decimal
-from flowline.io.plain import builtin_base, decimal_as_number, simplifier
+from flowline.io.json_reading import decoder, loads
+from flowline.io.json_writing import dumps
 from flowline.io.records import is_a, is_frame, is_lazy, is_numbered, items_of, one_or_many
-
-_decoder = json.JSONDecoder(parse_float=float_or_decimal)
-_encoder = json.JSONEncoder(ensure_ascii=False, check_circular=False)
-# The encoder cannot write a Decimal, so its digits pass through as a text with a prefix that no other has.
-_DIGITS = os.urandom(16).hex()
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def loads(text: str | bytes) -> Any:
-    with as_data_error("Not valid JSON", ValueError, ArithmeticError), decoding_errors():
-        try:
-            return _decoder.decode(text) if isinstance(text, str) else json.loads(text, parse_float=float_or_decimal)
-        except json.JSONDecodeError as error:
-            written = error.doc
-            near = repr(written[max(error.pos - 20, 0) : error.pos + 20]) if written.strip() else "nothing: it is empty"
-            hint = " For one value to a line, use JSONLines." if error.msg == "Extra data" else ""
-            raise DataError(f"Not valid JSON. {error.msg} on line {error.lineno}, near {near}.{hint}") from None
-
-
-def dumps(value: Any) -> str:
-    try:
-        text = _encoder.encode(_plain(value))
-    except RecursionError:
-        raise DataError("The data is nested too deeply for JSON, or holds itself.") from None
-    if _DIGITS in text:
-        text = re.sub(f'"{_DIGITS}([^"]*)"', r"\1", text)
-    # Half of a surrogate pair has no UTF-8 form, but JSON can escape it.
-    return text if text.isascii() else _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", text)
-
-
-def _json_scalar(value: Any) -> Any:
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, Decimal):
-        return number if isinstance(number := decimal_as_number(value), float) else f"{_DIGITS}{number}"
-    return str(value) if isinstance(value, UUID) else builtin_base(value, "JSON")
-
-
-_plain = simplifier(_json_scalar)
 
 
 @data_node
 class JSON(File):
     """One JSON value. NumPy values are saved as plain ones, and dates as ISO 8601 text.
 
+    >>> from datetime import date
     >>> import numpy as np
     >>> JSON("metrics.json").save({"errors": np.int64(3), "day": date(2024, 1, 31)})
     >>> JSON("metrics.json").load()
@@ -106,7 +62,7 @@ class JSONLines(Documents, File):
     encoding: str | None = field(default=None, kw_only=True)
 
     def _documents(self) -> Generator[Any, None, None]:
-        parse = _decoder.raw_decode
+        parse = decoder.raw_decode
         with self._reading() as file, as_text(file, self.encoding) as text:
             for number, line in enumerate(text, 1):
                 if not (line := line.strip()):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from more_itertools import duplicates_everseen, map_reduce
 
-import flowline
+from flowline.errors import SchemaError
 from flowline.io.errors import DataError, brief
 
 
@@ -44,7 +44,7 @@ def columns_to_read(wanted: Sequence[str], present: Sequence[str], place: str, *
     if not matches and by_position and len(wanted) == len(present):
         return list(present)
     if missing := [name for name in wanted if name not in matches]:
-        raise flowline.SchemaError(f"{place} has no column {listed(missing)}. Its columns are: {listed(present)}.")
+        raise SchemaError(f"{place} has no column {listed(missing)}. Its columns are: {listed(present)}.")
     return [matches[name] for name in wanted]
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-import flowline
 from flowline.io.errors import DataError, brief
 from flowline.io.records import as_record, is_a, is_frame, is_lazy, is_numbered, items_of
+from flowline.markers import EMPTY
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
@@ -67,7 +67,7 @@ def simplifier(other: Callable[[Any], Any], *, any_keys: bool = False) -> Callab
 
 def is_missing(value: Any) -> bool:
     """Whether this is one of the stand-ins for None."""
-    return value is flowline.EMPTY or type(value).__name__ in ("NAType", "NaTType")
+    return value is EMPTY or type(value).__name__ in ("NAType", "NaTType")
 
 
 def _numpy_times(value: Any) -> Any:

@@ -9,9 +9,9 @@ from dataclasses import fields, is_dataclass
 from itertools import chain, groupby, islice
 from typing import Any
 
-import flowline
 from flowline.io.errors import DataError, brief, located
 from flowline.io.names import check_names, columns_to_read, match_names
+from flowline.markers import EMPTY
 
 _LOOKAHEAD = 100
 
@@ -63,10 +63,9 @@ def items_of(data: Any, *, bare: bool = False) -> Iterator[Any]:
     if is_a(data, "pandas", "DataFrame"):
         return _frame_rows(with_labels_as_columns(data))
     if is_frame(data):
-        from flowline.io.tabular import exposing, incoming
+        from flowline.io.tabular.rows import records_of
 
-        batches = incoming.Incoming(data).batches()
-        return chain.from_iterable(map(exposing.as_records, batches))
+        return records_of(data)
     if isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable):
         raise DataError(f"Expected rows, such as a list or a table, but got the {type(data).__name__} {brief(data)}.")
     return iter(data)
@@ -106,18 +105,18 @@ def materialised(data: Any) -> Any:
 
 
 def _output_rows(output: Any, bare: bool) -> Generator[Any, None, None]:
-    names, empty = output.columns, flowline.EMPTY
+    names = output.columns
     try:
         for row in output:
             if len(names) > 1:
                 record = dict(zip(names, row))  # noqa: B905 (The keyword would cost a third of the time.)
                 for value in row:
-                    if value is empty:
-                        record = {name: None if cell is empty else cell for name, cell in record.items()}
+                    if value is EMPTY:
+                        record = {name: None if cell is EMPTY else cell for name, cell in record.items()}
                         break
                 yield record
             else:
-                value = None if row is empty else row
+                value = None if row is EMPTY else row
                 yield value if bare else {names[0]: value}
     finally:
         stop(output)

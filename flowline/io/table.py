@@ -64,7 +64,7 @@ class Table(Exposed):
             yield from self._scan(pick)
 
     def _rows(self) -> Generator[Any, None, None]:
-        from flowline.io.tabular.exposing import as_records, as_values, in_slices
+        from flowline.io.tabular.rows import as_records, as_values, in_slices
 
         convert = as_values if self.exposed_type == "values" else as_records
         with located(self.place), closing(self._scan(list)) as batches:
@@ -72,7 +72,7 @@ class Table(Exposed):
                 yield from convert(batch)
 
     def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
-        from flowline.io.tabular.exposing import as_tuples, in_slices
+        from flowline.io.tabular.rows import as_tuples, in_slices
 
         def pick(present: list[str]) -> list[str]:
             return columns_to_read(names, present, self.place, by_position=self._unnamed) if present else []

@@ -19,12 +19,12 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-import flowline
-from flowline.io import json
 from flowline.io.errors import DataError, brief
+from flowline.io.json_writing import dumps
 from flowline.io.records import as_record
 from flowline.io.tabular.kinds import array_type, is_tensor
 from flowline.io.tabular.values import values_of
+from flowline.markers import EMPTY
 
 MAX_STRUCT_FIELDS = 1000
 _PLAIN = {str: pa.string(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary(), date: pa.date32()}
@@ -51,7 +51,7 @@ class NoCommonTypeError(DataError):
 
 
 def _find_family(kind: type) -> str:
-    if kind in (type(None), type(flowline.EMPTY)) or kind.__name__ in ("NAType", "NaTType"):
+    if kind in (type(None), type(EMPTY)) or kind.__name__ in ("NAType", "NaTType"):
         return "missing"
     if family := next((name for name, bases in _FAMILIES.items() if issubclass(kind, bases)), None):
         return family
@@ -235,7 +235,7 @@ def untensored(column: pa.Array) -> pa.Array:
 
 
 def json_column(values: list[Any]) -> pa.Array:
-    texts = (None if _family(type(value)) == "missing" else json.dumps(value) for value in values)
+    texts = (None if _family(type(value)) == "missing" else dumps(value) for value in values)
     return pa.array(list(texts), pa.string()).cast(pa.json_())
 
 
@@ -249,7 +249,7 @@ def text_column(values: list[Any]) -> pa.Array:
 def _text(value: Any) -> str:
     if isinstance(value, bytes):
         raise NoCommonTypeError(f"holds the bytes {brief(value)}, which are not text")
-    return json.dumps(value) if _family(type(value)) in ("list", "array", "dict") else str(value)
+    return dumps(value) if _family(type(value)) in ("list", "array", "dict") else str(value)
 
 
 def column_or_text(values: list[Any]) -> pa.Array:

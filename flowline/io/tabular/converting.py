@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowline.io import json
 from flowline.io.declared import declared_types
 from flowline.io.errors import DataError, brief
+from flowline.io.json_reading import loads
 from flowline.io.tabular import inference, spelling
 from flowline.io.tabular.columns import column_of, json_column, text_column
 from flowline.io.tabular.kinds import is_json, is_text
@@ -73,7 +73,7 @@ def _convert(column: pa.Array, declared: str, spelled: str | None, decimal: str 
             return column if is_json(column.type) else json_column(values_of(column))
         texts = spelling.tidy(column)
         for text in texts.drop_null().to_pylist():
-            json.loads(text)
+            loads(text)
         return texts.cast(pa.json_())
     if is_text(column.type):
         column = _parsed(spelling.tidy(column), declared, spelled, decimal)

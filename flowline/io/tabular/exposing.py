@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,15 @@ import pyarrow as pa
 
 from flowline.extras import require
 from flowline.io.errors import DataError
-from flowline.io.names import listed, numbered
+from flowline.io.names import numbered
 from flowline.io.numbers import FLOAT_INTEGERS
 from flowline.io.tabular.columns import NoCommonTypeError, column_of
 from flowline.io.tabular.kinds import holds_arrays, is_nested, is_plain
+from flowline.io.tabular.rows import as_records, as_values, without_index
 from flowline.io.tabular.values import values_of
 from flowline.io.tabular.widening import in_column
 
 # Python values of this many rows stay in the processor's cache while a pipeline reads them.
-_SLICE_ROWS = 4096
 # pandas warns about a frame with this many columns that are not joined in blocks.
 _LOOSE_COLUMNS = 100
 
@@ -64,36 +63,6 @@ def expose_documents(documents: list[Any], exposed_type: str) -> Any:
     for name, values in objects.items():
         data[name] = _objects(values)
     return data
-
-
-def without_index(batch: pa.Table) -> pa.Table:
-    """Drop the row numbers that pandas stored beside the columns."""
-    index = batch.schema.get_field_index("__index_level_0__")
-    if index < 0 or not pa.types.is_integer(batch.schema.types[index]):
-        return batch
-    return batch.remove_column(index).replace_schema_metadata(None)
-
-
-def in_slices(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    for batch in batches:
-        for start in range(0, len(batch), _SLICE_ROWS):
-            yield batch.slice(start, _SLICE_ROWS)
-
-
-def as_tuples(batch: pa.Table) -> Iterator[tuple[Any, ...]]:
-    return zip(*map(values_of, batch.columns), strict=True)
-
-
-def as_records(batch: pa.Table) -> list[dict[str, Any]]:
-    batch = without_index(batch)
-    return list(map(dict, map(zip, repeat(batch.schema.names), as_tuples(batch))))
-
-
-def as_values(batch: pa.Table) -> list[Any]:
-    batch = without_index(batch)
-    if batch.num_columns > 1:
-        raise DataError(f'exposed_type="values" needs one column, but the columns are: {listed(batch.schema.names)}.')
-    return values_of(batch[0]) if batch.num_columns else []
 
 
 def _objects(values: list[Any]) -> Any:

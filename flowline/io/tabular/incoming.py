@@ -15,12 +15,20 @@ from flowline.io.base import IO
 from flowline.io.declared import declared_types
 from flowline.io.errors import DataError, brief
 from flowline.io.names import check_names, numbered
-from flowline.io.records import as_record, is_a, is_numbered, is_output, items_of, objects_of, with_labels_as_columns
-from flowline.io.table import Table
+from flowline.io.records import (
+    as_record,
+    is_a,
+    is_frame,
+    is_numbered,
+    is_output,
+    items_of,
+    objects_of,
+    with_labels_as_columns,
+)
 from flowline.io.tabular.columns import column_of, json_column, text_column
 from flowline.io.tabular.converting import convert
-from flowline.io.tabular.exposing import without_index
 from flowline.io.tabular.kinds import is_nested, is_plain
+from flowline.io.tabular.rows import tables_of, without_index
 from flowline.io.tabular.spool import for_width
 from flowline.io.tabular.values import values_of
 from flowline.io.tabular.widening import in_column
@@ -67,17 +75,15 @@ class Incoming:
             data = data.to_frame(_VALUE if self.unnamed else data.name)
         if is_output(data):
             yield from self._from_tuples(iter(data), list(data.columns))
-        elif isinstance(data, Table):
+        elif isinstance(data, IO) and hasattr(data, "_batches"):  # A table node.
             with closing(data._batches()) as batches:
                 yield from map(without_index, batches)
         elif isinstance(data, IO):
             with closing(data._rows()) as rows:
                 yield from self._from_rows(rows)
-        elif isinstance(data, pa.RecordBatchReader):
-            yield from (pa.table(batch) for batch in data)
-            yield data.schema.empty_table()
-        elif is_a(data, "polars", "LazyFrame"):
-            yield from self._untyped(data.collect())
+        elif is_frame(data) and not is_a(data, "pandas", "DataFrame"):
+            self.in_memory = not isinstance(data, pa.RecordBatchReader)
+            yield from tables_of(data)
         elif (table := self._whole(data)) is not None:
             self.in_memory = True
             yield table
@@ -86,10 +92,6 @@ class Incoming:
 
     def _whole(self, data: Any) -> pa.Table | None:
         """Return data that is in columns already as one table."""
-        if isinstance(data, pa.Table | pa.RecordBatch):
-            return pa.table(data)
-        if is_a(data, "polars", "DataFrame"):
-            return data.to_arrow()
         if is_a(data, "pandas", "DataFrame"):
             return self._from_pandas(data)
         if isinstance(data, np.matrix):

@@ -23,7 +23,7 @@ from flowline.io.names import check_names, match_names
 from flowline.io.table import Pick
 from flowline.io.tabular import inference, spelling
 from flowline.io.tabular.converting import with_declared_types
-from flowline.io.tabular.exposing import without_index
+from flowline.io.tabular.rows import without_index
 from flowline.io.tabular.spool import Spool, regrouped
 from flowline.io.tabular.widening import common_schema, conform
 

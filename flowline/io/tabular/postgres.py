@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from flowline.io import json
+from flowline.extras import require
 from flowline.io.errors import DataError, brief
-from flowline.io.tabular.sql_connection import sa
+from flowline.io.json_reading import loads
+from flowline.io.json_writing import dumps
 from flowline.io.tabular.values import values_of
+
+sa = require("sqlalchemy", extra="data")
 
 # The types whose limits flowline knows. Any other is tried out on the server.
 _KNOWN = re.compile(
@@ -117,13 +120,13 @@ def try_out(connection: Any, column: pa.ChunkedArray, sql_type: str) -> None:
     given = values_of(column.drop_null())
     as_json = isinstance(column.type, pa.JsonType) and not sql_type.endswith("[]")
     dumped = Transformer(driver).dump_sequence(
-        list(map(json.dumps, given)) if as_json else given, [PyFormat.TEXT] * len(given)
+        list(map(dumps, given)) if as_json else given, [PyFormat.TEXT] * len(given)
     )
     texts = [None if text is None else bytes(text).decode(driver.info.encoding) for text in dumped]
     cast = f"CAST(v AS {sql_type.replace('%', '%%')})"
     query = f"SELECT {cast}, CAST({cast} AS text) FROM unnest(CAST(%s AS text[])) WITH ORDINALITY t (v, n) ORDER BY n"
     for value, (stored, written) in zip(given, driver.execute(query, [texts]), strict=True):
-        if value != written and not _same(value, json.loads(stored) if as_json and _is_list(stored) else stored):
+        if value != written and not _same(value, loads(stored) if as_json and _is_list(stored) else stored):
             raise ValueError(f"{brief(value)} would become {brief(stored)}")
 
 

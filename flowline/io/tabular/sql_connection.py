@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flowline.extras import require
-from flowline.io import json
 from flowline.io.errors import DataError, as_data_error
+from flowline.io.json_reading import loads
 from flowline.io.secrets import URL
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _engine(database: Path | URL) -> Any:
         if url.drivername == "postgresql+psycopg":
             require("psycopg", extra="postgres")
     options = {"timeout": _WAIT_SECONDS, "check_same_thread": False} if url.get_backend_name() == "sqlite" else {}
-    exact = {"json_deserializer": json.loads} if url.get_backend_name() == "postgresql" else {}
+    exact = {"json_deserializer": loads} if url.get_backend_name() == "postgresql" else {}
     return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options, **exact)
 
 

@@ -13,8 +13,8 @@ from flowline.io.names import columns_to_fill, listed, match_names
 from flowline.io.tabular import postgres
 from flowline.io.tabular.columns import text_column
 from flowline.io.tabular.csv_writing import iso_text
-from flowline.io.tabular.exposing import in_slices
 from flowline.io.tabular.kinds import is_json, is_plain
+from flowline.io.tabular.rows import in_slices
 from flowline.io.tabular.spool import Spool
 from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, transaction
 from flowline.io.tabular.sql_types import ANY_DECIMAL, NO_NUMERALS, Column, as_held_by, columns_of, new_column

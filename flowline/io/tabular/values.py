@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowline.io import json
+from flowline.io.json_reading import loads
 from flowline.io.tabular.kinds import holds_arrays, is_json, is_list, is_plain, is_tensor
 
 
@@ -26,7 +26,7 @@ def values_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
         if int not in map(type, values):  # NumPy's answer to a year that Python does not have.
             return list(values)
     if is_json(kind):
-        return [None if text is None else json.loads(text) for text in column.storage.to_pylist()]
+        return [None if text is None else loads(text) for text in column.storage.to_pylist()]
     if holds_arrays(kind):
         return _arrays_of(column)
     return list(column.to_pylist(maps_as_pydicts="strict") if _has_maps(kind) else column.to_pylist())

@@ -18,9 +18,9 @@ from flowline.io.errors import DataError, brief
 from flowline.io.names import columns_to_fill
 from flowline.io.numbers import FLOAT_INTEGERS
 from flowline.io.tabular.csv_writing import refuse_other_sort, refuse_unkept_types
-from flowline.io.tabular.exposing import in_slices
 from flowline.io.tabular.kinds import is_json
 from flowline.io.tabular.layout import is_blank
+from flowline.io.tabular.rows import in_slices
 from flowline.io.tabular.spool import Spool
 from flowline.io.tabular.values import values_of
 from flowline.io.tabular.workbook_package import MAIN, Package
