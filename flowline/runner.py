@@ -107,7 +107,7 @@ class Runner:
         run.per_row = True
         if not progress:
             return self.events(Form(run_per_row=True), rows, run)
-        from flowline.observing.progress import shown
+        from flowline.progress import shown
 
         return shown(self.run_per_row(rows, run), known_length(rows, self.names))
 
@@ -138,9 +138,9 @@ class Runner:
         return AsyncStream(events, self.columns, run, prefetch)
 
     def _with_bar(self, events: Events, rows: Any, tally: Tally) -> Events:
-        from flowline.observing.progress import followed
+        from flowline.progress import of_stream
 
-        return followed(events, known_length(rows, self.names), tally.position)
+        return of_stream(events, known_length(rows, self.names), tally)
 
     def _started(self, program: Program, source: Iterator[Any], run: Run) -> Events:
         run.source = source

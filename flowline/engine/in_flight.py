@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from itertools import islice
 from time import perf_counter
@@ -124,6 +125,8 @@ class InFlight:
         run.nap = nap if run.nap is None else min(nap, run.nap)
 
     def close(self) -> None:
+        if (tally := self._run.tally) and self.order and self._ordered:
+            tally.first_dropped = min(tally.first_dropped, self.first_row(sys.maxsize))
         self.ended, self.error = True, None
         self.order.clear()
         self._dismiss_crew()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,6 +39,8 @@ class Tally:
         self.labels, self.rows_read = labels, rows_read
         self.readers: dict[Counters, Callable[[], Sequence[float]]] = {}
         self.queues: list[InFlight] = []
+        #: The first input row that a queue held when the run was stopped.
+        self.first_dropped = sys.maxsize
         self._unreached: list[tuple[Step, Side]] = []
 
     def so_far(self, counters: Counters) -> Sequence[float]:
@@ -58,11 +61,6 @@ class Tally:
             for step, side, counter, _, _ in counters.counted:
                 counts[step, side] += self.rows_read() if counter is None else int(values[counter])
         return counts - Counter(self._unreached[:])
-
-    def position(self) -> int:
-        """How many input rows are done with: those before the first that a queue still holds."""
-        read = self.counts()[next(iter(self.labels)), "rows_out"]
-        return min([read, *(queue.first_row(read) for queue in self.queues[:])])
 
 
 def label_steps(steps: Sequence[Step]) -> dict[Step, str]:

@@ -1,1 +1,1 @@
-"""Watching a run: live counts, profiles, traces and progress bars. A run that is not watched imports none of it."""
+"""Watching a run: profiles and traces. A run that is not watched imports none of it."""

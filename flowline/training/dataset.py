@@ -173,7 +173,7 @@ class Dataset(Outcome):
         return self._reported.tallies
 
     def _shown(self) -> Iterator[Any]:
-        from flowline.observing.progress import shown
+        from flowline.progress import shown
 
         at, workers, total = self._next_position(), self._split.worker[1], None
         with suppress(TypeError):

@@ -34,18 +34,23 @@ def test_the_bar_ends_at_the_number_of_input_rows(run, rows, shown, capsys):
     assert printed.out == ""
 
 
-def test_rows_that_workers_still_hold_are_not_done():
-    release, started = threading.Event(), threading.Event()
+def test_rows_that_workers_still_hold_are_not_done(capsys):
+    started = threading.Event()
 
     def hold(n):
-        return started.wait() if n < 3 else started.set() or release.wait()
+        return started.wait() if n < 3 else started.set() or n
 
-    p = pipe.input("n").map("n", "n", hold, workers=4).output("n")
-    with p.stream(range(100)) as rows:
+    with pipe.input("n").map("n", "n", hold, workers=4).output("n").stream(range(100), progress=True) as rows:
         assert [next(rows) for _ in range(3)] == [True] * 3
-        position, read = rows._run.tally.position(), rows.stats()["input"]["rows_out"]
-        release.set()
-    assert position == 3 < read
+    assert rows.stats()["input"]["rows_out"] > 3
+    assert "| 2/100" in capsys.readouterr().err.split("\r")[-1]
+
+
+def test_a_long_row_is_not_done_until_its_last_child_and_shows_how_far_it_is(capsys):
+    with pipe.input("n").flat_map("n", "i", range).output("i").stream([9], progress=True) as rows:
+        assert [next(rows), next(rows)] == [0, 1]
+    last = capsys.readouterr().err.split("\r")[-1]
+    assert "| 0/1" in last and "range: 2" in last
 
 
 def test_closing_a_stream_ends_its_bar_and_its_source(capsys):
