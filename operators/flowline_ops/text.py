@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -89,6 +90,7 @@ class chunks(Operator):
 
     Each chunk is `text[start : start + len(chunk)]`, and shares up to `overlap` characters with the one before.
     Chunks start and end between words where they can. With `whole_words=False`, sizes and overlaps are exact.
+    An empty text gives no chunks, and nor does `None`, which is a table's empty cell.
 
     >>> list(chunks(size=14, overlap=6)("the quick brown fox jumps"))
     [('the quick ', 0), ('quick brown ', 4), ('brown fox ', 10), ('fox jumps', 16)]
@@ -106,9 +108,13 @@ class chunks(Operator):
         if not (is_whole(self.overlap) and 0 <= self.overlap < self.size):
             raise ValueError(f"overlap is in characters, from 0 to less than {self.size}, not {self.overlap!r}.")
 
-    def __call__(self, text: str) -> Iterator[tuple[str, int]]:
+    def __call__(self, text: str | None) -> Iterator[tuple[str, int]]:
+        if text is None:
+            return iter(())
         if not isinstance(text, str):
-            raise TypeError(f"text.chunks takes a str, not {type(text).__name__}. To read a file, use text.lines.")
+            is_file = isinstance(text, bytes | os.PathLike) or hasattr(text, "read")
+            hint = "To read a file, use text.lines." if is_file else 'Read a table\'s column with types={"name": str}.'
+            raise TypeError(f"text.chunks takes a str, not {type(text).__name__}. {hint}")
         size, overlap = self.size, self.overlap
         if len(text) <= size:
             return iter([(text, 0)] if text else [])

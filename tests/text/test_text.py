@@ -109,3 +109,7 @@ def test_mistakes_are_named():
         text.lines("utf-9")
     with pytest.raises(TypeError, match="takes a str"):
         list(text.chunks(5)(b"bytes"))
+
+
+def test_an_empty_cell_gives_no_chunks():
+    assert list(text.chunks(5)(None)) == []
