@@ -77,6 +77,8 @@ def _open_other(file: IO[bytes], start: bytes) -> ImageFile.ImageFile:
             return factory(cast(IO[bytes], _Whole(file, reads_ahead=name != "TIFF")), "")
     if not start:
         raise ValueError("the file is empty")
+    if start[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+        raise ValueError("it is a HEIF file. Install pillow-heif, and call pillow_heif.register_heif_opener()")
     raise ValueError(f"it starts with {start!r}, as no JPEG, PNG, WebP, GIF, TIFF or BMP file does")
 
 

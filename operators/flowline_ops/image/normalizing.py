@@ -19,7 +19,7 @@ _BLOCK_SAMPLES = 1_250_000
 
 @dataclass(eq=False)
 class normalize(ImageOperator):
-    """Turn an image or a batch into channel-first float32: `(pixels / 255 - mean) / std`.
+    """Turn an image, a batch or a list of images into channel-first float32: `(pixels / 255 - mean) / std`.
 
     >>> batch = np.full((8, 224, 224, 3), 255, np.uint8)
     >>> x = normalize(mean=0.5, std=0.25)(batch)
@@ -44,7 +44,9 @@ class normalize(ImageOperator):
         self._gain, self._offset = 1 / std, (-mean / std).astype(np.float32)
         self.output_types = (Array("float32"),)
 
-    def __call__(self, img: ImageLike) -> NDArray[np.float32]:
+    def __call__(self, img: ImageLike | list[ImageLike]) -> NDArray[np.float32]:
+        if isinstance(img, list):  # As `batch_size=` and windows give.
+            return np.stack([self(each) for each in img])
         if isinstance(img, np.ndarray) and img.ndim == 4:
             return self._normalize_batch(img)
         normalized: NDArray[np.float32] = self._normalize_batch(np.atleast_3d(as_array(img))[None])[0]
