@@ -43,6 +43,17 @@ async def awaits(n):
     return n
 
 
+FAILED = set()
+
+
+def fails_at_first(n):
+    if n not in FAILED:
+        FAILED.add(n)
+        raise ConnectionError
+    FAILED.remove(n)
+    return n
+
+
 def equal_to(expected):
     def check(name, result):
         assert result == expected, name
@@ -113,6 +124,7 @@ def advice_pays():
     for func, options, count in [
         (waits, {}, 200),
         (awaits, {}, 200),
+        (fails_at_first, {"retries": 1, "backoff": 0.005}, 80),
         (natively, {}, 300),
         (in_python, {}, 300),
         (in_python, {"workers": 4}, 300),

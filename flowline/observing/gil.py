@@ -19,23 +19,25 @@ _MIN_SAMPLES = 4
 class GilProbe:
     def __init__(self) -> None:
         self._samples: list[tuple[float, bool]] = []  # When it asked, and whether it had to wait.
-        self._is_done = False
+        self._running = threading.Lock()  # Waiting for it is a sleep that the end of the run cuts short.
         self._thread = threading.Thread(target=self._sample, name="flowline profile", daemon=True)
 
     def __enter__(self) -> None:
+        self._running.acquire()
         self._thread.start()
 
     def __exit__(self, *error: object) -> None:
-        self._is_done = True
+        self._running.release()
         self._thread.join()
 
     def _sample(self) -> None:
         jitter = random.Random(0)
-        while not self._is_done and len(self._samples) < _MAX_SAMPLES:
+        while len(self._samples) < _MAX_SAMPLES:
             # Often at first, for short runs, and then seldom enough to cost nothing.
             pause = jitter.uniform(0.5, 1.5) * min(0.0005 + len(self._samples) * 0.0001, 0.02)
             blocks, due = times_blocked(), time.perf_counter() + pause
-            time.sleep(pause)
+            if self._running.acquire(timeout=pause):
+                return
             now, blocks = time.perf_counter(), times_blocked() - blocks
             # Blocking once more than for the sleep is exact. Being late could also be the fault of a busy machine.
             was_held = blocks > 1 if blocks else now - due > 0.001

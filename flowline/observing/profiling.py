@@ -55,8 +55,10 @@ def profile(
         from flowline.observing.warming import start_processes
 
         start_processes(copy.line(Form()), run)
+    # Timing the rows of a list would cost far more than reading them does.
+    source = rows if type(rows) in (list, tuple, range) else _timed(rows, copy.names, meters[_SOURCE])
     try:
-        with probe, copy.stream(_timed(rows, copy.names, meters[_SOURCE]), run, prefetch, live) as stream:
+        with probe, copy.stream(source, run, prefetch, live) as stream:
             start = perf_counter()
             delivered = _consume(stream, consumer, meters[_CONSUMER])
             seconds = perf_counter() - start

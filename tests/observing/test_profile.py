@@ -276,7 +276,7 @@ def test_it_counts_rows_in_out_and_skipped():
         .filter("n", "n", "n", lambda ns: [n > 1 for n in ns], batch_size=2, name="big")
         .output("n")
     )
-    report = p.profile(["1 2 x", "3"])
+    report = p.profile(iter(["1 2 x", "3"]))
     rows = [(step.name, step.rows_in, step.rows_out, step.skipped, step.calls) for step in report.steps]
     assert rows == [("source", 2, 2, 0, 2), ("split", 2, 4, 0, 2), ("int", 4, 3, 1, 4), ("big", 3, 2, 0, 2)]
     assert report.rows == 2
@@ -297,7 +297,7 @@ def test_calls_are_timed_wherever_they_run(executor):
         options = {"workers": 2, "executor": pool if executor == "pool" else executor}
         chain = pipe.input("n").flat_map("n", "m", slowly, **options).map("m", "m", waits, **options)
         with chain.map("m", "m", abs, **options).output("m") as p:
-            report = p.profile(range(5))
+            report = p.profile(iter(range(5)))
     assert [(step.calls, step.rows_out) for step in report.steps] == [(5, 5), (5, 10), (10, 10), (10, 10)]
     assert report["slowly"].seconds >= 0.039 <= report["waits"].seconds
 
