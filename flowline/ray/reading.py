@@ -97,8 +97,8 @@ def _as_ray_reads_it(batch: Any) -> Any:
     """Ray knows nothing of the marks by which flowline stores arrays and JSON, and would give lists and text."""
     from ray.data._internal.object_extensions.arrow import raise_on_pickle_object_columns
 
-    from flowline.io.tabular.rows import without_index
     from flowline.io.tabular.kinds import holds_arrays, is_json
+    from flowline.io.tabular.rows import without_index
 
     raise_on_pickle_object_columns(batch)  # As Ray's own readers do: reading such a column runs the file's code.
     batch = without_index(batch).replace_schema_metadata(None)
