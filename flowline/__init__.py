@@ -46,6 +46,8 @@ else:
     }
 
     def __getattr__(name):
+        if name in ("io", "ray", "torch"):
+            return __import__(f"flowline.{name}", fromlist=[name])
         if name not in _LAZY:
             raise AttributeError(f"module 'flowline' has no attribute {name!r}")
         return getattr(__import__(f"flowline.{_LAZY[name]}", fromlist=[name]), name)

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,34 +11,81 @@ import pytest
 import flowline
 
 ROOT = Path(__file__).parents[2]
-#: What every layer may use.
-BASICS = {"array", "column_types", "errors", "extras", "markers"}
+#: A module or package may import those on earlier lines, and its own files. Imports for type checkers alone are free.
+LAYERS = [
+    "errors extras markers atomic operator",
+    "array",
+    "column_types",
+    "engine io schema callables",
+    "plan options sources",
+    "display explain",
+    "drawable results",
+    "async_stream progress",
+    "runner",
+    "observing training",
+    "pipeline torch",
+    "inner_pipeline ray",
+    "steps",
+    "chain",
+    "jobs",
+    "__init__",
+    "cli",
+    "__main__",
+]
 
 
-def imported(folder):
-    """Each module of flowline that the files under `folder` import, with one file that does."""
+def at_run_time(node):
+    is_for_checkers = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in node.orelse if is_for_checkers else ast.iter_child_nodes(node):
+        yield child
+        yield from at_run_time(child)
+
+
+def imports_under(folder):
+    """For each module under `folder`, the project's names that it imports, at its top or in a function."""
     found = {}
     for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        names = found[".".join(path.relative_to((ROOT / folder).parent).with_suffix("").parts)] = set()
+        for node in at_run_time(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
-                found.update((alias.name, path.name) for alias in node.names)
+                names.update(alias.name for alias in node.names if alias.name.startswith("flowline"))
             elif isinstance(node, ast.ImportFrom):
                 assert not node.level, f"{path} has a relative import"
-                found.update((f"{node.module}.{alias.name}", path.name) for alias in node.names)
-    assert found
-    return {name.split(".")[1]: file for name, file in found.items() if name.startswith("flowline.")}
+                names.update(f"{node.module}.{each.name}" for each in node.names if node.module.startswith("flowline"))
+    return found
 
 
-@pytest.mark.parametrize(
-    ("folder", "allowed"),
-    [
-        ("flowline/engine", {"engine", *BASICS}),
-        ("flowline/plan", {"plan", "engine", *BASICS}),
-        ("operators/flowline_ops", {*flowline.__all__, "atomic", "io"}),
-    ],
-)
-def test_a_layer_knows_nothing_above_it(folder, allowed):
-    assert {name: file for name, file in imported(folder).items() if name not in allowed} == {}
+def graph_of(folder):
+    """For each module under `folder`, those that it imports."""
+    found = imports_under(folder)
+
+    def module_of(name):
+        parent = name.rpartition(".")[0]
+        return next((each for each in (name, f"{name}.__init__", parent, f"{parent}.__init__") if each in found), None)
+
+    return {module: set(filter(None, map(module_of, names))) for module, names in found.items()}
+
+
+def test_a_layer_knows_nothing_beside_or_above_it():
+    height = {name: number for number, line in enumerate(LAYERS) for name in line.split()}
+    pairs = [(module, other) for module, others in graph_of("flowline").items() for other in others]
+    assert len(pairs) > 500
+    for module, other in pairs:
+        own, imported = module.split(".")[1], other.split(".")[1]
+        assert own == imported or height[own] > height[imported], f"{module} imports {other}"
+
+
+@pytest.mark.parametrize("folder", ["flowline", "operators/flowline_ops"])
+def test_no_two_modules_depend_on_each_other(folder):
+    graph = graph_of(folder)
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)
+
+
+def test_operators_use_only_public_names_and_flowline_knows_no_operator():
+    public = {"flowline.atomic.atomic_write", *(f"flowline.{name}" for name in flowline.__all__)}
+    used = set().union(*imports_under("operators/flowline_ops").values())
+    assert {name for name in used if name.startswith("flowline.")} - public == set()
+    assert not [name for names in imports_under("flowline").values() for name in names if "flowline_ops" in name]
 
 
 def test_importing_and_running_loads_no_heavy_library():

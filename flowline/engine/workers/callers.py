@@ -178,25 +178,3 @@ def _serve(requests: Any) -> None:
             except BaseException as error:
                 future.set_exception(error)
         del future, function, args
-
-
-def make_caller(task: Task, run: Run, closed: threading.Event) -> Caller:
-    """The back end for a thread that serves `task`."""
-    options = task.step.options
-    if options.executor == "process":
-        from flowline.engine.workers.processes import ProcessCaller
-
-        return ProcessCaller(task, run, closed)
-    if options.executor == "ray":
-        from flowline.engine.workers.ray_caller import RayCaller
-
-        return RayCaller(task, run, closed)
-    if options.executor != "thread":
-        from flowline.engine.workers.executors import ExecutorCaller
-
-        return ExecutorCaller(task, run, closed)
-    if task.step.is_async:
-        from flowline.engine.workers.coroutines import LoopDelegate
-
-        return LoopDelegate(task, run, closed)
-    return (Stopwatch if options.timeout else Caller)(task, run, closed)

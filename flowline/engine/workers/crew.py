@@ -17,7 +17,8 @@ from flowline.engine.failures import Failed
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.weight import LIGHT, Gauge, weigh
-from flowline.engine.workers.callers import NOT_RUN, Caller, complete, make_caller
+from flowline.engine.workers.backends import make_caller
+from flowline.engine.workers.callers import NOT_RUN, Caller, complete
 from flowline.engine.workers.policy import Policy
 
 

@@ -135,7 +135,7 @@ class ExecutorCaller(Delegate):
             return self.task.failed(error, args)._replace(is_fatal=True)
         if not self.task.step.is_async:
             return self.task.attempt(*args)
-        from flowline.engine.workers.coroutines import LoopDelegate
+        from flowline.engine.workers.loop_delegate import LoopDelegate
 
         self._on_loop = self._on_loop or LoopDelegate(self.task, self.run, self.closed)
         return self._on_loop.outcome(self.task.attempt_async, args)

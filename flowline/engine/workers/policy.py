@@ -10,7 +10,8 @@ from typing import Any
 from flowline.engine.failures import Failed
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
-from flowline.engine.workers.callers import NOT_RUN, Caller, complete, make_caller
+from flowline.engine.workers.backends import make_caller
+from flowline.engine.workers.callers import NOT_RUN, Caller, complete
 
 _LONGEST_BACKOFF_SECONDS = 60.0
 
