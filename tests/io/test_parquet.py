@@ -157,3 +157,28 @@ def test_the_pieces_of_a_table_make_the_table(place):
     node = Parquet(place, types={"n": float}, exposed_type="arrow")
     functions = pickle.loads(pickle.dumps(pieces(node._location, node.types)))
     assert pa.concat_tables(batch for piece in functions for batch in piece()).equals(node.load())
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_objects_that_ray_pickled_are_refused_where_arrow_would_unpickle_them(tmp_path, is_nested):
+    class Pickled(pa.ExtensionType):
+        def __init__(self):
+            super().__init__(pa.large_binary(), "ray.data.arrow_pickled_object")
+
+        def __arrow_ext_serialize__(self):
+            return b""
+
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage_type, serialized):
+            return cls()
+
+    column = pa.ExtensionArray.from_storage(Pickled(), pa.array([b"N."], pa.large_binary()))
+    pq.write_table(
+        pa.table({"x": pa.StructArray.from_arrays([column], ["y"]) if is_nested else column}), tmp_path / "t"
+    )
+    pa.register_extension_type(Pickled())
+    try:
+        with pytest.raises(DataError, match="'x' holds objects that Ray pickled"):
+            Parquet(tmp_path / "t").load()
+    finally:
+        pa.unregister_extension_type(Pickled().extension_name)

@@ -23,6 +23,7 @@ from flowline.io.names import check_names, match_names
 from flowline.io.table import Pick
 from flowline.io.tabular import inference, spelling
 from flowline.io.tabular.converting import with_declared_types
+from flowline.io.tabular.kinds import is_plain
 from flowline.io.tabular.rows import without_index
 from flowline.io.tabular.spool import Spool, regrouped
 from flowline.io.tabular.widening import common_schema, conform
@@ -69,6 +70,10 @@ def _named_range(schema: pa.Schema) -> dict[str, Any] | None:
 def _schema(parquet: pq.ParquetFile) -> pa.Schema:
     schema = parquet.schema_arrow
     check_names(schema.names)
+    for field in schema:
+        # Once Ray is imported, Arrow knows this type, and reading its values would run code from the file.
+        if not is_plain(field.type) and "extension<ray.data.arrow_pickled_object" in str(field.type):
+            raise DataError(f"The column {field.name!r} holds objects that Ray pickled, which are unsafe to load.")
     if (labels := _named_range(schema)) is None:
         return schema
     notes, name = schema.pandas_metadata, labels["name"]
