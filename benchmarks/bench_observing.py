@@ -62,7 +62,7 @@ def equal_to(expected):
 
 
 def cost_of_counting():
-    """A stream counts its rows, and a call does not. Nothing else is compiled in until it is asked for."""
+    """A call can be neither counted nor shown, so it is the measure for a stream that is not."""
     count, chain = 400_000, pipe.input("count").flat_map("count", "n", range).map("n", "n", lambda n: n + 1)
     p = (
         chain.map("n", "n", lambda n: n * 3)
@@ -71,8 +71,10 @@ def cost_of_counting():
         .output("w")
     )
     contenders = {"a call": (lambda: list(p(count)), count), "a stream": (lambda: list(p.stream([count])), count)}
+    contenders["a stream, stats=True"] = (lambda: list(p.stream([count], stats=True)), count)
     rates = race("bare rows, without and with live counts", "rows", contenders, equal_to(list(p(count))), rounds=21)
-    print(f"         with counts / without: {rates['a stream'] / rates['a call']:.2f}")
+    target("a stream / a call", rates["a stream"] / rates["a call"], at_least=0.97)
+    print(f"         with stats=True / without: {rates['a stream, stats=True'] / rates['a stream']:.2f}")
 
 
 def cost_of_profiling():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import threading
-from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Any, Self
 
 from flowline.engine.ahead import LIVE_BYTES, LIVE_ROWS, Ahead
@@ -66,8 +66,8 @@ class AsyncStream(Outcome):
     def _report(self) -> tuple[list[Failure], Skipped]:
         return self._run.failures, self._run.skipped
 
-    def _tallies(self) -> Sequence[Tally | None]:
-        return (self._run.tally,)
+    def _tally(self) -> Tally | None:
+        return self._run.tally
 
 
 async def _rows(rows: Events, run: Run, prefetch: int) -> AsyncGenerator[Any, None]:

@@ -28,8 +28,8 @@ Seconds: TypeAlias = float | timedelta
 class Chain(Drawable):
     """Steps that grew from one `pipe.input`. Each verb gives a new chain, so any chain can be extended twice.
 
-    A schema is a name, a tuple or list of names, or a dict of name to type. `StepOptions` lists the
-    keywords that all steps with a function take.
+    A schema is a name, a tuple or list of names, or a dict of name to type. All steps with a function
+    take the same `**options`, such as `workers=`.
     """
 
     __slots__ = ("_node",)
@@ -275,6 +275,7 @@ class Start:
         return "flowline.pipe"
 
 
+#: Where every chain starts.
 pipe = Start()
 
 

@@ -9,11 +9,12 @@ from typing import Any
 class Operator:
     """A callable that tells a pipeline its column types, whether it is thread-safe, and how to set it up.
 
-    Subclasses define `__call__`, and override only what they need.
+    Subclasses define `__call__`, and override only what they need. One that sets `random = True` is called with `rng=`.
     """
 
-    #: One type for each input or output column, checked on every row. `None` leaves them to the annotations.
+    #: One type for each input column, checked on every row. `None` leaves them to the annotations.
     input_types: tuple[Any, ...] | None = None
+    #: The same for its output columns.
     output_types: tuple[Any, ...] | None = None
 
     #: Whether several threads may call one instance at once. Such a step is parallel unless given `workers=1`.

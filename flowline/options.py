@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 class StepOptions(TypedDict, total=False):
     #: What errors, `explain` and statistics call the step. By default, the function's name.
     name: str
-    #: What to do with a row that has only some of the step's inputs.
+    #: What to do with a row that has only some of the step's inputs: "raise", "skip" or "pass".
     on_empty: Literal["raise", "skip", "pass"]
     #: Call the function with `rng=`, a NumPy Generator that the seed, the epoch, the step and the row fix.
     random: bool
     #: How many calls run at once. "auto" is one for each usable core.
     workers: int | Literal["auto"]
-    #: Where they run.
+    #: Where they run: "thread", "process", "ray", or a `concurrent.futures.Executor`.
     executor: Literal["thread", "process", "ray"] | Executor
     #: What each Ray actor asks for, such as {"CPU": 2, "GPU": 0.5}. By default, it reserves nothing.
     resources: Mapping[str, float]
@@ -34,8 +34,9 @@ class StepOptions(TypedDict, total=False):
     ordered: bool
     #: The most calls a second.
     rate: float
-    #: How often a call that raised is tried again, and the seconds before the first of these; they double.
+    #: How often a call that raised is tried again.
     retries: int
+    #: The seconds before the first retry. Each further pause is twice as long.
     backoff: float
     #: The seconds after which a call raises TimeoutError.
     timeout: float

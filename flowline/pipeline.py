@@ -10,7 +10,7 @@ from flowline.drawable import Drawable
 from flowline.engine.failures import Failure
 from flowline.errors import SchemaError
 from flowline.options import whole_number
-from flowline.results import Result, Stream
+from flowline.results import Result, Stream, Streaming
 
 if TYPE_CHECKING:
     from flowline.async_stream import AsyncStream
@@ -74,6 +74,7 @@ class Pipeline(Drawable):
         prefetch: int = 0,
         live: bool = False,
         seed: int | None = None,
+        stats: bool = False,
         progress: bool = False,
     ) -> Stream:
         """Make one lazy run over all `rows`, which may never end.
@@ -81,11 +82,11 @@ class Pipeline(Drawable):
         With one input column, each item is the value itself; with several, a sequence or a mapping. A
         table gives its columns by name. `live=True` reads `rows` on a thread of its own, so that finished
         rows never wait for a slow source. `prefetch=N` moves the whole run to one, N rows ahead. `seed`
-        fixes the draws of `shuffle` and of random steps; without it, each run differs. `progress=True`
-        shows a bar of the input rows that are done.
+        fixes the draws of `shuffle` and of random steps; without it, each run differs. `stats=True` counts
+        each step's rows for `Stream.stats`, and `progress=True` shows a bar of the input rows that are done.
         """
         prefetch = whole_number(prefetch, "prefetch", "stream", least=0) if prefetch else 0
-        return self._runner.stream(rows, self._runner.new_run(seed), prefetch, live, progress=progress)
+        return self._runner.stream(rows, self._runner.new_run(seed), Streaming(prefetch, live, stats, progress))
 
     def dataset(
         self,
@@ -118,7 +119,7 @@ class Pipeline(Drawable):
         """Run over one input row, without blocking the running event loop."""
         runner, values = self._runner, self._row(values, named)
         source = values if len(values) == 1 else (values,)
-        async with runner.astream(source, runner.new_run(is_call=True), _ASYNC_PREFETCH) as stream:
+        async with runner.astream(source, runner.new_run(is_call=True), Streaming(_ASYNC_PREFETCH)) as stream:
             return Result([row async for row in stream], runner.columns, stream._report())
 
     def astream(
@@ -128,11 +129,12 @@ class Pipeline(Drawable):
         prefetch: int = _ASYNC_PREFETCH,
         live: bool = False,
         seed: int | None = None,
+        stats: bool = False,
         progress: bool = False,
     ) -> AsyncStream:
         """`stream` for `async for`. The run has a thread of its own, up to `prefetch` rows ahead."""
         prefetch = whole_number(prefetch, "prefetch", "astream")
-        return self._runner.astream(rows, self._runner.new_run(seed), prefetch, live, progress)
+        return self._runner.astream(rows, self._runner.new_run(seed), Streaming(prefetch, live, stats, progress))
 
     def profile(
         self,

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import islice, repeat
-from typing import Any, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 from flowline.engine.events import Events, stop
 from flowline.engine.failures import Failure
@@ -17,6 +17,15 @@ _END = object()
 Skipped = Mapping[tuple[Step, str, int], int]
 
 
+class Streaming(NamedTuple):
+    """The options of `Pipeline.stream`."""
+
+    prefetch: int = 0
+    live: bool = False
+    stats: bool = False
+    progress: bool = False
+
+
 class Outcome:
     """What a run reports beside its rows."""
 
@@ -27,8 +36,8 @@ class Outcome:
     def _report(self) -> tuple[list[Failure], Skipped]:
         raise NotImplementedError
 
-    def _tallies(self) -> Sequence[Tally | None]:
-        return ()
+    def _tally(self) -> Tally | None:
+        return None
 
     @property
     def failures(self) -> list[Failure]:
@@ -38,18 +47,20 @@ class Outcome:
     def stats(self) -> dict[str, dict[str, int]]:
         """For each step, how many rows it has left out because they were `late` or had `failed`.
 
-        A stream also counts each step's `rows_in` and `rows_out`, and any thread may ask while it runs.
+        A stream also gives the `rows_in` and `rows_out` of its input, and with `stats=True` of each step. Any thread
+        may ask while it runs.
         """
         stats: dict[str, dict[str, int]] = {}
         labels: Mapping[Step, str] = {}
-        for tally in filter(None, self._tallies()):
+        if tally := self._tally():
             labels, counts = tally.labels, tally.counts()
             for step, label in labels.items():
-                own = stats.setdefault(label, {"rows_in": 0, "rows_out": 0, "late": 0, "failed": 0})
-                own["rows_in"] += counts[step, "rows_out" if step.verb == "input" else "rows_in"]
-                own["rows_out"] += counts[step, "rows_out"]
+                taken = counts[step, "rows_out" if step.verb == "input" else "rows_in"]
+                flow = {"rows_in": taken, "rows_out": counts[step, "rows_out"]}
+                stats[label] = (flow if tally.has_steps or step.verb == "input" else {}) | {"late": 0, "failed": 0}
         for (step, kind, _), count in list(self._report()[1].items()):
-            stats.setdefault(labels.get(step, step.name), {"late": 0, "failed": 0})[kind] += count
+            label = labels.get(step) or (f"inner {step.name}" if step.name in labels.values() else step.name)
+            stats.setdefault(label, {"late": 0, "failed": 0})[kind] += count
         return stats
 
 
@@ -157,8 +168,8 @@ class Stream(_Rows):
     def _report(self) -> tuple[list[Failure], Skipped]:
         return self._run.failures, self._run.skipped
 
-    def _tallies(self) -> Sequence[Tally | None]:
-        return (self._run.tally,)
+    def _tally(self) -> Tally | None:
+        return self._run.tally
 
     def close(self) -> None:
         """Stop the run's threads and close its generators. With workers, `live` or `prefetch`, any thread may."""

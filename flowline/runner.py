@@ -13,7 +13,7 @@ from flowline.engine.line import Line
 from flowline.engine.program import Program
 from flowline.engine.resources import Resources
 from flowline.engine.run import Run
-from flowline.engine.tally import Tally, label_steps
+from flowline.engine.tally import Counts, Tally, label_steps
 from flowline.engine.tracking import TrackedRun
 from flowline.options import whole_number
 from flowline.plan.columns import Family, Node
@@ -21,7 +21,7 @@ from flowline.plan.layout import Layout
 from flowline.plan.lineage import lineage
 from flowline.plan.lower import lower_all, recipe_of
 from flowline.plan.stages import make_line
-from flowline.results import Stream
+from flowline.results import Stream, Streaming
 from flowline.sources import is_in_memory, known_length, open_rows
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Form(NamedTuple):
     stoppable: bool = False  # It runs on a thread of its own.
     has_marks: bool = False  # Each output row ends with a mark to resume from.
     for_calls: bool = False  # Its source is one row in a tuple.
-    counts: bool = False  # It counts the rows of each step, as streams do.
+    counts: Counts = "nothing"
 
 
 class Runner:
@@ -116,31 +116,32 @@ class Runner:
 
         return explain(self.output, self.line(Form()))
 
-    def stream(
-        self, rows: Any, run: Run, prefetch: int, live: bool = False, has_marks: bool = False, progress: bool = False
-    ) -> Stream:
-        run.tally = Tally(self.labels)
-        events = self.events(Form(stoppable=prefetch > 0, has_marks=has_marks, counts=True), rows, run, live)
-        events = self._with_bar(events, rows, run.tally) if progress else events
-        return Stream(read_ahead(events, run, prefetch) if prefetch else events, self.columns, run)
+    def stream(self, rows: Any, run: Run, how: Streaming, has_marks: bool = False) -> Stream:
+        events = self.events(self._form(run, how, has_marks), rows, run, how.live)
+        events = self._with_bar(events, rows, run) if how.progress else events
+        return Stream(read_ahead(events, run, how.prefetch) if how.prefetch else events, self.columns, run)
 
-    def astream(self, rows: Any, run: Run, prefetch: int, live: bool = False, progress: bool = False) -> AsyncStream:
+    def astream(self, rows: Any, run: Run, how: Streaming) -> AsyncStream:
         from flowline.async_stream import AsyncStream, read_async
 
-        form, run.tally = Form(stoppable=True, counts=True), Tally(self.labels)
+        form = self._form(run, how)
         if isinstance(rows, AsyncIterable):
-            program, run.source_is_ready = self.program(form), True
-            run.unstarted = rows
+            program, run.source_is_ready, run.unstarted = self.program(form), True, rows
             events = self._started(program, read_async(rows, run, program.takes_idle), run)
         else:
-            events = self.events(form, rows, run, live)
-        events = self._with_bar(events, rows, run.tally) if progress else events
-        return AsyncStream(events, self.columns, run, prefetch)
+            events = self.events(form, rows, run, how.live)
+        events = self._with_bar(events, rows, run) if how.progress else events
+        return AsyncStream(events, self.columns, run, how.prefetch)
 
-    def _with_bar(self, events: Events, rows: Any, tally: Tally) -> Events:
+    def _form(self, run: Run, how: Streaming, has_marks: bool = False) -> Form:
+        run.tally = Tally(self.labels, has_steps=bool(how.stats or how.progress))
+        return Form(stoppable=how.prefetch > 0, has_marks=has_marks, counts="steps" if run.tally.has_steps else "input")
+
+    def _with_bar(self, events: Events, rows: Any, run: Run) -> Events:
         from flowline.progress import of_stream
 
-        return of_stream(events, known_length(rows, self.names), tally)
+        assert run.tally
+        return of_stream(events, known_length(rows, self.names), run.tally)
 
     def _started(self, program: Program, source: Iterator[Any], run: Run) -> Events:
         run.source = source

@@ -17,6 +17,8 @@ from flowline.training.loader_epochs import LoaderEpochs, in_worker
 from flowline.training.order import Split
 from flowline.training.state import Position
 
+__all__ = ["TorchDataset", "as_torch"]
+
 torch = require("torch", extra="torch")
 if TYPE_CHECKING:
     IterableDataset = object
@@ -68,6 +70,7 @@ class TorchDataset(IterableDataset):
         return self.dataset.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """As `Dataset.load_state_dict`."""
         self._find_split()
         self.dataset.load_state_dict(state)
         self._was_loaded_in_worker = in_worker()

@@ -17,6 +17,7 @@ from flowline.engine.line import Line, Place, Stage
 from flowline.engine.op_code import write_op
 from flowline.engine.ops import ALWAYS, Op, Slot
 from flowline.engine.step import Step
+from flowline.engine.tally import Counts
 from flowline.engine.writer import Writer, assign, listed, packed
 
 
@@ -28,8 +29,8 @@ class Conventions:
     row: str
     #: Whether loops must notice that another thread has closed the run.
     stoppable: bool
-    #: Whether stages count the rows of each step, for `stats()`.
-    counts: bool
+    #: Whose rows stages count, for `stats()`.
+    counts: Counts
     #: Whether the last stage opens and finishes the run.
     owns_run: bool
     #: Gives the function `(run, row, *given)` that starts a fork.
@@ -140,7 +141,7 @@ class StageCode(Writer):
         queue = before.boundary if isinstance(before.boundary, ops.Queue) and before.boundary.place is place else None
         outcome = [] if queue is None else [self._outcome(queue)]
         slots = _layout(place, before)
-        if queue and self.counts and not _sends_only_jobs(queue):
+        if queue and self.counts == "steps" and not _sends_only_jobs(queue):
             self.add("was_job = type(event) is list")
         self.add(f"{listed(['_', 'row', *outcome, *map(self.variable, slots)])} = event; event = None")
         if queue:

@@ -66,7 +66,7 @@ def _settle(code: StageCode, op: ops.Settle) -> None:
     results = f"; {packed([code.target(slot, surely=False) for slot in outs])} = {outcome}" if outs else ""
     code.add(f"else: {code.variable(succeeded)} = True{results}")
     code.add(f"{outcome} = None")
-    if op.step.verb != "flat_map":
+    if op.step.verb != "flat_map" and code.counts == "steps":
         code.enter(Guard.of(outs[0] if op.step.verb == "filter" else succeeded))
         code.count(op.step, "rows_out")
 

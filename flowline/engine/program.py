@@ -13,6 +13,7 @@ from flowline.engine.pairing import Side, pair_branches, pair_in_line
 from flowline.engine.pulling import in_other_loops, pull
 from flowline.engine.queues import queue_stage
 from flowline.engine.run import Run
+from flowline.engine.tally import Counts
 
 #: A function of `(events, run, row, *given)` that gives the events for the next one.
 Link = Callable[..., Events]
@@ -21,7 +22,9 @@ Link = Callable[..., Events]
 class Program:
     """The compiled form of a line. It holds no state, and serves any number of runs at once."""
 
-    def __init__(self, line: Line, stoppable: bool = False, counts: bool = False, for_calls: bool = False) -> None:
+    def __init__(
+        self, line: Line, stoppable: bool = False, counts: Counts = "nothing", for_calls: bool = False
+    ) -> None:
         every_op = list(_every_op(line))
         calls = [call for op in every_op for call in (op.calls if isinstance(op, ops.Queue) else [op])]
         steps = [op.step for op in calls if isinstance(op, ops.StepOp)]

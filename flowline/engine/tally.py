@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from flowline.engine.in_flight import InFlight
 
 Side = Literal["rows_in", "rows_out"]
+#: Whose rows generated code counts. Those of the input cost nothing, and those of a filter or flat_map about 20 ns.
+Counts = Literal["nothing", "input", "steps"]
 
 
 class Counted(NamedTuple):
@@ -35,8 +37,9 @@ class Counters:
 
 
 class Tally:
-    def __init__(self, labels: Mapping[Step, str], rows_read: Callable[[], int] = int) -> None:
-        self.labels, self.rows_read = labels, rows_read
+    def __init__(self, labels: Mapping[Step, str], has_steps: bool = True) -> None:
+        self.labels, self.has_steps = labels, has_steps
+        self.rows_read: Callable[[], int] = int
         self.readers: dict[Counters, Callable[[], Sequence[float]]] = {}
         self.queues: list[InFlight] = []
         #: The first input row that a queue held when the run was stopped.

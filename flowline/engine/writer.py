@@ -10,7 +10,7 @@ from flowline.engine.line import Place
 from flowline.engine.ops import ALWAYS, Guard, Op, Slot, Value
 from flowline.engine.source import Site, Source
 from flowline.engine.step import Declared, Step
-from flowline.engine.tally import Counted, Side
+from flowline.engine.tally import Counted, Counts, Side
 from flowline.markers import EMPTY
 
 #: CPython allows 100 indents. Past this many in one loop, blocks are closed and reopened from their flags.
@@ -18,7 +18,7 @@ _MAX_OPEN_BLOCKS = 6
 
 
 class Writer(Source):
-    def __init__(self, counts: bool) -> None:
+    def __init__(self, counts: Counts) -> None:
         super().__init__()
         self.counts = counts
         self.unset: dict[str, None] = {}  # Variables that may be read before a row has set them.
@@ -75,7 +75,7 @@ class Writer(Source):
 
     def count(self, step: Step, side: Side, condition: str = "True") -> None:
         """Count the rows that reach this line. All steps in one block share a counter."""
-        if not self.counts:
+        if self.counts != "steps" and self.counts != step.verb:
             return
         if condition != "True":
             counter = self._new_counter(f"if {condition}: ")

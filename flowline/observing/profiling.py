@@ -19,7 +19,7 @@ from flowline.observing.gil import GilProbe
 from flowline.observing.meter import Meter, calibrate
 from flowline.observing.report import Calls, Profile, StepProfile
 from flowline.observing.watching import copy_of, watched, wrapper
-from flowline.results import Stream
+from flowline.results import Stream, Streaming
 from flowline.runner import Form, Runner
 from flowline.sources import is_in_memory, open_rows
 
@@ -58,7 +58,7 @@ def profile(
     # Timing the rows of a list would cost far more than reading them does.
     source = rows if type(rows) in (list, tuple, range) else _timed(rows, copy.names, meters[_SOURCE])
     try:
-        with probe, copy.stream(source, run, prefetch, live) as stream:
+        with probe, copy.stream(source, run, Streaming(prefetch, live, stats=True)) as stream:
             start = perf_counter()
             delivered = _consume(stream, consumer, meters[_CONSUMER])
             seconds = perf_counter() - start

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -169,8 +169,8 @@ class Dataset(Outcome):
     def _report(self) -> tuple[list[Failure], Skipped]:
         return self._reported.so_far()
 
-    def _tallies(self) -> Sequence[Tally]:
-        return self._reported.tallies
+    def _tally(self) -> Tally | None:
+        return self._reported.tally()
 
     def _shown(self) -> Iterator[Any]:
         from flowline.progress import shown

@@ -12,7 +12,7 @@ from more_itertools import ilen
 
 from flowline.engine.run import Run
 from flowline.plan.lineage import lineage, split_mark
-from flowline.results import Stream
+from flowline.results import Stream, Streaming
 from flowline.runner import Runner
 from flowline.training.counting import regular_steps, stride_of
 from flowline.training.order import Split
@@ -67,7 +67,7 @@ class Laps:
         run.marks = {self._numbers[step]: mark for step, mark in marks.items()}
         run.skips = {self._numbers[step]: count for step, count in skips.items()}
         run.source_is_ready = source.is_in_memory
-        return runner.stream(lap.rows, run, self._prefetch, has_marks=self._has_marks)
+        return runner.stream(lap.rows, run, Streaming(self._prefetch, stats=True), self._has_marks)
 
     def _catch_up(self, rows: Iterator[Any], at: Position) -> None:
         """Pass over the rows that were given before the position was saved."""

@@ -23,7 +23,7 @@ class _Total(Tally):
 
 class Report:
     def __init__(self) -> None:
-        self.tallies: list[Tally] = []
+        self._tallies: list[Tally] = []
         self._failures: list[Failure] = []
         self._skipped: Counter[Any] = Counter()
         self._latest: Run | None = None
@@ -33,8 +33,11 @@ class Report:
         if self._latest and self._latest.skipped:
             self._failures, self._skipped = self.so_far()
         self._latest = run
-        ended: list[Tally] = self.tallies if len(self.tallies) < 100 else [_Total(self.tallies)]
-        self.tallies = [*ended, run.tally] if run.tally else ended
+        ended: list[Tally] = self._tallies if len(self._tallies) < 100 else [_Total(self._tallies)]
+        self._tallies = [*ended, run.tally] if run.tally else ended
+
+    def tally(self) -> Tally | None:
+        return _Total(self._tallies) if self._tallies else None
 
     def so_far(self) -> tuple[list[Failure], Counter[Any]]:
         if not (run := self._latest):
