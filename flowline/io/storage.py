@@ -8,10 +8,12 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, BinaryIO, cast
 
 from flowline.atomic import atomic_write, taking_turns
@@ -23,6 +25,10 @@ Location = Path | URL
 _COMPRESSED = (".gz", ".bz2", ".xz")
 # Folders at the top of a disk that only the superuser may read.
 _OF_THE_SYSTEM = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
+#: What the file systems of fsspec call a file's version and its time of writing.
+_VERSIONS = ("ETag", "etag", "generation", "md5Hash", "LastModified", "last_modified", "mtime", "modify", "created")
+#: A few locks serve all URLs. A forked process has its own, since it may inherit one that is held.
+_url_turns: dict[tuple[int, int], threading.Lock] = {}
 
 
 def locate(path: str | os.PathLike[str] | URL) -> Location:
@@ -70,6 +76,17 @@ def is_folder(location: Location) -> bool:
     with _remote(location) as (system, path):
         # Over HTTP, every address that answers counts as a folder as well as a file.
         return bool(not system.isfile(path) and system.isdir(path))
+
+
+def stamp(location: Location) -> tuple[Any, ...] | None:
+    """A file's size, and then whatever else changes when it is written. None for what is no regular file."""
+    if isinstance(location, Path):
+        status = location.stat()
+        return (status.st_size, status.st_ino, status.st_mtime_ns) if S_ISREG(status.st_mode) else None
+    with _remote(location) as (system, path):
+        system.invalidate_cache(path)
+        about = system.info(path)
+    return (about["size"], *(about[key] for key in _VERSIONS if about.get(key))) if about["type"] == "file" else None
 
 
 def child(folder: Location, name: str) -> Location:
@@ -172,7 +189,7 @@ def _compressed(file: BinaryIO, extension: str, mode: str) -> AbstractContextMan
 
 
 @contextmanager
-def _upload(url: URL) -> Iterator[BinaryIO]:
+def _upload(url: URL, last_check: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
     with tempfile.TemporaryDirectory() as folder:
         with open(local := os.path.join(folder, "draft"), "w+b") as file:
             yield file
@@ -184,6 +201,7 @@ def _upload(url: URL) -> Iterator[BinaryIO]:
             draft = f"{parent}{slash}.{os.urandom(8).hex()}.tmp"
             try:
                 system.put_file(local, draft)
+                last_check()
                 system.mv(draft, path)
             except BaseException:
                 with suppress(Exception):
@@ -193,10 +211,32 @@ def _upload(url: URL) -> Iterator[BinaryIO]:
 
 @contextmanager
 def updating(location: Location) -> Iterator[tuple[BinaryIO | None, BinaryIO]]:
-    """Yield the old contents, if any, and a file for the new ones, while other updates of local files wait.
+    """Yield the old contents, if any, and a file for the new ones, while other updates of the file wait.
 
     The block must not run the user's code, which could start another update and wait for itself.
     """
-    turn = taking_turns(location) if isinstance(location, Path) else nullcontext()
-    with turn, writing(location) as new, ExitStack() as stack:
+    with ExitStack() as stack:
+        if isinstance(location, Path):
+            stack.enter_context(taking_turns(location))
+            file = stack.enter_context(atomic_write(location))
+        else:
+            stack.enter_context(_url_turns.setdefault((os.getpid(), hash(location) % 64), threading.Lock()))
+            file = stack.enter_context(_upload(location, _refusing_change(location)))
+        new = stack.enter_context(_compressed(file, _split_extension(location)[1], "wb"))
         yield stack.enter_context(reading(location)) if exists(location) else None, new
+
+
+def _refusing_change(url: URL) -> Callable[[], None]:
+    """A check that the file is still as it is now. A URL has no lock that other processes would heed."""
+
+    def version() -> tuple[Any, ...] | None:
+        with suppress(FileNotFoundError):
+            return stamp(url)
+        return None
+
+    def check() -> None:
+        if version() != before:
+            raise DataError("Another writer changed the file meanwhile, so nothing was written. Try again.")
+
+    before = version()
+    return check

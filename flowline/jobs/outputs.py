@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from pathlib import Path
-from stat import S_ISREG
 from typing import Any, NamedTuple
 
 from flowline.io import IO, Excel, storage
@@ -12,8 +11,6 @@ from flowline.io.file import AtPath
 
 #: A larger file is not read back. Its stamp must do, so that even the same data, written again, counts as other data.
 _HASHED_BYTES = 1 << 20
-#: What the file systems of fsspec call a file's version and its time of writing.
-_VERSIONS = ("ETag", "etag", "generation", "md5Hash", "LastModified", "last_modified", "mtime", "modify", "created")
 
 
 class Left(NamedTuple):
@@ -46,13 +43,4 @@ def as_left(data: IO, digest: str | None) -> Left | None:
 
 
 def _stamp(data: IO) -> tuple[Any, ...] | None:
-    """A file's size, and then whatever else changes when it is written."""
-    if not isinstance(data, AtPath):
-        return None
-    if isinstance(location := data._location, Path):
-        status = location.stat()
-        return (status.st_size, status.st_ino, status.st_mtime_ns) if S_ISREG(status.st_mode) else None
-    with storage._remote(location) as (system, path):
-        system.invalidate_cache(path)
-        about = system.info(path)
-    return (about["size"], *(about[key] for key in _VERSIONS if about.get(key))) if about["type"] == "file" else None
+    return storage.stamp(data._location) if isinstance(data, AtPath) else None
