@@ -25,6 +25,8 @@ class CSV(Sheet):
     [{'code': '0042', 'price': 2.5}]
     """
 
+    _extension = ".csv"
+
     header: bool = True
     _: KW_ONLY
     delimiter: str | None = None

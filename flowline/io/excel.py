@@ -27,6 +27,8 @@ class Excel(Sheet):
     [{'code': '0042', 'count': 3}]
     """
 
+    _extension = ".xlsx"
+
     sheet: str | int | None = None
     _: KW_ONLY
     header: bool = True

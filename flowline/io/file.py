@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import field
 from functools import cached_property
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar
 
 from flowline.io import storage
 from flowline.io.base import IO, data_node
@@ -18,10 +18,6 @@ from flowline.io.secrets import URL
 
 #: In a path, it stands for the name of the scenario.
 SCENARIO = "{scenario}"
-_EXTENSIONS = {
-    "CSV": ".csv", "Excel": ".xlsx", "JSON": ".json", "JSONLines": ".jsonl", "NumPy": ".npy",
-    "Parquet": ".parquet", "Pickle": ".p", "Text": ".txt", "YAML": ".yaml",
-}  # fmt: skip
 _FILE_NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w[\w .,+=@-]*(?<![ .])", re.IGNORECASE)
 
 
@@ -42,6 +38,9 @@ class AtPath(IO):
     path: str | os.PathLike[str] | URL | None = field(default=None, compare=False)
     name: str | None = field(default=None, compare=False, kw_only=True)
 
+    #: What a managed file's name ends in.
+    _extension: ClassVar[str] = ""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.path is not None:
@@ -55,10 +54,8 @@ class AtPath(IO):
     @property
     def _managed_name(self) -> str:
         name = file_name(self.name, "The name of a data node without a path")
-        extension = next(
-            (_EXTENSIONS[kind.__name__] for kind in type(self).__mro__ if kind.__name__ in _EXTENSIONS), ""
-        )
-        return name if name.lower().endswith((extension, ".npz", ".tsv", ".gz", ".bz2", ".xz")) else name + extension
+        is_complete = name.lower().endswith((self._extension, ".npz", ".tsv", ".gz", ".bz2", ".xz"))
+        return name if is_complete else name + self._extension
 
     @cached_property
     def _location(self) -> storage.Location:

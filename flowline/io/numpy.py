@@ -27,6 +27,8 @@ class NumPy(File):
     (2, 2)
     """
 
+    _extension = ".npy"
+
     def read(self, file: BinaryIO) -> Any:
         import numpy as np
 

@@ -26,6 +26,8 @@ class Parquet(Table, AtPath):
     [{'id': 1, 'tags': ['a'], 'score': None}, {'id': 2, 'tags': None, 'score': 0.5}]
     """
 
+    _extension = ".parquet"
+
     _flat: ClassVar[bool] = False
 
     def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
