@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowline import Operator
-from flowline_ops._arguments import check_count
+from flowline_ops._arguments import check_choice, check_count
 
 __all__ = ["pad", "stack"]
 
@@ -73,8 +73,7 @@ class pad(Operator):
     def __post_init__(self) -> None:
         check_count("length", 1 if self.length is None else self.length)
         check_count("multiple_of", self.multiple_of)
-        if self.side not in ("right", "left"):
-            raise ValueError(f"side must be 'right' or 'left', not {self.side!r}.")
+        check_choice("side", self.side, ("right", "left"))
         self._axes = self.axis if isinstance(self.axis, tuple) else (self.axis,)
 
     def __call__(self, *columns: Sequence[Any]) -> Any:

@@ -9,9 +9,9 @@ from typing import Any, get_args
 from PIL import Image
 
 from flowline import Array
-from flowline_ops._arguments import check_count
+from flowline_ops._arguments import check_choice, check_count
 from flowline_ops._files import Source
-from flowline_ops.image._arguments import check_background, check_choice
+from flowline_ops.image._arguments import check_background
 from flowline_ops.image._arrays import ImageOperator
 from flowline_ops.image._colour import WHITE, Colour, Mode
 from flowline_ops.image._memory import Pixels

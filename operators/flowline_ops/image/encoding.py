@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from flowline.atomic import atomic_write
-from flowline_ops._arguments import is_whole
-from flowline_ops.image._arguments import check_choice
+from flowline_ops._arguments import check_choice, is_whole
 from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array, to_pillow
 from flowline_ops.image._colour import WHITE, shown
 from flowline_ops.image._jpeg import encode_jpeg

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from flowline import Array
-from flowline_ops._arguments import check_count, height_and_width
+from flowline_ops._arguments import check_choice, check_count, height_and_width
 from flowline_ops._files import Source
-from flowline_ops.image._arguments import Size, check_background, check_choice
+from flowline_ops.image._arguments import Size, check_background
 from flowline_ops.image._arrays import ImageOperator
 from flowline_ops.image._colour import WHITE, Colour
 from flowline_ops.image._geometry import Box, Shape, centre_box, clipped, cut, moved, resized_shape, shape_of, view

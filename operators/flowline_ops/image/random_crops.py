@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from flowline_ops._arguments import check_count, height_and_width
-from flowline_ops.image._arguments import Size, check_choice
+from flowline_ops._arguments import check_choice, check_count, height_and_width
+from flowline_ops.image._arguments import Size
 from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
 from flowline_ops.image._geometry import Box, Fill, Shape, cut, view
 from flowline_ops.image._memory import Pixels

@@ -8,8 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import product
 from typing import Any, Literal
 
-from flowline_ops._arguments import check_count, height_and_width
-from flowline_ops.image._arguments import Size, check_choice
+from flowline_ops._arguments import check_choice, check_count, height_and_width
+from flowline_ops.image._arguments import Size
 from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
 from flowline_ops.image._geometry import Fill, Shape, centre_box, clipped, cut, resized_shape, shape_of
 from flowline_ops.image._memory import Pixels
