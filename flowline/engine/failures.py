@@ -48,12 +48,12 @@ def with_note(error: BaseException, step: Step, row: int, view: str) -> BaseExce
     return error
 
 
-def forget_locals(error: BaseException | None) -> None:
-    """Its traceback still prints, but no longer keeps the failed call's data alive."""
-    for _ in range(8):
-        if error is None:
-            return
-        traceback, frames = error.__traceback__, []
+def forget_locals(error: BaseException) -> None:
+    """Its traceback still prints, but no longer keeps the failed call's variables alive."""
+    for each in _related(error):
+        if isinstance(each, AttributeError):
+            each.obj = None
+        traceback, frames = each.__traceback__, []
         above = traceback.tb_frame.f_back if traceback else None
         while traceback:
             frames.append(traceback.tb_frame)
@@ -65,7 +65,27 @@ def forget_locals(error: BaseException | None) -> None:
             # Only frames that have ended are tracked. Clearing another would close its generator or coroutine.
             if gc.is_tracked(frame):
                 frame.clear()
-        error = error.__cause__ or error.__context__
+
+
+def traceback_as_text(error: BaseException) -> None:
+    """Swap its traceback for a note. Even a cleared frame keeps its function's closure, which may hold the row."""
+    import traceback
+
+    for each in _related(error):
+        if lines := "".join(traceback.format_tb(each.__traceback__)).rstrip():
+            vars(each).setdefault("__notes__", []).append(f"Raised at:\n{lines}")
+            BaseException.with_traceback(each, None)
+
+
+def _related(error: BaseException) -> list[BaseException]:
+    """`error`, its causes and contexts, and the members of a group."""
+    found, waiting = {}, [error]
+    while waiting:
+        if id(each := waiting.pop()) not in found:
+            found[id(each)] = each
+            waiting += [other for other in (each.__cause__, each.__context__) if other is not None]
+            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+    return list(found.values())
 
 
 def unpaired(step: Step, names: Sequence[str], values: Sequence[object]) -> UnpairedRowError:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowline.engine.bell import Bell, Stopped
 from flowline.engine.events import stop
-from flowline.engine.failures import Failed, Failure, forget_locals, with_note
+from flowline.engine.failures import Failed, Failure, forget_locals, traceback_as_text, with_note
 from flowline.engine.step import Step
 from flowline.engine.weight import weigh
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 #: `.failures` keeps the first so many, within so many bytes of their values. All are logged and counted.
 MAX_FAILURES = 1000
 MAX_FAILURE_BYTES = 64 << 20
+_MAX_TRACEBACKS = 10
 #: How long closing waits for calls in progress. A call that takes longer ends its thread when it returns.
 _GRACE_SECONDS = 2.0
 
@@ -227,6 +228,8 @@ class Run:
         is_small = len(self.failures) < MAX_FAILURES and self._failure_bytes < MAX_FAILURE_BYTES
         if count <= MAX_FAILURES if self.per_row else is_small or not self.failures:
             forget_locals(error)
+            if len(self.failures) >= _MAX_TRACEBACKS:
+                traceback_as_text(error)
             self.failures.append(failure)
             for seen in list(bystanders.values()) if (own := witness.get()) is None else [own]:
                 if len(seen) < MAX_FAILURES:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import itertools
 import threading
 import time
@@ -195,3 +196,29 @@ def test_rows_that_an_inner_pipeline_skips_in_a_process_are_reported_too():
         rows = p.stream([[1], [0, 2], [3]])
         assert list(rows) == [6, 3, 2]
     assert [(f.step, f.row, f.values) for f in rows.failures] == [("x", 1, {"n": [0, 2]})]
+
+
+class Decoded:
+    pass
+
+
+def fails_in_a_group(row):
+    try:
+        row.missing()
+    except AttributeError as error:
+        raise ExceptionGroup("all", [error]) from OSError()
+
+
+@pytest.mark.parametrize("func", [lambda row: sum(row and 1 / 0 for _ in "a"), lambda row: row.shap, fails_in_a_group])
+def test_failures_do_not_keep_their_rows_alive(func):
+    alive = weakref.WeakSet()
+
+    def decode(n):
+        alive.add(row := Decoded())
+        return row
+
+    rows = pipe.input("n").map("n", "row", decode).map("row", "x", func, on_error="skip").output("x").stream(range(50))
+    assert (list(rows), len(rows.failures)) == ([], 50)
+    gc.collect()
+    assert len(alive) <= 10
+    assert "test_failures.py" in "".join(traceback.format_exception(rows.failures[-1].exception))

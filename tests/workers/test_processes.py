@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from flowline import Operator, WorkerError, worker_index
+from flowline import Operator, WorkerError, pipe, worker_index
 from tests.workers.support import PATIENCE, eventually, is_running, step
 
 
@@ -184,3 +184,21 @@ def test_an_executor_is_left_open_and_its_processes_tear_operators_down(tmp_path
 def test_a_broken_executor_fails_the_run():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool, pytest.raises(WorkerError):
         list(step(os._exit, executor=pool, on_error="skip").stream(range(9)))
+
+
+@pytest.mark.parametrize("shape", ["array", "view", "in a tuple", "in a kept dict", "list"])
+@pytest.mark.parametrize("verb", ["map", "flat_map"])
+def test_a_function_may_fill_one_buffer_again_and_again(shape, verb):
+    buffer, items = np.zeros(3), [0]
+    record = {"x": buffer}
+
+    def fill(n):
+        buffer[:], items[0] = n, n
+        return {"array": buffer, "view": buffer[:2], "in a tuple": (buffer, n), "in a kept dict": record}.get(
+            shape, items
+        )
+
+    func = fill if verb == "map" else lambda n: map(fill, [n, n + 200])
+    with getattr(pipe.input("n"), verb)("n", "x", func, executor="process", workers=1).output("x") as p:
+        rows = [row["x"] if shape == "in a kept dict" else row for row in p.stream(range(200))]
+    assert sorted(int(np.ravel(row[0])[0]) for row in rows) == list(range(200 if verb == "map" else 400))

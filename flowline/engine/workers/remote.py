@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -22,6 +23,9 @@ CHUNK_SECONDS = 0.01
 CHUNK_BYTES = 6 << 20
 _MAX_CHUNK_ROWS = 1024
 _END = object()
+_UNCHANGING = frozenset([int, float, bool, str, bytes, type(None), type])
+#: A longer tuple, list or dict is data, and not a row whose fields are worth a look each.
+_MAX_FIELDS = 16
 
 
 class LAST:
@@ -113,6 +117,38 @@ class Server:
             yield self.task.failed(error, args)
         finally:
             stop(rows)
+
+
+def unshared(items: Iterator[Any]) -> Iterator[Any]:
+    """Results wait until their chunk is pickled, so a buffer that the function could fill again is copied."""
+    for item in items:
+        if type(item) in _UNCHANGING:
+            yield item
+        else:
+            holder = [item]
+            del item
+            yield _own(holder, 0, depth=2)
+            del holder
+
+
+def _own(holder: Any, key: Any, depth: int) -> Any:
+    is_shared, value = _references(holder, key) > _UNSHARED, holder[key]
+    kind, numpy = type(value), sys.modules.get("numpy")
+    if kind in (tuple, list, dict) and depth and len(value) <= _MAX_FIELDS:
+        value = value if not is_shared else dict(value) if kind is dict else [*value]  # Now its items are shared too.
+        keys = value if kind is dict else range(len(value))
+        parts = [_own(value, key, depth - 1) for key in keys]
+        return dict(zip(keys, parts, strict=True)) if kind is dict else kind(parts)
+    if numpy and kind is numpy.ndarray:
+        return value.copy("K") if is_shared or value.base is not None else value
+    return value.copy() if is_shared and kind in (list, dict, set, bytearray) else value
+
+
+def _references(holder: Any, key: Any) -> int:
+    return sys.getrefcount(holder[key])
+
+
+_UNSHARED = _references([object()], 0)
 
 
 def take_chunk(items: Iterator[Any], count: int) -> tuple[list[Any], float]:

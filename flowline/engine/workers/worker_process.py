@@ -17,7 +17,7 @@ from typing import Any
 from flowline.engine import cores
 from flowline.engine.events import stop
 from flowline.engine.failures import Failed
-from flowline.engine.workers.remote import Server, for_travel, take_chunk
+from flowline.engine.workers.remote import Server, for_travel, take_chunk, unshared
 from flowline.engine.workers.shared_memory import SharedMemory
 from flowline.engine.workers.transfer import Codec, Travelling, cannot_travel
 
@@ -118,7 +118,7 @@ class Responder:
             if verb == "expand":
                 self._children = self._server.families(argument, self._progress)
             items, count = self._children, 1 if self._server.task.is_timed else _MAX_CHILDREN  # Each child is timed.
-        taken, seconds = take_chunk(items, count)
+        taken, seconds = take_chunk(unshared(items) if count > 1 else items, count)
         if verb == "expand":
             argument.clear()  # The parents that it has not reached are handed back.
         self._last = [for_travel(item, self._server.task.is_batch) for item in taken]
