@@ -19,8 +19,8 @@ from flowline_ops.audio._streams import ForwardFile
 
 _FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}
 _UNCLIPPED = ("FLOAT", "DOUBLE")
-# Decoding and resampling overshoot full scale a little. Past this peak the sound is on another scale altogether.
-_LOUDEST = 2.0
+# Decoding and resampling overshoot full scale by up to about 2 dB. Clipping more than that would be heard.
+_LOUDEST = 1.25
 
 
 @dataclass(eq=False)
