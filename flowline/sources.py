@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import length_hint
 from types import GeneratorType
@@ -13,10 +14,10 @@ from flowline.engine.events import stop
 from flowline.errors import SchemaError
 
 # Classes are known by library and name, so that no library is imported for them.
-_ARROW_TABLES = {("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
-_FRAMES = {("pandas", "DataFrame"), ("polars", "DataFrame")}
-_ARROW_COLUMNS = {("pyarrow", "Array"), ("pyarrow", "ChunkedArray")}
-_NUMPY_ARRAY = ("numpy", "ndarray")
+_ARROW_TABLES = {"pyarrow.Table", "pyarrow.RecordBatch"}
+_FRAMES = {"pandas.DataFrame", "polars.DataFrame"}
+_ARROW_COLUMNS = {"pyarrow.Array", "pyarrow.ChunkedArray"}
+_NUMPY_ARRAY = "numpy.ndarray"
 
 
 def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
@@ -32,7 +33,7 @@ def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
         return _from_tuples(rows.__flowline_rows__(names), len(names))
     if (columns := _table_columns(rows, names)) is not None:
         return _values(columns[0]) if len(columns) == 1 else zip(*map(_values, columns), strict=True)
-    if ("polars", "LazyFrame") in _kinds(rows):
+    if "polars.LazyFrame" in kinds_of(rows):
         raise SchemaError("rows is a LazyFrame, which has no rows yet. Pass its .collect().")
     if isinstance(rows, Iterable) or hasattr(rows, "__getitem__"):
         return _values(rows) if isinstance(rows, Iterable) or not hasattr(rows, "__len__") else _by_index(rows)
@@ -54,11 +55,17 @@ def is_in_memory(rows: Any) -> bool:
     """Whether asking for the next row cannot block."""
     if isinstance(rows, list | tuple | range | GeneratorType):
         return not isinstance(rows, GeneratorType)
-    return bool(_kinds(rows) & {*_ARROW_TABLES, *_FRAMES, _NUMPY_ARRAY})
+    return bool(kinds_of(rows) & {*_ARROW_TABLES, *_FRAMES, _NUMPY_ARRAY})
 
 
-def _kinds(value: object) -> set[tuple[str, str]]:
-    return {(str(kind.__module__).partition(".")[0], kind.__name__) for kind in type(value).__mro__}
+def kinds_of(value: object) -> set[str]:
+    """The classes of `value`, each as "library.Name"."""
+    return _names_of(type(value).__mro__)
+
+
+@lru_cache(maxsize=32)
+def _names_of(classes: tuple[type, ...]) -> set[str]:
+    return {f"{str(kind.__module__).partition('.')[0]}.{kind.__name__}" for kind in classes}
 
 
 def _by_index(rows: Any) -> Iterator[Any]:
@@ -79,7 +86,7 @@ def _from_tuples(rows: Iterator[tuple[Any, ...]], width: int) -> Iterator[Any]:
 
 def _table_columns(table: Any, names: tuple[str, ...]) -> list[Iterable[Any]] | None:
     """The named columns, if `table` is one: a DataFrame, an Arrow table, a record array or a dict of columns."""
-    kinds = _kinds(table)
+    kinds = kinds_of(table)
     if kinds & _ARROW_TABLES:
         _require(names, table.column_names)
     elif kinds & _FRAMES:
@@ -105,8 +112,8 @@ def _is_column(values: Any) -> bool:
 
 def _values(column: Any) -> Iterator[Any]:
     """A column's items. Arrow and Polars give plain Python values only when asked for a list."""
-    kinds = _kinds(column)
-    convert = "to_pylist" if kinds & _ARROW_COLUMNS else "to_list" if ("polars", "Series") in kinds else None
+    kinds = kinds_of(column)
+    convert = "to_pylist" if kinds & _ARROW_COLUMNS else "to_list" if "polars.Series" in kinds else None
     if convert is None:
         return iter(column)  # type: ignore[no-any-return]
     return chain.from_iterable(getattr(column.slice(at, 1024), convert)() for at in range(0, len(column), 1024))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
+from flowline.sources import kinds_of
 from flowline.training.order import as_ints
 
 #: Gives the input rows at a range or an array of indexes.
@@ -16,17 +17,8 @@ _JOINED_BYTES, _PIECE_BYTES = 64 << 20, 1 << 20
 _TABLES = {"pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"}
 
 
-def _kinds(source: object) -> set[str]:
-    return _kinds_of(type(source).__mro__)
-
-
-@lru_cache(maxsize=32)
-def _kinds_of(classes: tuple[type, ...]) -> set[str]:
-    return {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in classes}
-
-
 def is_torch_stream(source: object) -> bool:
-    return "torch.IterableDataset" in _kinds(source)
+    return "torch.IterableDataset" in kinds_of(source)
 
 
 def is_indexable(source: Any) -> bool:
@@ -43,7 +35,7 @@ def length_of(source: Any, names: tuple[str, ...]) -> int | None:
 
 
 def reader(source: Any, names: tuple[str, ...]) -> Reader:
-    kinds = _kinds(source)
+    kinds = kinds_of(source)
     has_fields = "numpy.ndarray" in kinds and source.dtype.names
     if not (isinstance(source, Mapping) or has_fields or kinds & _TABLES):
         return _of_column(source)
@@ -54,7 +46,7 @@ def reader(source: Any, names: tuple[str, ...]) -> Reader:
 
 
 def _of_column(column: Any) -> Reader:
-    kinds = _kinds(column)
+    kinds = kinds_of(column)
     if type(column) in (list, tuple, range) or type(column).__name__ == "ndarray":
         return partial(_of_sequence, column)
     if "pandas.Series" in kinds:

@@ -111,7 +111,7 @@ def test_the_hour_that_repeats_in_autumn_is_two_windows():
     assert [rows for _, rows in windows([moment, moment.replace(fold=1)], 3600, 3600)] == [[0], [1]]
 
 
-@pytest.mark.parametrize("bad", [None, math.nan, math.inf, "5", date(2024, 5, 6), pd.NaT, np.datetime64("NaT")])
+@pytest.mark.parametrize("bad", [None, math.nan, math.inf, "5", date(2024, 5, 6), pd.NaT, np.datetime64("NaT", "s")])
 @pytest.mark.parametrize("before", [[], [1.0], [datetime(2024, 5, 6)]])
 def test_what_is_no_stamp_is_an_error(before, bad):
     with pytest.raises(SchemaError, match="stamp in column 't'"):
