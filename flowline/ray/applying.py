@@ -9,6 +9,7 @@ from typing import Any
 from flowline.engine.step import Step
 from flowline.engine.workers import ray_cluster
 from flowline.engine.workers.ray_pool import release_unused
+from flowline.engine.workers.skips import with_inner_steps
 from flowline.errors import WorkerError
 from flowline.extras import require
 from flowline.options import parse_resources, whole_number
@@ -17,9 +18,6 @@ from flowline.ray import tasks
 from flowline.ray.reports import Ledger
 from flowline.ray.segments import segments_of
 from flowline.results import Outcome, Result
-
-#: Ray Data gives a GPU only to a function with a batch size.
-_GPU_BLOCK_ROWS = 4096
 
 _ledgers: weakref.WeakKeyDictionary[Any, Ledger] = weakref.WeakKeyDictionary()
 
@@ -68,8 +66,9 @@ def apply(
         arguments = {"fn_kwargs" if workers is None else "fn_constructor_kwargs": {"job": job}}
         function = tasks.pipeline if workers is None else tasks.Engine
         if job is jobs[0]:
-            size = _GPU_BLOCK_ROWS if options.get("num_gpus") else None
-            dataset = dataset.map_batches(function, batch_size=size, batch_format=None, **arguments, **options)
+            # map_batches gives a GPU only with a batch size, for which it joins blocks and widens their types.
+            # This is its form for developers, without that check.
+            dataset = dataset.map_batches_internal(function, batch_format=None, **arguments, **options)
         else:
             grouped = dataset.groupby(tasks.GROUP, num_partitions=groups)
             dataset = grouped.map_groups(function, batch_format=None, **arguments, **options)
@@ -97,7 +96,7 @@ def in_order(dataset: Any) -> Any:
 def _task_options(steps: list[Step], resources: Mapping[str, float] | None) -> dict[str, Any]:
     """A task gets the most that any of its steps asks for, unless `resources` says otherwise."""
     need = {"CPU": 1.0}
-    for name, amount in (pair for step in steps for pair in step.options.resources):
+    for name, amount in (pair for step in with_inner_steps(steps) for pair in step.options.resources):
         need[name] = max(need.get(name, 0), amount)
     need.update(parse_resources(resources or {}, "apply"))
     ray_cluster.refuse_too_much(need, "Each task of apply")

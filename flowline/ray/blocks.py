@@ -122,7 +122,9 @@ class _Column:
 
 
 def _is_tensor(value: Any) -> bool:
-    return type(value) is np.ndarray and value.ndim > 0 and value.dtype.kind in "biuf" and value.dtype.isnative
+    if type(value) is not np.ndarray or not value.ndim:
+        return False
+    return value.dtype.kind in "biuf" and value.dtype.isnative and value.dtype.char != "g"  # Arrow has no long double.
 
 
 def _family(column: Any) -> Any:
@@ -160,7 +162,10 @@ def _exact_type(values: list[Any], kinds: set[type], depth: int) -> Any:
         return _exact_type(listed, set(map(type, listed)), depth + 1)
 
     if kind is list:
-        return None if (item := inner(chain.from_iterable(values))) is None else pa.list_(item)
+        if (item := inner(chain.from_iterable(values))) is None:
+            return None
+        # Where Ray joins a plain list of nulls with another type, it makes None of each list.
+        return pa.large_list(item) if pa.types.is_null(item) and not depth else pa.list_(item)
     if kind is dict:
         keys, *others = set(map(tuple, values))
         if others or set(map(type, keys)) != {str}:

@@ -13,6 +13,7 @@ from flowline.extras import require
 from flowline.io import IO, Files, Parquet, Rows
 from flowline.io.errors import located
 from flowline.io.exposed import Documents
+from flowline.io.names import numbered
 from flowline.io.table import Table
 from flowline.options import whole_number
 from flowline.ray.applying import in_order
@@ -95,12 +96,9 @@ def _table(source: Table) -> Iterator[Any]:
 
 def _as_ray_reads_it(batch: Any) -> Any:
     """Ray knows nothing of the marks by which flowline stores arrays and JSON, and would give lists and text."""
-    from ray.data._internal.object_extensions.arrow import raise_on_pickle_object_columns
-
     from flowline.io.tabular.kinds import holds_arrays, is_json
     from flowline.io.tabular.rows import without_index
 
-    raise_on_pickle_object_columns(batch)  # As Ray's own readers do: reading such a column runs the file's code.
     batch = without_index(batch).replace_schema_metadata(None)
     for index, kind in enumerate(batch.schema.types):
         if is_json(kind) or holds_arrays(kind) or pa.types.is_map(kind):
@@ -118,4 +116,4 @@ def _documents(source: Documents) -> Iterator[Any]:
 
 
 def _as_record(document: Any) -> dict[str, Any]:
-    return document if isinstance(document, dict) else {"value": document}
+    return document if isinstance(document, dict) else {numbered(1)[0]: document}

@@ -155,7 +155,7 @@ def _segment(nodes: list[Node], first: Node, last: Node, random: list[Step], num
             step.input_checks, how = node.step.input_checks, node.step.windowing
             segment.needed = tuple(filter(None, (how.key, how.stamp)))
         elif step.verb == "concat" or node is nodes[-1] or _origin(node.level) is first.step:
-            step = own[node.step] = _in_the_task(step)
+            own[step] = step
         else:
             places[node] = parents[0]  # It belongs to another segment.
             continue
@@ -171,13 +171,6 @@ def _segment(nodes: list[Node], first: Node, last: Node, random: list[Step], num
     return segment
 
 
-def _in_the_task(step: Step) -> Step:
-    """A step that asks for Ray is on Ray already."""
-    if step.options.executor != "ray":
-        return step
-    return replace(step, options=replace(step.options, executor="thread", workers=1, resources=()))
-
-
 def _window_columns(window: Step) -> tuple[str, ...]:
     how = window.windowing
     return (*(f"{name}[]" for name in window.inputs), *filter(None, (how.key, how.start)))
@@ -186,7 +179,7 @@ def _window_columns(window: Step) -> tuple[str, ...]:
 def _calling_on_windows(window: Step) -> Recipe:
     names, count = _window_columns(window), len(window.inputs)
     lists = {"inputs": names[:count], "input_types": (Any,) * count, "input_checks": {}, "gets_lists": True}
-    call = _stand_in(_in_the_task(window), verb="map", windowing=Windowing(), on_empty="raise", **lists)
+    call = _stand_in(window, verb="map", windowing=Windowing(), on_empty="raise", **lists)
     return [(_ends("input", names), []), (call, [0])]
 
 

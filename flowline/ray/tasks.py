@@ -24,7 +24,7 @@ from flowline.engine.workers import ray_cluster
 from flowline.engine.workers.pool import working_folder
 from flowline.engine.workers.skips import Recorder
 from flowline.engine.workers.transfer import cannot_travel
-from flowline.io.names import columns_to_read
+from flowline.io.names import columns_to_read, numbered
 from flowline.markers import EMPTY
 from flowline.ray import reports
 from flowline.ray.blocks import column_names, pa, rows_of, tables_of
@@ -58,7 +58,7 @@ class Job:
 
 def jobs_for(segments: list[Segment], seed: tuple[int, ...]) -> list[Job]:
     try:
-        return [Job(dumps(segment), seed, working_folder()) for segment in segments]
+        return [Job(dumps(each, (step for step, _ in each.recipe)), seed, working_folder()) for each in segments]
     except Exception as error:
         raise cannot_travel("The pipeline", "to", error) from error
 
@@ -73,23 +73,24 @@ class Engine:
     """Its operators are set up from its first block until it is closed."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
-        self._segment: Segment = pickle.loads(job.segment)
+        self._job, self._cpus = job, _own_cpus()
+        with _as_on_the_driver(job.folder, self._cpus):
+            self._segment: Segment = pickle.loads(job.segment)
         self._leaving: list[tuple[Any, ...]] = []
-        for step, _ in self._segment.recipe if _own_cpus() == 1 else ():
+        for step, _ in self._segment.recipe if self._cpus == 1 else ():
             if step.options.workers == "auto" and step.options.executor == "thread":
                 step.options = replace(step.options, workers=1)  # A single thread would only add a queue.
         self._runner = self._segment.runner(_appender(self._leaving))
 
     def close(self) -> None:
-        self._runner.resources.close()
+        if runner := vars(self).pop("_runner", None):
+            with _as_on_the_driver(self._job.folder, self._cpus):
+                runner.resources.close()
 
-    def __del__(self) -> None:
-        if hasattr(self, "_runner"):
-            self.close()
+    __del__ = close
 
     def __call__(self, block: Any) -> Iterator[Any]:
-        with _as_on_the_driver(self._job.folder):
+        with _as_on_the_driver(self._job.folder, self._cpus):
             try:
                 yield from self._groups(block) if self._segment.cutter else self._rows(block)
             except Exception as error:
@@ -99,8 +100,7 @@ class Engine:
                 self._leaving.clear()
 
     def _rows(self, block: Any) -> Iterator[Any]:
-        runner, present = self._runner, column_names(block)
-        names = columns_to_read(runner.names, present, "The dataset", by_position=False)
+        runner, names = self._runner, _columns_for(self._runner.names, block)
         first = None
         if self._job.firsts:
             task, position = _first_tag(block)
@@ -119,8 +119,8 @@ class Engine:
         with contextlib.closing(windows), _BlockRun(self._job, self._segment, self._runner, None) as run:
             # The engine asks for a row's identity right after the row, but a live source is read ahead.
             identities: dict[int, _Window] = {}
-            numbered = (identities.setdefault(n, identity) and row for n, (identity, row) in enumerate(windows))
-            for _ in run.start(numbered, map(identities.pop, count())):
+            source = (identities.setdefault(n, identity) and row for n, (identity, row) in enumerate(windows))
+            for _ in run.start(source, map(identities.pop, count())):
                 pass
         leaving = [((*_window_of(row[-1][-1]).order, position), row) for position, row in enumerate(self._leaving)]
         if self._segment.needed:
@@ -171,6 +171,12 @@ class Engine:
                 group = group_of[values[needed[0]]] = groups[stable_hash(values[needed[0]]) % job.groups]
             group.append((order, key[-1], values))
         return pa.table({GROUP: list(groups), ROWS: pa.array(map(dumps, groups.values()), pa.large_binary())})
+
+
+def _columns_for(names: tuple[str, ...], block: Any) -> list[str]:
+    """Columns that are only numbered, as those of a file without a header are, go by position."""
+    present = [name for name in column_names(block) if name != TAG]
+    return columns_to_read(names, present, "The dataset", by_position=present == numbered(len(present)))
 
 
 def _appender(rows: list[Any]) -> Any:
@@ -231,9 +237,8 @@ def _drop_unknown_number(error: BaseException) -> None:
 
 
 def _task() -> Any:
-    from ray.data._internal.execution.interfaces import (
-        TaskContext,
-    )  # Ray's API for developers, which has no other home.
+    """Ray's API for developers, which has no public home."""
+    from ray.data._internal.execution.interfaces import TaskContext
 
     return TaskContext.get_current()
 
@@ -248,10 +253,9 @@ def _own_cpus() -> int:
 
 
 @contextlib.contextmanager
-def _as_on_the_driver(folder: str) -> Iterator[None]:
+def _as_on_the_driver(folder: str, cpus: int) -> Iterator[None]:
     """Relative paths mean the same, and "auto" is the task's CPUs. Ray reuses the process, so both are put back."""
-    before = cores.share
-    cores.share = _own_cpus()
+    before, cores.share = cores.share, cpus
     try:
         with contextlib.chdir(folder) if os.path.isdir(folder) else contextlib.nullcontext():
             yield
@@ -273,7 +277,7 @@ def unpack(block: Any, names: tuple[str, ...]) -> Iterator[Any]:
 
 def tag_rows(block: Any, names: tuple[str, ...]) -> Iterator[Any]:
     """The columns that the pipeline reads, and each row's task and place in that task, as one number."""
-    found = columns_to_read(names, column_names(block), "The dataset", by_position=False)
+    found = _columns_for(names, block)
     earlier, tagged = of_this_task((TAG, names), {}), of_this_task(TAG, [_task().task_idx << _TASK_SHIFT])
     for table in [block] if isinstance(block, pa.Table) else tables_of(rows_of(block, found), found, earlier):
         tagged[0] += len(table)

@@ -13,6 +13,8 @@ from tests.ray.cluster import ROOT
 pytestmark = [pytest.mark.heavy, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's namespaces")]
 OFFLINE = [
     ROOT / "benchmarks" / "offline",
+    "setpriv",
+    "--pdeathsig=KILL",  # So that the cluster ends even if pytest is killed.
     "unshare",
     "--pid",
     "--fork",

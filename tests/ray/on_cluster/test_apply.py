@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import queue
 import random
 import types
 from collections import Counter
@@ -17,7 +18,7 @@ import ray
 
 from flowline import EMPTY, STREAM, LateRowError, Operator, SchemaError, UnpairedRowError, WorkerError, pipe
 from flowline.engine.cores import usable_cores
-from flowline.io import CSV, SQL, Files, JSONLines, Parquet
+from flowline.io import CSV, SQL, DataError, Files, JSONLines, Parquet
 from flowline.ray import apply, read, report, tasks
 from flowline.ray.segments import segments_of
 from tests.language.programs import Program
@@ -124,6 +125,7 @@ COLUMNS = {
     "large": [*(np.full((99, 50), n / 2).T for n in range(4)), None, np.ones((60, 99))],
     "masks": [np.array([True, False, True])] * 3 + [np.array([False])] * 3,
     "odd_arrays": [np.ones(2), np.ones(2, "u1"), np.array(1), np.array(["a"]), np.ones(2, ">f4"), np.ones(1, complex)],
+    "long_doubles": [np.ones(size, np.longdouble) for size in (1, 1, 5000, 5000, 2, 3)],
     "arrays_and_more": [np.ones(2), np.ones(2), "none", np.ones(2), np.ones((1, 1), "i2"), np.ones((1, 1), "i2")],
 }
 
@@ -138,15 +140,16 @@ def test_values_survive_blocks_unchanged(blocks):
         assert len(rows) == 6
 
 
-def test_a_task_with_several_blocks_keeps_integers_apart_from_floats():
+@pytest.mark.parametrize("values", [[1, 2.5, "a"], [[], [1], None], [[], "a", []], [None, (1,), {"a": 1}]], ids=str)
+def test_a_task_with_several_blocks_keeps_the_values_of_each(values):
     def three_large_blocks(_):
         yield from ({"id": [n], "ballast": [bytes(11_000)]} for n in range(3))
 
     source = numbers(1, 1).materialize()
     source.context.target_max_block_size = 10_000
-    p = ids.map("id", "x", [1, 2.5, "a"].__getitem__).output("x")
+    p = ids.map("id", "x", values.__getitem__).output("x")
     dataset = apply(p, source.map_batches(three_large_blocks, batch_size=None)).materialize()
-    assert (repr(rows_of(dataset)), dataset.num_blocks()) == ("[1, 2.5, 'a']", 1)
+    assert (repr(rows_of(dataset)), dataset.num_blocks()) == (repr(values), 1)
 
 
 def test_plain_values_become_columns_that_ray_can_batch_and_write(tmp_path):
@@ -186,6 +189,34 @@ def test_tasks_get_what_steps_ask_for_and_use_only_their_cpus():
         apply(p, numbers(4), resources={"GPU": 2})
 
 
+def test_tasks_with_a_gpu_get_the_blocks_as_they_are():
+    blocks = ray.data.from_arrow([pa.table({"id": [1, 2]}), pa.table({"id": [1.5]})])
+    dataset = apply(ids.map("id", "x", repr).output("x"), blocks, resources={"GPU": 1}).materialize()
+    assert (rows_of(dataset), dataset.num_blocks()) == (["1", "2", "1.5"], 2)
+
+
+def test_a_ray_step_of_an_inner_pipeline_runs_in_the_task_too():
+    inner = ids.map("id", "x", lambda n: (os.getpid(), node_name()), executor="ray", resources={"b": 100}).output("x")
+    p = ids.map("id", "x", inner).map("x", "x", lambda x: (x[0] == os.getpid(), x[1], node_name())).output("x")
+    assert set(rows_of(apply(p, numbers(4)))) == {(True, "b", "b")}
+
+
+def test_an_operator_is_set_up_and_torn_down_in_the_folder_of_the_driver(tmp_path, monkeypatch):
+    class Marking(Operator):
+        def setup(self):
+            os.mkdir("set up")
+
+        def teardown(self):
+            os.mkdir("torn down")
+
+        def __call__(self, n):
+            return n
+
+    monkeypatch.chdir(tmp_path)
+    assert rows_of(apply(ids.map("id", "x", Marking()).output("x"), numbers(2, 1))) == [0, 1]
+    assert sorted(os.listdir()) == ["set up", "torn down"]
+
+
 def test_with_workers_an_operator_is_set_up_once_for_many_blocks():
     class Counting(Operator):
         setups = 0
@@ -220,6 +251,13 @@ def test_skipped_rows_reach_the_driver_once_however_often_the_dataset_is_read(ca
     assert caplog.text.count("skipped a row") == 3
 
 
+def test_an_on_error_function_need_not_be_able_to_travel():
+    failures = queue.Queue()
+    p = ids.map("id", "x", lambda n: 6 // n, on_error=failures.put).output("x")
+    assert rows_of(apply(p, numbers(3))) == [6, 3]
+    assert [failure.values for failure in failures.queue] == [{"id": 0}]
+
+
 def test_max_errors_and_late_rows_count_across_blocks():
     p = ids.map("id", "x", lambda n: 6 // (n % 3), on_error="skip", max_errors=3).output("x")
     with pytest.raises(ZeroDivisionError, match="more than max_errors=3"):
@@ -242,6 +280,9 @@ def test_read_gives_the_rows_that_a_local_pipeline_gets(tmp_path, cluster):
     JSONLines(tmp_path / "a.jsonl").save([{"a": 1}, {"b": {"c": [1, "x"]}, "a": 1.5}])
     cases = [(data, ("code", "n")) for data in [*unshared, Parquet(tmp_path / "a.parquet")]]
     cases += [(Parquet(tmp_path / "parts"), ("x", "year")), (JSONLines(tmp_path / "a.jsonl").rows(), ("a", "b"))]
+    (tmp_path / "bare.csv").write_text("1,a\n2,b\n")
+    (tmp_path / "bare.jsonl").write_text('1\n"a"\n')
+    cases += [(CSV(tmp_path / "bare.csv", header=False), ("n", "s")), (JSONLines(tmp_path / "bare.jsonl"), ("n",))]
     for data, names in [*cases, (Files(tmp_path), ("path",)), (Files(tmp_path / "*.none"), ("path",))]:
         p = pipe.input(names).output(names)
         dataset = read(data)
@@ -257,5 +298,5 @@ def test_a_parquet_file_that_workers_cannot_reach_is_an_error(cluster):
 
 def test_read_does_not_unpickle_what_a_parquet_file_holds(tmp_path):
     pq.write_table(blocks_of([((1, 2),)], ["pair"], [])[0], tmp_path / "a.parquet")
-    with pytest.raises(ValueError, match="unpickling"):
+    with pytest.raises(DataError, match="objects that Ray pickled"):
         read(Parquet(tmp_path / "a.parquet")).take_all()

@@ -101,9 +101,9 @@ def test_errors_retries_timeouts_and_statistics_are_as_they_are_locally():
 def test_counts_profiles_and_the_skipped_rows_of_an_inner_pipeline_come_back():
     inner = pipe.input("all").flat_map("all", "n", iter).map("n", "x", lambda n: 6 // n, on_error="skip").output("x")
     documents = [[1], [0, 2], [3]] * 20
-    local = step(inner, "flat_map").stream(documents)
+    local = step(inner, "flat_map").stream(documents, stats=True)
     with step(inner, "flat_map", **ONE) as p:
-        rows = p.stream(documents)
+        rows = p.stream(documents, stats=True)
         assert list(rows) == list(local) and rows.stats() == local.stats()
         assert [(f.row, f.values) for f in rows.failures] == [(f.row, f.values) for f in local.failures]
     with step(lambda n: time.sleep(0.05), name="nap", **ONE) as p:
@@ -205,7 +205,7 @@ def test_random_pipelines_give_their_local_rows():
     def outcome(program, options):
         try:
             with build(program, options) as p:
-                rows = p.stream(program.rows * 4, seed=5)
+                rows = p.stream(program.rows * 4, seed=5, stats=True)
                 return list(rows), rows.stats()
         except (LateRowError, UnpairedRowError, SchemaError):
             return None
