@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from flowline.array import Array
 from flowline.chain import Chain, pipe
-from flowline.engine.cores import worker_index
+from flowline.engine.cores import usable_cores, worker_index
 from flowline.engine.failures import Failure
 from flowline.errors import LateRowError, SchemaError, UnpairedRowError, WorkerError
 from flowline.extras import require
@@ -83,5 +83,6 @@ __all__ = [
     "pipe",
     "require",
     "run",
+    "usable_cores",
     "worker_index",
 ]

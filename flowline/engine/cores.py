@@ -19,7 +19,7 @@ def worker_index() -> int:
 
 
 def usable_cores() -> int:
-    """The cores that the affinity mask and the cgroup's CPU quota allow."""
+    """The cores that the affinity mask and the cgroup's quota allow. In a worker process or Ray task, its share."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, share or cores, cgroup_quota() or cores)
 

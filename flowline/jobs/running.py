@@ -34,7 +34,7 @@ def run(
     *nodes: Any,
     io: Mapping[Any, IO] | None = None,
     force: bool = False,
-    workers: int | Literal["auto"] = 1,
+    workers: int | Literal["auto"] | None = None,
     executor: Literal["thread", "process", "ray"] | Executor = "thread",
     dry_run: bool = False,
     progress: bool = False,
@@ -67,7 +67,8 @@ class Job:
     def run(
         self, force: bool, workers: Any, executor: Any, dry_run: bool, progress: bool = False, in_scenario: bool = False
     ) -> JobResult:
-        options = parse_options({"workers": workers, "executor": executor}, "map", "run", False)
+        given = {"workers": workers, "executor": None if executor == "thread" else executor}
+        options = parse_options(given, "map", "run", False)  # As for a step, another executor implies workers.
         self.graph.refuse_missing_inputs()
         self._force, tasks = force, self.graph.tasks
         for _, data in self.graph.sources.values():

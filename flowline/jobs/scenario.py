@@ -110,7 +110,7 @@ class Scenario(Drawable):
         *,
         io: Mapping[Any, IO] | None = None,
         force: bool = False,
-        workers: int | Literal["auto"] = 1,
+        workers: int | Literal["auto"] | None = None,
         executor: Literal["thread", "process", "ray"] | Executor = "thread",
         dry_run: bool = False,
         progress: bool = False,

@@ -188,3 +188,10 @@ def test_a_script_passes_its_own_classes_between_worker_processes(project):
         """
     )
     assert project.python("import runpy; runpy.run_path('script.py', run_name='__main__')") == "7 skipped skipped"
+
+
+def test_another_executor_runs_independent_nodes_at_once():
+    both = threading.Barrier(2, timeout=20)
+    tasks = [node(lambda: both.wait(), outputs=Value(), name=name) for name in "ab"]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(run(*tasks, executor=pool).status.values()) == ["ran", "ran"]

@@ -383,3 +383,10 @@ def test_a_module_does_not_import_the_libraries_of_another(module, others):
     program = f"import sys, flowline_ops.{module}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not set(others.split()) & set(loaded)
+
+
+def test_one_core_gives_the_same_frames_on_one_thread(monkeypatch):
+    film = video.sample_film(1)
+    expected = [frame for frame, _ in video.frames(fps=5)(film)]
+    monkeypatch.setattr("flowline.engine.cores.share", 1)
+    np.testing.assert_array_equal([frame for frame, _ in video.frames(fps=5)(film)], expected)

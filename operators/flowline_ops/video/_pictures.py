@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 
 from more_itertools import unique_justseen
 
+from flowline import usable_cores
 from flowline_ops._damage import Damage
 from flowline_ops.video._container import Track, open_container, pixel_guard, pyav
 from flowline_ops.video._shortcuts import LOOKAHEAD, Unpredictable, plan
@@ -90,7 +91,7 @@ class _PictureTrack(Track):
         # H.264 flags a damaged frame by itself. Told to be strict, it refuses the sloppy notes that cameras embed.
         strictness = {} if self.decoder.name == "h264" else {"err_detect": "explode"}
         self.decoder.options = pixel_guard(max_pixels) | strictness
-        self.decoder.thread_type, self.decoder.thread_count = "AUTO", _THREADS
+        self.decoder.thread_type, self.decoder.thread_count = "AUTO", _THREADS if usable_cores() > 1 else 1
 
     def packets(self) -> Iterator[Any]:
         if self.is_mp4 and len(index := self.stream.index_entries) and index[0].is_keyframe:
