@@ -43,7 +43,9 @@ def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
 
 def known_length(rows: Any, names: tuple[str, ...]) -> int | None:
     """The number of input rows, if it can be had without reading them."""
-    columns = None if hasattr(rows, "__flowline_rows__") else _table_columns(rows, names)
+    if hasattr(rows, "__flowline_rows__"):
+        return getattr(rows, "_row_count", lambda: None)()
+    columns = _table_columns(rows, names)
     try:
         length = length_hint(rows if columns is None else columns[0], -1)
     except OverflowError:  # As for range(10**20).

@@ -42,6 +42,8 @@ def saver(options: Namespace, columns: list[str], given: Input, streams: Streams
         return checked(_from_code(text, options), given).save
     if (name := name or ("jsonl" if text in STANDARD_OUTPUT else format_of(text))) is None:
         hint = guess(os.path.splitext(text)[1], (f".{known}" for known in FORMATS))
+        if text.lower().endswith((".db", ".sqlite", ".sqlite3")):
+            hint = " For a database, define out = SQL(path, table=...) in a file, and pass --output file.py:out."
         hint = hint or f" End it in .{', .'.join(FORMATS)}, or pass --output-format."
         raise UsageError(f"The name of {shown(text)} tells no format.{hint}")
     if name in ("txt", "npy") and len(columns) > 1:

@@ -9,6 +9,7 @@ from flowline.engine import ops
 from flowline.engine.failures import Failed, unpaired
 from flowline.engine.loop_code import write_loop
 from flowline.engine.ops import Guard, Op
+from flowline.engine.pulling import takes_bare_rows
 from flowline.engine.source import Site
 from flowline.engine.tasks import Task
 from flowline.engine.workers.policy import serial_function
@@ -125,7 +126,8 @@ def _feed(code: StageCode, op: ops.Feed) -> None:
 
 def _pull(code: StageCode, op: ops.Pull) -> None:
     code.count(op.step, "rows_in")
-    code.add(f"yield ({code.conventions.tag(op)}, row, {packed(code.args(op))})")
+    values, is_bare = packed(code.args(op)), code.conventions.row == "none" and takes_bare_rows(code.stage)
+    code.add(f"yield {values}" if is_bare else f"yield ({code.conventions.tag(op)}, row, {values})")
 
 
 def _lift(code: StageCode, op: ops.Lift) -> None:

@@ -10,7 +10,7 @@ from flowline.engine.codegen import Conventions, StageCode
 from flowline.engine.events import Events
 from flowline.engine.line import Line
 from flowline.engine.pairing import Side, pair_branches, pair_in_line
-from flowline.engine.pulling import in_other_loops, pull
+from flowline.engine.pulling import in_other_loops, pull, pull_bare, takes_bare_rows
 from flowline.engine.queues import queue_stage
 from flowline.engine.run import Run
 from flowline.engine.tally import Counts
@@ -67,6 +67,8 @@ class Program:
         if isinstance(op, ops.Pair):
             sides = self._sides(op, [0] * len(op.feeds))
             return lambda events, *_: pair_in_line(events, made, sides, end)
+        if self._conventions.row == "none" and takes_bare_rows(line.stages[index]):
+            return lambda events, run, *_: pull_bare(events, run, made, len(op.args))
         settings = (made, tag(op), end if op.end in line.stages[index].leaving else None, len(op.args))
         later = frozenset(map(tag, in_other_loops(op, line)))
         return lambda events, run, *_: pull(events, run, *settings, later)

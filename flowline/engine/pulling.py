@@ -5,12 +5,12 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Container, Iterator
-from itertools import tee
+from itertools import chain, islice, tee
 from operator import itemgetter
 from typing import Any
 
 from flowline.engine.events import IDLE, TICK, Event, Events, stop
-from flowline.engine.line import Line, Place
+from flowline.engine.line import Line, Place, Stage
 from flowline.engine.ops import Fork, Loop, Op, Pull
 from flowline.engine.run import Run
 
@@ -28,6 +28,45 @@ def in_other_loops(op: Pull, line: Line) -> list[Place]:
         return []
     leaving = next(stage.leaving for stage in line.stages if stage.boundary is op)
     return [place for place in leaving if loop_of(place) not in (None, own)]
+
+
+def takes_bare_rows(stage: Stage) -> bool:
+    """Whether the stage ends in a `reduce` of the whole line, to which its rows are all that travels."""
+    op = stage.boundary
+    if not isinstance(op, Pull) or any(isinstance(other, Fork) for other in stage.ops):
+        return False
+    return list(stage.leaving) == [op.flow.place()]
+
+
+def pull_bare(events: Events, run: Run, tag: int, width: int) -> Events:
+    """`pull` at two thirds of its cost, where `events` are the rows themselves."""
+    error: BaseException | None = None
+
+    def lend(rows: Iterator[Any]) -> Iterator[Any]:
+        nonlocal error
+        try:
+            yield from rows
+        except GeneratorExit:
+            raise
+        except BaseException as raised:
+            error = run.blamed = raised
+            raise
+
+    try:
+        first, rest = [*islice(events, 1)], list[Any]()
+        had_rows, lent = bool(first), [lend(chain(map(list.pop, [first] * len(first)), events, rest))]
+        kept = weakref.ref(lent[0])
+        yield (tag, None, had_rows, *_columns(lent.pop(), width))
+        if error:
+            raise error
+        (rest if getattr(kept(), "gi_frame", None) else deque[Any](maxlen=0)).extend(events)
+    finally:
+        error = None
+        stop(events)
+
+
+def _columns(rows: Iterator[Any], width: int) -> list[Iterator[Any]]:
+    return [rows] if width == 1 else [map(itemgetter(i), copy) for i, copy in enumerate(tee(rows, width))]
 
 
 def pull(
@@ -72,9 +111,6 @@ def pull(
         if rest:
             yield from rest[0]
 
-    def columns(rows: Iterator[Any]) -> list[Iterator[Any]]:
-        return [map(itemgetter(i), copy) for i, copy in enumerate(tee(rows, width))]
-
     try:
         for event in events:
             if event[0] == row_tag:
@@ -83,7 +119,11 @@ def pull(
                 rest: list[Any] = []
                 in_scope, lent = True, [scope_rows(rest, [event[2]])]
                 kept = weakref.ref(lent[0])
-                yield (tag, event[1], True, lent.pop()) if width == 1 else (tag, event[1], True, *columns(lent.pop()))
+                yield (
+                    (tag, event[1], True, lent.pop())
+                    if width == 1
+                    else (tag, event[1], True, *_columns(lent.pop(), width))
+                )
                 if getattr(kept(), "gi_frame", None):  # As when the function returns map(str, values).
                     rest.append([*scope_rows([], [])])
                 if error:

@@ -63,6 +63,10 @@ class IO(ABC):
         """Give a pipeline a tuple of the named columns for each row."""
         return cells_by_name(self._rows, names, self.place)
 
+    def _row_count(self) -> int | None:
+        """The total of a progress bar, where no row has to be read for it."""
+        return None
+
     def _set(self, **options: Any) -> None:
         vars(self).update(options)
 
@@ -118,6 +122,9 @@ class Rows(IO):
 
     def _rows(self) -> Generator[Any, None, None]:
         return self.source._rows()
+
+    def _row_count(self) -> int | None:
+        return self.source._row_count()
 
     def __iter__(self) -> Generator[Any, None, None]:
         return self._rows()

@@ -49,6 +49,9 @@ class Files(Documents, AtPath):
         for name in names:
             yield {"path": start + name}
 
+    def _row_count(self) -> int:
+        return len(self._listing()[1])
+
     def load(self) -> Any:
         if self.exposed_type in ("records", "values"):
             return super().load()

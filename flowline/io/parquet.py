@@ -41,6 +41,12 @@ class Parquet(Table, AtPath):
 
         return concatenate(list(scan(self._location, list, self.types, whole_files=True)))
 
+    def _row_count(self) -> int:
+        from flowline.io.tabular.parquet_files import row_count
+
+        with located(self.place):
+            return row_count(self._location)
+
     def save(self, data: Any) -> None:
         from flowline.io.tabular.parquet_files import write
 

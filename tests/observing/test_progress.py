@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from flowline import pipe
+from flowline.io import Files, Parquet
 
 EVEN = pipe.input("n").filter("n", "n", "n", lambda n: n % 2 == 0).output("n")
 
@@ -59,3 +60,11 @@ def test_closing_a_stream_ends_its_bar_and_its_source(capsys):
         next(rows)
     assert (threading.active_count(), list(source)) == (before, [])
     assert capsys.readouterr().err.endswith("\n")
+
+
+def test_files_and_parquet_know_their_total(tmp_path, capsys):
+    Parquet(tmp_path / "a.parquet").save({"path": ["x", "y", "z"]})
+    Parquet(tmp_path / "b.parquet").save({"path": ["w"]})
+    for node, count in (Files(tmp_path), 2), (Parquet(tmp_path / "a.parquet").rows(), 3), (Parquet(tmp_path), 4):
+        assert len(list(pipe.input("path").output("path").stream(node, progress=True))) == count
+        assert f"{count}/{count}" in capsys.readouterr().err

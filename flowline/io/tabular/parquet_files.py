@@ -160,6 +160,14 @@ def scan(
             yield from reading.rows(parquet, groups(parquet), keys)
 
 
+def row_count(location: storage.Location) -> int:
+    count = 0
+    for name in parts_of(location) if storage.is_folder(location) else [""]:
+        with _opened(location, name) as parquet:
+            count += parquet.metadata.num_rows
+    return count
+
+
 def pieces(location: storage.Location, types: Any) -> list[Callable[[], Iterator[pa.Table]]]:
     """Split `scan` of all columns into a function for each row group, which another process can call."""
     parts: Mapping[str, Keys | None] = {"": None}
