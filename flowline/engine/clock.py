@@ -83,7 +83,8 @@ class Clock:
         """The position of the one window that a stamp lies in, and its `bounds` up to the end of that."""
         if isinstance(stamp, float) and -self._float_limit < stamp < self._float_limit:
             position = (self.ticks(stamp) if self.scale > 1 else math.floor(stamp)) // self.step
-            return position, stamp, (position + 1) * self.step / self.scale
+            end = (position + 1) * self.step
+            return (position, stamp, float(end)) if self.scale == 1 else (position, *self.bounds(stamp, end))
         if (length := self._length) and type(stamp) is type(self._first):
             try:
                 since = stamp - self._origin
@@ -124,12 +125,10 @@ class Clock:
     def bounds(self, stamp: Any, end: int) -> tuple[Any, Any]:
         """Two values between which stamps compare, if they lie from `stamp` up to the tick `end`."""
         if self.is_numeric:
-            if isinstance(stamp, float):
-                return stamp, end / self.scale
-            if type(stamp) is int or isinstance(stamp, numbers.Integral):
-                # Never rounded up, since 0.5 may follow 0. A float is exact enough only for small numbers.
-                return stamp, end / self.scale if end % self.scale and abs(end) < 2**53 else end // self.scale
-            return stamp, Fraction(end, self.scale) if isinstance(stamp, Decimal | Fraction) else end / self.scale
+            if not (isinstance(stamp, float) or end % self.scale) or abs(end) >= 2**1000:
+                return stamp, end // self.scale
+            # Just under the edge, which 0.3 and Decimal("0.3") are both on, though they compare as different.
+            return stamp, math.nextafter(end / self.scale, -math.inf)
         # From the origin, in UTC: within one time zone, datetimes compare by the wall clock, which can go back.
         return self._origin + (stamp - self._origin), self._origin + end // self.scale * self._grain
 

@@ -4,6 +4,7 @@ import math
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from itertools import product
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -196,3 +197,11 @@ def test_a_filter_of_paired_windows_reaches_the_rows_below_one_of_them():
     paired = count(both, "left", "a").flat_map("a", "x", range).concat(count(both, "right", "b"))
     p = paired.filter((), (), ("a", "b"), lambda a, b: b, on_empty="pass").output("a", "x")
     assert list(p([0, 1, 2000], [5, 1000])) == [(2, 0), (2, 1)]
+
+
+@pytest.mark.parametrize("lateness", [0, 1])
+@pytest.mark.parametrize("kinds", list(product([float, Decimal, Fraction, np.float32], repeat=2)), ids=str)
+def test_a_stamp_on_an_edge_starts_a_window_whatever_the_type_of_the_one_before(kinds, lateness):
+    stamps = [kinds[tenth % 2](f"0.{tenth}") for tenth in range(10)]
+    p = pipe.input("t").time_window("t", "n", "t", 0.1, 0.1, len, unit="s", lateness=lateness).output("n")
+    assert list(p.stream(stamps)) == [1] * 10
