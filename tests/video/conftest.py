@@ -36,6 +36,8 @@ def make_film(
         if pictures:
             height, width, _ = pictures[0].shape
             stream = film.add_stream(codec, 30, QUIET.get(codec, {}) | (options or {}), width=width, height=height)
+            if codec.startswith("libvpx"):  # Its threads spin while they wait, which can hang on busy cores.
+                stream.codec_context.thread_count = 1
             if stamps:
                 stream.codec_context.time_base = Fraction(1, 1000)
             prepare(stream)
