@@ -16,7 +16,7 @@ import ray.data
 from benchmarks import photos
 from benchmarks.harness import race, target
 from flowline import pipe
-from flowline.engine.cores import usable_cores
+from flowline.model.cores import usable_cores
 from flowline.ray import apply
 from flowline_ops import image
 from tests.ray.cluster import Cluster

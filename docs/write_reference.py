@@ -92,7 +92,7 @@ def entry(module, name, listed):
 
 
 def step_options():
-    from flowline.options import RowOptions, StepOptions
+    from flowline.model.options import RowOptions, StepOptions
 
     source = inspect.getsource(StepOptions) + inspect.getsource(RowOptions)
     lines = [f"- `{name}=` {prose(name, comment_on(name, source))}" for name in RowOptions.__annotations__]

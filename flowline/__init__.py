@@ -8,31 +8,31 @@
 
 from typing import TYPE_CHECKING
 
-from flowline.array import Array
-from flowline.chain import Chain, pipe
-from flowline.engine.cores import usable_cores, worker_index
-from flowline.engine.failures import Failure
+from flowline.api.chain import Chain, pipe
+from flowline.api.pipeline import Pipeline
 from flowline.errors import LateRowError, SchemaError, UnpairedRowError, WorkerError
 from flowline.extras import require
 from flowline.markers import EMPTY, STREAM
-from flowline.operator import Operator
-from flowline.pipeline import Pipeline
-from flowline.results import Result, Stream
+from flowline.model.array import Array
+from flowline.model.cores import usable_cores, worker_index
+from flowline.model.failures import Failure
+from flowline.model.operator import Operator
+from flowline.running.results import Result, Stream
 
 if TYPE_CHECKING:
-    from flowline.async_stream import AsyncStream
     from flowline.jobs.diagram import draw
     from flowline.jobs.running import run
     from flowline.jobs.scenario import Scenario
     from flowline.jobs.wiring import node
     from flowline.observing.report import Profile, StepProfile
     from flowline.observing.trace import Call, Trace
+    from flowline.running.async_stream import AsyncStream
     from flowline.training.dataset import Dataset
     from flowline.training.mixing import mix
 else:
     # A program that only runs pipelines should not wait for these.
     _LAZY = {
-        "AsyncStream": "async_stream",
+        "AsyncStream": "running.async_stream",
         "Call": "observing.trace",
         "Dataset": "training.dataset",
         "draw": "jobs.diagram",

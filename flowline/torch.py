@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from flowline.engine import cores
 from flowline.errors import SchemaError
 from flowline.extras import require
+from flowline.model import cores
 from flowline.training.dataset import Dataset
 from flowline.training.loader_epochs import LoaderEpochs, in_worker
 from flowline.training.order import Split

@@ -23,8 +23,8 @@ from flowline.cli.memory import PeakMemory
 from flowline.cli.outputs import checked
 from flowline.cli.piping import report_skipped
 from flowline.cli.streams import Streams
-from flowline.engine.cores import usable_cores
 from flowline.io import Text
+from flowline.model.cores import usable_cores
 
 #: It goes up when a field of the saved figures is removed or changes its meaning.
 FORMAT_VERSION = 1

@@ -19,9 +19,9 @@ from flowline.cli.listing import is_a_note, listed, means_paths
 from flowline.cli.piped import is_pipe, read_pipe
 from flowline.cli.streams import Streams
 from flowline.cli.targets import load_value
-from flowline.engine.events import stop
 from flowline.io import IO, Files, Value, storage
-from flowline.sources import open_rows
+from flowline.model.iterators import stop
+from flowline.running.sources import open_rows
 
 _STANDARD_INPUT = "-", "/dev/stdin"
 

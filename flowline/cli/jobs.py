@@ -13,17 +13,17 @@ from types import NoneType
 from typing import Any
 
 from flowline import Scenario, draw, run
-from flowline.callables import signature_types
 from flowline.cli.errors import UsageError, guess, say
 from flowline.cli.streams import Streams
 from flowline.cli.targets import Job
 from flowline.cli.values import as_type
-from flowline.column_types import alternatives
 from flowline.io import IO, Value
 from flowline.io.file import AtPath, file_name
 from flowline.jobs.graph import Graph
 from flowline.jobs.places import label, source_of
 from flowline.jobs.wiring import Wiring, wirings_of
+from flowline.model.callables import signature_types
+from flowline.model.column_types import alternatives
 
 
 def run_job(job: Job, options: Namespace, streams: Streams) -> None:

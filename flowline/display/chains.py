@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from flowline.display.diagram import MAX_LINE, Arrow, Box, Diagram, Kind
 from flowline.display.text import counted
-from flowline.engine.step import Step
+from flowline.model.step import Step
 from flowline.plan.columns import Node
 
 #: Past these, an inner pipeline stays closed. One that is used twice on each level would double with each.

@@ -5,13 +5,14 @@ from __future__ import annotations
 from itertools import islice, takewhile
 from time import perf_counter
 
-from flowline.engine.events import IDLE, PENDING, TICK, Event, Events, stop
-from flowline.engine.failures import Failed
+from flowline.engine.events import IDLE, PENDING, TICK, Event, Events
 from flowline.engine.in_flight import InFlight
 from flowline.engine.run import Run
 from flowline.engine.tasks import Task
 from flowline.engine.workers.callers import complete
 from flowline.engine.workers.policy import Policy, serial_caller
+from flowline.model.failures import Failed
+from flowline.model.iterators import stop
 
 
 class BatchesInFlight(InFlight):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from flowline.engine.cores import usable_cores
-from flowline.engine.step import Step
+from flowline.model.cores import usable_cores
+from flowline.model.step import Step
 
 #: The most rows. It is far above the number of workers so that one slow row does not idle the rest.
 MAX_ROWS = 4096

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from flowline.engine.bell import Bell, Stopped
-from flowline.engine.events import IDLE, Events, stop
+from flowline.engine.events import IDLE, Events
 from flowline.engine.weight import Gauge
+from flowline.model.iterators import stop
 
 RoomBell = TypeVar("RoomBell", bound=Bell)
 

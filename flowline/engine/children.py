@@ -9,12 +9,12 @@ from typing import Any
 from flowline.engine.bounds import BUDGET, MAX_CHILDREN, worker_count
 from flowline.engine.channel import Channel
 from flowline.engine.events import Event, Events
-from flowline.engine.failures import Failed
 from flowline.engine.in_flight import InFlight
 from flowline.engine.run import Run
-from flowline.engine.step import Step
 from flowline.engine.tasks import Task
 from flowline.engine.workers.crew import Parent
+from flowline.model.failures import Failed
+from flowline.model.step import Step
 
 
 class ParentsInFlight(InFlight):

@@ -11,9 +11,9 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from flowline.engine.preview import preview
-from flowline.engine.step import Step
 from flowline.errors import SchemaError
+from flowline.model.preview import preview
+from flowline.model.step import Step
 
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _MICROSECOND = timedelta(microseconds=1)

@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from flowline.engine import ops
 from flowline.engine.bell import Stopped
 from flowline.engine.collector_code import Collector, collector
-from flowline.engine.events import PENDING, TICK, stop
-from flowline.engine.failures import Failed
-from flowline.engine.line import Line, Place, Stage
+from flowline.engine.events import PENDING, TICK
 from flowline.engine.op_code import write_op
-from flowline.engine.ops import ALWAYS, Op, Slot
-from flowline.engine.step import Step
 from flowline.engine.tally import Counts
 from flowline.engine.writer import Writer, assign, listed, packed
+from flowline.model import ops
+from flowline.model.failures import Failed
+from flowline.model.iterators import stop
+from flowline.model.line import Line, Place, Stage
+from flowline.model.ops import ALWAYS, Op, Slot
+from flowline.model.step import Step
 
 
 @dataclass

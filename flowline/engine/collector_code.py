@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from flowline.engine import ops
-from flowline.engine.line import Place
 from flowline.engine.window_code import Windows, windows_of
 from flowline.engine.writer import listed, packed
+from flowline.model import ops
+from flowline.model.line import Place
 
 if TYPE_CHECKING:
     from flowline.engine.codegen import StageCode

@@ -9,9 +9,7 @@ around it. The worker replaces `args` with the outcome, and then `PENDING` with 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
-from itertools import chain
-from types import GeneratorType
+from collections.abc import Generator
 from typing import Any, TypeAlias
 
 Event: TypeAlias = Any
@@ -22,22 +20,3 @@ PENDING = object()
 TICK = (-1,)
 #: Says that nothing will come until the run's bell rings. The last queue of the line does the waiting.
 IDLE = (-2,)
-
-
-class Chained(chain[Event]):
-    """The items of a generator's iterables, at C speed. Closing it closes the generator."""
-
-    close: Callable[[], None]
-
-    @classmethod
-    def of(cls, iterables: Events) -> Events:
-        chained: Any = cls.from_iterable(iterables)
-        chained.close = iterables.close
-        return chained  # type: ignore[no-any-return]
-
-
-def stop(*iterators: object) -> None:
-    """Close those that are generators. Files and cursors belong to whoever opened them."""
-    for iterator in iterators:
-        if isinstance(iterator, GeneratorType | Chained):
-            iterator.close()

@@ -11,10 +11,10 @@ from typing import Any
 from flowline.engine.bounds import BUDGET, most_in_flight, worker_count
 from flowline.engine.events import IDLE, PENDING, TICK, Event, Events
 from flowline.engine.run import Run
-from flowline.engine.step import Step
 from flowline.engine.tasks import Task
 from flowline.engine.weight import Gauge
 from flowline.engine.workers.crew import Crew, Threads
+from flowline.model.step import Step
 
 #: How long it reads ahead before finished rows are handed on.
 _SLICE_SECONDS = 0.001

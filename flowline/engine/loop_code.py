@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from flowline.engine import ops
 from flowline.engine.collector_code import held_row
 from flowline.engine.events import IDLE
 from flowline.engine.source import Site
 from flowline.engine.writer import listed, packed
+from flowline.model import ops
 
 if TYPE_CHECKING:
     from flowline.engine.codegen import StageCode

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from flowline.engine import ops
-from flowline.engine.failures import Failed, unpaired
 from flowline.engine.loop_code import write_loop
-from flowline.engine.ops import Guard, Op
 from flowline.engine.pulling import takes_bare_rows
 from flowline.engine.source import Site
 from flowline.engine.tasks import Task
 from flowline.engine.workers.policy import serial_function
 from flowline.engine.writer import assign, listed, packed
+from flowline.model import ops
+from flowline.model.failures import Failed, unpaired
+from flowline.model.ops import Guard, Op
 
 if TYPE_CHECKING:
     from flowline.engine.codegen import StageCode

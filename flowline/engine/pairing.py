@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from flowline.engine.events import Event, Events, stop
+from flowline.engine.events import Event, Events
+from flowline.model.iterators import stop
 
 
 class Side(NamedTuple):

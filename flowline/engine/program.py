@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from flowline.engine import ops
 from flowline.engine.codegen import Conventions, StageCode
 from flowline.engine.events import Events
-from flowline.engine.line import Line
 from flowline.engine.pairing import Side, pair_branches, pair_in_line
 from flowline.engine.pulling import in_other_loops, pull, pull_bare, takes_bare_rows
 from flowline.engine.queues import queue_stage
 from flowline.engine.run import Run
 from flowline.engine.tally import Counts
+from flowline.model import ops
+from flowline.model.line import Line
 
 #: A function of `(events, run, row, *given)` that gives the events for the next one.
 Link = Callable[..., Events]

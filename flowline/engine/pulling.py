@@ -9,10 +9,11 @@ from itertools import chain, islice, tee
 from operator import itemgetter
 from typing import Any
 
-from flowline.engine.events import IDLE, TICK, Event, Events, stop
-from flowline.engine.line import Line, Place, Stage
-from flowline.engine.ops import Fork, Loop, Op, Pull
+from flowline.engine.events import IDLE, TICK, Event, Events
 from flowline.engine.run import Run
+from flowline.model.iterators import stop
+from flowline.model.line import Line, Place, Stage
+from flowline.model.ops import Fork, Loop, Op, Pull
 
 
 def in_other_loops(op: Pull, line: Line) -> list[Place]:

@@ -10,11 +10,12 @@ from typing import Any
 
 from flowline.engine.batching import BatchesInFlight, batches
 from flowline.engine.children import ParentsInFlight
-from flowline.engine.events import IDLE, PENDING, TICK, Chained, Event, Events, stop
+from flowline.engine.events import IDLE, PENDING, TICK, Event, Events
 from flowline.engine.in_flight import InFlight
-from flowline.engine.ops import Queue
 from flowline.engine.run import Run
 from flowline.engine.tasks import Task
+from flowline.model.iterators import Chained, stop
+from flowline.model.ops import Queue
 
 #: Handing on more rows than this between top-ups would wake the garbage collector for nothing.
 _MAX_TURN = 256

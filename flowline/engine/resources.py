@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from flowline.engine.step import Step
+from flowline.model.step import Step
 
 if TYPE_CHECKING:
     from flowline.engine.run import Run

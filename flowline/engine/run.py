@@ -16,10 +16,10 @@ from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
 from flowline.engine.bell import Bell, Stopped
-from flowline.engine.events import stop
-from flowline.engine.failures import Failed, Failure, forget_locals, traceback_as_text, with_note
-from flowline.engine.step import Step
 from flowline.engine.weight import weigh
+from flowline.model.failures import Failed, Failure, forget_locals, traceback_as_text, with_note
+from flowline.model.iterators import stop
+from flowline.model.step import Step
 
 if TYPE_CHECKING:
     from flowline.engine.resources import Resources

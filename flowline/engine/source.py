@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from flowline.engine.failures import with_note
-from flowline.engine.preview import preview_row
 from flowline.engine.run import Run
-from flowline.engine.step import Step
 from flowline.engine.tally import Counters
+from flowline.model.failures import with_note
+from flowline.model.preview import preview_row
+from flowline.model.step import Step
 
 _numbers = itertools.count(1)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from flowline.engine.step import Step
+from flowline.model.step import Step
 
 if TYPE_CHECKING:
     from flowline.engine.in_flight import InFlight

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from flowline.engine.events import stop
-from flowline.engine.failures import Failed
-from flowline.engine.preview import preview, preview_row
-from flowline.engine.step import Options, Step, as_sequence
 from flowline.errors import SchemaError
+from flowline.model.failures import Failed
+from flowline.model.iterators import stop
+from flowline.model.preview import preview, preview_row
+from flowline.model.step import Options, Step, as_sequence
 
 Args = Sequence[Any]
 

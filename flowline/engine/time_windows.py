@@ -14,8 +14,8 @@ from typing import Any
 
 from flowline.engine.clock import Clock
 from flowline.engine.run import Run
-from flowline.engine.step import Step
 from flowline.errors import LateRowError
+from flowline.model.step import Step
 
 BEFORE_ALL: Any = float("-inf")
 #: The start of a lane that takes no stamp of any type. Its comparison is a built-in, which is quicker than a method.

@@ -20,8 +20,8 @@ from itertools import chain, count, repeat
 from typing import Any
 
 from flowline.engine.run import Run
-from flowline.engine.step import Step
 from flowline.markers import EMPTY
+from flowline.model.step import Step
 
 
 class TrackedRun(Run):

@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from flowline.engine import ops
 from flowline.engine.source import Site
 from flowline.engine.windows import ByKey
 from flowline.engine.writer import listed, packed
+from flowline.model import ops
 
 if TYPE_CHECKING:
     from flowline.engine.codegen import StageCode

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
 
-from flowline.engine.line import Place
-from flowline.engine.ops import ALWAYS, Guard, Op, Slot, Value
 from flowline.engine.source import Site, Source
-from flowline.engine.step import Declared, Step
 from flowline.engine.tally import Counted, Counts, Side
 from flowline.markers import EMPTY
+from flowline.model.line import Place
+from flowline.model.ops import ALWAYS, Guard, Op, Slot, Value
+from flowline.model.step import Declared, Step
 
 #: CPython allows 100 indents. Past this many in one loop, blocks are closed and reopened from their flags.
 _MAX_OPEN_BLOCKS = 6

@@ -6,12 +6,12 @@ from abc import ABCMeta
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any, get_args, get_origin
 
-from flowline.array import Array
-from flowline.callables import column_types, item_type, signature_types
-from flowline.column_types import alternatives, clashes, type_name
 from flowline.errors import SchemaError
 from flowline.io import IO, Bytes, Rows, Text
 from flowline.io.exposed import Exposed
+from flowline.model.array import Array
+from flowline.model.callables import column_types, item_type, signature_types
+from flowline.model.column_types import alternatives, clashes, type_name
 
 # Classes go by their package and name, so that wiring a node imports no table library.
 _EXPOSED = {

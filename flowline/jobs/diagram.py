@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flowline.display.diagram import Arrow, Box, Diagram
+from flowline.display.drawable import Drawable
 from flowline.display.text import counted
-from flowline.drawable import Drawable
 from flowline.io import IO, SQL, Excel, Generic, Value
 from flowline.io.file import AtPath
 from flowline.jobs import settings

@@ -17,10 +17,10 @@ from typing import Any
 
 from more_itertools import padded
 
-from flowline.engine.step import Declared, Step
-from flowline.inner_pipeline import InnerPipeline
+from flowline.api.inner_pipeline import InnerPipeline
 from flowline.io.records import is_a
 from flowline.io.secrets import URL
+from flowline.model.step import Declared, Step
 from flowline.plan.columns import Node
 from flowline.plan.lower import recipe_of
 

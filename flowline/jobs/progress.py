@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from flowline.jobs.graph import Task
-from flowline.progress import following
+from flowline.running.progress import following
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from flowline.engine.failures import Failure
 from flowline.io import IO
 from flowline.jobs.errors import JobError
 from flowline.jobs.outputs import Left, as_left
+from flowline.model.failures import Failure
 
 if TYPE_CHECKING:
     from flowline.jobs.graph import Task

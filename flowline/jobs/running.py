@@ -9,9 +9,9 @@ from contextvars import copy_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from flowline.chain import pipe
+from flowline.api.chain import pipe
+from flowline.api.pipeline import Pipeline
 from flowline.engine.bounds import worker_count
-from flowline.engine.step import Options, Step
 from flowline.io import IO
 from flowline.io.errors import brief
 from flowline.jobs.binding import Binding, flavour
@@ -21,8 +21,8 @@ from flowline.jobs.places import is_durable, is_value, label, source_of
 from flowline.jobs.result import JobResult, Status
 from flowline.jobs.wiring import Wiring, wirings_of
 from flowline.jobs.work import Work, do_in_worker
-from flowline.options import parse_options
-from flowline.pipeline import Pipeline
+from flowline.model.options import parse_options
+from flowline.model.step import Options, Step
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

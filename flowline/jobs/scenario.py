@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 from more_itertools import unique_everseen
 
-from flowline.drawable import Drawable
+from flowline.display.drawable import Drawable
 from flowline.io import IO, Generic, Value
 from flowline.io.errors import brief
 from flowline.io.file import file_name

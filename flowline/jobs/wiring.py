@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar, overload
 
-from flowline.callables import default_name
 from flowline.io import IO
 from flowline.io.errors import brief
 from flowline.jobs.annotations import check_annotations
 from flowline.jobs.pickling import name_by_line, name_by_recipe
 from flowline.jobs.places import is_writable
+from flowline.model.callables import default_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 DataNodes = IO | Sequence[IO] | None

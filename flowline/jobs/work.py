@@ -9,10 +9,8 @@ from typing import Any
 
 from more_itertools import consume
 
-from flowline.engine.failures import Failed, Failure
-from flowline.engine.preview import preview
+from flowline.api.pipeline import Pipeline
 from flowline.engine.run import bystanders, witness
-from flowline.engine.step import as_sequence
 from flowline.errors import SchemaError
 from flowline.io import IO, Generic, Pickle, Value
 from flowline.io.pickle import unpickled
@@ -20,8 +18,10 @@ from flowline.io.records import materialised, stop
 from flowline.jobs.copies import own_copy
 from flowline.jobs.machines import Sign, is_local_server, signs_of
 from flowline.jobs.places import is_durable, is_value, source_of
-from flowline.pipeline import Pipeline
-from flowline.results import Outcome, Result, Stream
+from flowline.model.failures import Failed, Failure
+from flowline.model.preview import preview
+from flowline.model.step import as_sequence
+from flowline.running.results import Outcome, Result, Stream
 
 _IMMUTABLE = frozenset({int, float, complex, str, bytes, bool, type(None)})
 

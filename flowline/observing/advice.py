@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from flowline.engine.cores import usable_cores
-from flowline.engine.step import Step
 from flowline.engine.workers.skips import with_inner_steps
+from flowline.model.cores import usable_cores
+from flowline.model.step import Step
 from flowline.observing.meter import Meter
 from flowline.observing.report import StepProfile, duration
 

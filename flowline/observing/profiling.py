@@ -10,18 +10,18 @@ from typing import Any
 from more_itertools import collapse
 
 from flowline.engine.bounds import worker_count
-from flowline.engine.events import stop
 from flowline.engine.run import Run
-from flowline.engine.step import Step
 from flowline.engine.workers.skips import with_inner_steps
+from flowline.model.iterators import stop
+from flowline.model.step import Step
 from flowline.observing.advice import Part, diagnose, has_workers
 from flowline.observing.gil import GilProbe
 from flowline.observing.meter import Meter, calibrate
 from flowline.observing.report import Calls, Profile, StepProfile
 from flowline.observing.watching import copy_of, watched, wrapper
-from flowline.results import Stream, Streaming
-from flowline.runner import Form, Runner
-from flowline.sources import is_in_memory, open_rows
+from flowline.running.results import Stream, Streaming
+from flowline.running.runner import Form, Runner
+from flowline.running.sources import is_in_memory, open_rows
 
 #: The timeline keeps about so many spans, which make a file of 20 MB.
 _MAX_SPANS = 200_000

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from flowline.engine.preview import preview, preview_row
-from flowline.engine.step import Step, as_sequence
 from flowline.engine.weight import weigh
+from flowline.model.preview import preview, preview_row
+from flowline.model.step import Step, as_sequence
 from flowline.observing.watching import Watch, copy_of, watched
-from flowline.runner import Runner
+from flowline.running.runner import Runner
 
 #: A trace keeps so many calls of each step, rows of each call and output rows. It keeps every call that raised.
 MAX_KEPT = 100

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from flowline.engine.bounds import worker_count
-from flowline.engine.line import Line
-from flowline.engine.ops import Fork, Queue
 from flowline.engine.queues import task_of
 from flowline.engine.run import Run
 from flowline.engine.tasks import Task
 from flowline.engine.workers.callers import POLL_SECONDS
 from flowline.engine.workers.processes import ProcessCaller
+from flowline.model.line import Line
+from flowline.model.ops import Fork, Queue
 
 
 def start_processes(line: Line, run: Run) -> None:

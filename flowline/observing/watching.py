@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from flowline.engine.events import stop
-from flowline.engine.step import Step
+from flowline.model.iterators import stop
+from flowline.model.step import Step
 from flowline.plan.lower import lower_all, recipe_of
-from flowline.runner import Runner
+from flowline.running.runner import Runner
 
 _END = object()
 

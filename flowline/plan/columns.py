@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from flowline.engine.ops import AnyOf, Choose, Guard, Op, Slot, Value
-from flowline.engine.step import Step
 from flowline.errors import SchemaError
+from flowline.model.ops import AnyOf, Choose, Guard, Op, Slot, Value
+from flowline.model.step import Step
 from flowline.plan.levels import Level, common_level
 
 #: A hidden column, present wherever the input row has not been filtered out.

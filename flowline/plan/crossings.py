@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from flowline.engine.line import Crossing, Line, Place
-from flowline.engine.ops import Collects, Cut, Fork, Loop, Makes, Op, Pair, Pull, Queue, Slot
+from flowline.model.line import Crossing, Line, Place
+from flowline.model.ops import Collects, Cut, Fork, Loop, Makes, Op, Pair, Pull, Queue, Slot
 from flowline.plan.forks import flatten
 
 

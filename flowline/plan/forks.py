@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from flowline.engine.line import Place
-from flowline.engine.ops import Fork, Loop, Op, Pair, Value
+from flowline.model.line import Place
+from flowline.model.ops import Fork, Loop, Op, Pair, Value
 
 
 def needs(op: Op) -> Iterator[Op]:

@@ -6,8 +6,8 @@ import copy
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from flowline.engine.line import Flow, Place
-from flowline.engine.ops import (
+from flowline.model.line import Flow, Place
+from flowline.model.ops import (
     Call,
     Collects,
     Cut,

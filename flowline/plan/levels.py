@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from flowline.engine.ops import Slot
-from flowline.engine.step import Step
 from flowline.errors import SchemaError
+from flowline.model.ops import Slot
+from flowline.model.step import Step
 
 
 @dataclass(eq=False, repr=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from flowline.engine.step import Step
+from flowline.model.step import Step
 from flowline.plan.columns import Node
 from flowline.plan.levels import Expansion, Level
 

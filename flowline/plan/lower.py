@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from flowline.column_types import clashes, type_name
-from flowline.engine.ops import (
+from flowline.errors import SchemaError
+from flowline.markers import EMPTY, STREAM
+from flowline.model.column_types import clashes, type_name
+from flowline.model.ops import (
     ALWAYS,
     Call,
     Check,
@@ -25,9 +27,7 @@ from flowline.engine.ops import (
     Unless,
     Value,
 )
-from flowline.engine.step import Declared, Step
-from flowline.errors import SchemaError
-from flowline.markers import EMPTY, STREAM
+from flowline.model.step import Declared, Step
 from flowline.plan.columns import INPUT_ROW, Column, Family, Mask, Node, level_of_starts, merge
 from flowline.plan.levels import Expansion, Level, bits_of, common_level, covers
 from flowline.plan.tracking import Gathering, gate_input, random_key, top_mark, track_children, track_input, where_not

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from flowline.engine.line import Crossing, Line, Place, Stage
-from flowline.engine.ops import Call, Cut, Feed, Fork, Loop, Op, Output, Pair, Pull, Queue, Value
 from flowline.errors import SchemaError
+from flowline.model.line import Crossing, Line, Place, Stage
+from flowline.model.ops import Call, Cut, Feed, Fork, Loop, Op, Output, Pair, Pull, Queue, Value
 from flowline.plan.crossings import fill_crossings
 from flowline.plan.forks import find_forks, flatten, needs
 

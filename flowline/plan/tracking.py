@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from flowline.engine import tracking
-from flowline.engine.ops import Choose, Guard, IsNot, Local, Slot, Value
+from flowline.model.ops import Choose, Guard, IsNot, Local, Slot, Value
 from flowline.plan.columns import INPUT_ROW, Mask, Node
 from flowline.plan.levels import Expansion, Level
 from flowline.plan.lineage import siblings

@@ -6,18 +6,18 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from flowline.engine.step import Step
+from flowline.api.pipeline import Pipeline
 from flowline.engine.workers import ray_cluster
 from flowline.engine.workers.ray_pool import release_unused
 from flowline.engine.workers.skips import with_inner_steps
 from flowline.errors import WorkerError
 from flowline.extras import require
-from flowline.options import parse_resources, whole_number
-from flowline.pipeline import Pipeline
+from flowline.model.options import parse_resources, whole_number
+from flowline.model.step import Step
 from flowline.ray import tasks
 from flowline.ray.reports import Ledger
 from flowline.ray.segments import segments_of
-from flowline.results import Outcome, Result
+from flowline.running.results import Outcome, Result
 
 _ledgers: weakref.WeakKeyDictionary[Any, Ledger] = weakref.WeakKeyDictionary()
 

@@ -15,7 +15,7 @@ from flowline.io.errors import located
 from flowline.io.exposed import Documents
 from flowline.io.names import numbered
 from flowline.io.table import Table
-from flowline.options import whole_number
+from flowline.model.options import whole_number
 from flowline.ray.applying import in_order
 from flowline.ray.blocks import column_of, objects, pa, tables_of, values_in
 

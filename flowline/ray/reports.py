@@ -12,13 +12,13 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
-from flowline.engine.failures import Failed
 from flowline.engine.resources import Resources
 from flowline.engine.run import Run
-from flowline.engine.step import Step
 from flowline.engine.workers import ray_cluster
 from flowline.engine.workers.skips import Skip, report, with_inner_steps
 from flowline.engine.workers.transfer import Travelling
+from flowline.model.failures import Failed
+from flowline.model.step import Step
 from flowline.ray.shipping import dumps
 
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from flowline.engine.step import Options, Step, Windowing
 from flowline.engine.workers.skips import numbers_of, with_inner_steps
 from flowline.errors import SchemaError
 from flowline.markers import STREAM
+from flowline.model.step import Options, Step, Windowing
 from flowline.plan.columns import Family, Node
 from flowline.plan.lower import Recipe, lower_all
-from flowline.runner import Runner
+from flowline.running.runner import Runner
 
 _ON_THE_DRIVER = 'run it on the driver, with executor="ray" on the costly steps'
 _WHAT_TO_DO = {

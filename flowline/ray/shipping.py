@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from flowline.engine.step import Options, Step
 from flowline.engine.workers.skips import with_inner_steps
 from flowline.engine.workers.transfer import as_global_generator
 from flowline.extras import require
+from flowline.model.step import Options, Step
 
 
 def dumps(value: object, steps: Iterable[Step] = ()) -> bytes:

@@ -17,8 +17,6 @@ from typing import Any
 import numpy as np
 from more_itertools import map_reduce
 
-from flowline.engine import cores
-from flowline.engine.failures import unpaired
 from flowline.engine.windows import ByKey
 from flowline.engine.workers import ray_cluster
 from flowline.engine.workers.pool import working_folder
@@ -26,12 +24,14 @@ from flowline.engine.workers.skips import Recorder
 from flowline.engine.workers.transfer import cannot_travel
 from flowline.io.names import columns_to_read, numbered
 from flowline.markers import EMPTY
+from flowline.model import cores
+from flowline.model.failures import unpaired
 from flowline.ray import reports
 from flowline.ray.blocks import column_names, pa, rows_of, tables_of
 from flowline.ray.keys import stable_hash
 from flowline.ray.segments import Segment
 from flowline.ray.shipping import dumps
-from flowline.runner import Form, Runner
+from flowline.running.runner import Form, Runner
 
 #: Hidden columns: what a row's number follows from, the group that rows go to, their place in the output, and they.
 TAG, GROUP, ORDER, ROWS = "flowline tag", "flowline group", "flowline order", "flowline rows"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flowline.engine.step import Step
+from flowline.model.step import Step
 from flowline.plan.columns import Node
 from flowline.plan.lineage import lineage
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from more_itertools import consume, flatten
 
-from flowline.engine.failures import Failure
 from flowline.engine.run import Run
 from flowline.engine.tally import Tally
 from flowline.errors import SchemaError
-from flowline.options import one_of, whole_number
+from flowline.model.failures import Failure
+from flowline.model.options import one_of, whole_number
 from flowline.plan.lower import recipe_of
-from flowline.results import Outcome, Skipped
-from flowline.runner import Runner
+from flowline.running.results import Outcome, Skipped
+from flowline.running.runner import Runner
 from flowline.training.counting import output_count
 from flowline.training.laps import Laps
 from flowline.training.order import Split
@@ -173,7 +173,7 @@ class Dataset(Outcome):
         return self._reported.tally()
 
     def _shown(self) -> Iterator[Any]:
-        from flowline.progress import shown
+        from flowline.running.progress import shown
 
         at, workers, total = self._next_position(), self._split.worker[1], None
         with suppress(TypeError):

@@ -8,7 +8,7 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any
 
-from flowline.sources import kinds_of
+from flowline.running.sources import kinds_of
 from flowline.training.order import as_ints
 
 #: Gives the input rows at a range or an array of indexes.

@@ -12,8 +12,8 @@ from more_itertools import ilen
 
 from flowline.engine.run import Run
 from flowline.plan.lineage import lineage, split_mark
-from flowline.results import Stream, Streaming
-from flowline.runner import Runner
+from flowline.running.results import Stream, Streaming
+from flowline.running.runner import Runner
 from flowline.training.counting import regular_steps, stride_of
 from flowline.training.order import Split
 from flowline.training.source import EpochSource

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
-from flowline.engine.events import stop
 from flowline.errors import SchemaError
-from flowline.options import amount, whole_number
-from flowline.sources import open_rows
+from flowline.model.iterators import stop
+from flowline.model.options import amount, whole_number
+from flowline.running.sources import open_rows
 from flowline.training.indexing import is_indexable, length_of
 
 _DRAWS_AT_ONCE = 256

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from flowline.engine.failures import Failure
 from flowline.engine.run import MAX_FAILURES, Run
 from flowline.engine.tally import Tally
+from flowline.model.failures import Failure
 
 
 class _Total(Tally):

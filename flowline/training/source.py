@@ -7,9 +7,9 @@ from functools import lru_cache
 from itertools import chain, count
 from typing import Any, NamedTuple
 
-from flowline.engine.events import stop
 from flowline.errors import SchemaError
-from flowline.sources import is_in_memory, open_rows
+from flowline.model.iterators import stop
+from flowline.running.sources import is_in_memory, open_rows
 from flowline.training.indexing import Reader, is_indexable, is_torch_stream, length_of, reader
 from flowline.training.mixing import Mix
 from flowline.training.order import Order, Permutation, Split

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from flowline.engine import cores
+from flowline.model import cores
 
 V1 = {"cpu/job/cpu.cfs_period_us": "100000\n"}
 

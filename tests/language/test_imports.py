@@ -13,20 +13,19 @@ import flowline
 ROOT = Path(__file__).parents[2]
 #: A module or package may import those on earlier lines, and its own files. Imports for type checkers alone are free.
 LAYERS = [
-    "errors extras markers atomic operator",
-    "array",
-    "column_types",
-    "engine io schema callables",
-    "plan options sources",
-    "display explain",
-    "drawable results",
-    "async_stream progress",
-    "runner",
+    "errors extras markers",
+    "storage",
+    "atomic",
+    "model",
+    "fingerprint",
+    "io",
+    "engine",
+    "plan",
+    "display",
+    "running",
     "observing training",
-    "pipeline torch",
-    "inner_pipeline ray",
-    "steps",
-    "chain",
+    "api",
+    "ray torch",
     "jobs",
     "__init__",
     "cli",
@@ -82,9 +81,11 @@ def test_no_two_modules_depend_on_each_other(folder):
 
 
 def test_operators_use_only_public_names_and_flowline_knows_no_operator():
-    public = {"flowline.atomic.atomic_write", *(f"flowline.{name}" for name in flowline.__all__)}
+    public = {"flowline.atomic.atomic_write", "flowline.storage", *(f"flowline.{name}" for name in flowline.__all__)}
     used = set().union(*imports_under("operators/flowline_ops").values())
-    assert {name for name in used if name.startswith("flowline.")} - public == set()
+    assert {
+        name for name in used if name.startswith("flowline.") and name.split(".")[:-1] != ["flowline", "storage"]
+    } - public == set()
     assert not [name for names in imports_under("flowline").values() for name in names if "flowline_ops" in name]
 
 

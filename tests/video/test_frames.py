@@ -388,5 +388,5 @@ def test_a_module_does_not_import_the_libraries_of_another(module, others):
 def test_one_core_gives_the_same_frames_on_one_thread(monkeypatch):
     film = video.sample_film(1)
     expected = [frame for frame, _ in video.frames(fps=5)(film)]
-    monkeypatch.setattr("flowline.engine.cores.share", 1)
+    monkeypatch.setattr("flowline.model.cores.share", 1)
     np.testing.assert_array_equal([frame for frame, _ in video.frames(fps=5)(film)], expected)

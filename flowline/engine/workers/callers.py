@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 from flowline.engine.bell import Stopped
 from flowline.engine.channel import Channel
-from flowline.engine.events import stop
-from flowline.engine.failures import Failed
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
+from flowline.model.failures import Failed
+from flowline.model.iterators import stop
 
 T = TypeVar("T")
 

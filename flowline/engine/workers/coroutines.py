@@ -12,12 +12,13 @@ from typing import Any
 
 from flowline.engine.bell import Stopped
 from flowline.engine.channel import Channel
-from flowline.engine.events import Event, stop
+from flowline.engine.events import Event
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.workers.callers import Caller
 from flowline.engine.workers.crew import Crew
 from flowline.engine.workers.event_loop import cancel, loop_for, pour
+from flowline.model.iterators import stop
 
 #: The seats of which the coroutines that led to this code hold one each.
 _seated: ContextVar[tuple[asyncio.Semaphore, ...]] = ContextVar("seated", default=())

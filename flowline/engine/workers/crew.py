@@ -13,13 +13,13 @@ from flowline.engine.bell import Stopped
 from flowline.engine.bounds import BUDGET
 from flowline.engine.channel import Channel
 from flowline.engine.events import Event
-from flowline.engine.failures import Failed
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.weight import LIGHT, Gauge, weigh
 from flowline.engine.workers.backends import make_caller
 from flowline.engine.workers.callers import NOT_RUN, Caller, complete
 from flowline.engine.workers.policy import Policy
+from flowline.model.failures import Failed
 
 
 class Parent(NamedTuple):

@@ -11,7 +11,6 @@ from contextvars import copy_context
 from multiprocessing.util import Finalize
 from typing import Any
 
-from flowline.engine.failures import Failed
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.workers.callers import NOT_RUN, Delegate
@@ -19,6 +18,7 @@ from flowline.engine.workers.remote import Server, for_travel, next_chunk_size, 
 from flowline.engine.workers.skips import report_chunk
 from flowline.engine.workers.transfer import Codec, cannot_travel
 from flowline.errors import WorkerError
+from flowline.model.failures import Failed
 
 #: In an executor's process: the tasks that are set up there, by their token. The oldest is torn down.
 _servers: OrderedDict[str, tuple[Server, Codec]] = OrderedDict()

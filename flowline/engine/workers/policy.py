@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from flowline.engine.failures import Failed
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.workers.backends import make_caller
 from flowline.engine.workers.callers import NOT_RUN, Caller, complete
+from flowline.model.failures import Failed
 
 _LONGEST_BACKOFF_SECONDS = 60.0
 

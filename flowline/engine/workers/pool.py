@@ -18,10 +18,10 @@ from itertools import count
 from multiprocessing.connection import Connection
 from typing import Any
 
-from flowline.engine.cores import usable_cores
 from flowline.engine.workers.callers import POLL_SECONDS
 from flowline.engine.workers.shared_memory import REQUESTS, SharedMemory, new_descriptor
 from flowline.engine.workers.transfer import Codec
+from flowline.model.cores import usable_cores
 
 _NATIVE_POOLS = "OMP", "MKL", "OPENBLAS", "BLIS", "NUMEXPR", "NUMBA", "RAYON"
 _THREAD_LIMITS = [*(f"{name}_NUM_THREADS" for name in _NATIVE_POOLS), "VECLIB_MAXIMUM_THREADS", "POLARS_MAX_THREADS"]

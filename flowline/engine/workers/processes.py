@@ -11,8 +11,6 @@ from typing import Any
 
 from flowline.engine.bell import Stopped
 from flowline.engine.bounds import worker_count
-from flowline.engine.failures import Failed
-from flowline.engine.preview import preview_row
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.workers.callers import NOT_RUN, POLL_SECONDS, Caller
@@ -21,6 +19,8 @@ from flowline.engine.workers.remote import CHUNK_SECONDS, LAST, next_chunk_size,
 from flowline.engine.workers.skips import report_chunk
 from flowline.engine.workers.transfer import cannot_travel
 from flowline.errors import WorkerError
+from flowline.model.failures import Failed
+from flowline.model.preview import preview_row
 
 #: How long a closed run waits for a chunk, in order to keep its process for the next run.
 _GRACE_SECONDS = 1.0

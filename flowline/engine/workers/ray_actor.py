@@ -9,11 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from flowline.engine import cores
 from flowline.engine.workers import ray_cluster
 from flowline.engine.workers.callers import POLL_SECONDS
 from flowline.engine.workers.pool import Died, Worker
 from flowline.engine.workers.worker_process import Responder
+from flowline.model import cores
 
 
 class Lost(Exception):

@@ -9,8 +9,6 @@ from itertools import count
 from typing import Any
 
 from flowline.engine.bounds import worker_count
-from flowline.engine.events import stop
-from flowline.engine.failures import Failed
 from flowline.engine.run import Run
 from flowline.engine.tasks import Args, Task
 from flowline.engine.workers import ray_cluster
@@ -20,6 +18,8 @@ from flowline.engine.workers.processes import ProcessCaller
 from flowline.engine.workers.ray_actor import Lost
 from flowline.engine.workers.ray_pool import ActorPool, NoActors
 from flowline.errors import WorkerError
+from flowline.model.failures import Failed
+from flowline.model.iterators import stop
 
 #: A row can bring down its whole machine, and must not do so to one after another.
 _MOST_LOSSES = 8

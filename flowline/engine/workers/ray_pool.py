@@ -10,12 +10,12 @@ import time
 import weakref
 from collections.abc import Callable
 
-from flowline.engine.step import Step
 from flowline.engine.workers import ray_cluster
 from flowline.engine.workers.callers import POLL_SECONDS
 from flowline.engine.workers.pool import Pool, Worker
 from flowline.engine.workers.ray_actor import Actor
 from flowline.errors import WorkerError
+from flowline.model.step import Step
 
 #: After so long without an actor, a pool has the others keep only one each.
 _HUNGRY_SECONDS = 5.0

@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from flowline.engine.events import stop
-from flowline.engine.failures import Failed
 from flowline.engine.mail import with_mail
 from flowline.engine.resources import Resources
 from flowline.engine.tasks import Args, Task
 from flowline.engine.weight import Gauge
 from flowline.engine.workers.skips import Recorder, Skip, numbers_of
 from flowline.engine.workers.transfer import Travelling
+from flowline.model.failures import Failed
+from flowline.model.iterators import stop
 
 #: A chunk is meant to take this long: enough to hide a round trip, and too little to unbalance the workers.
 CHUNK_SECONDS = 0.01

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from more_itertools import iter_except
 
-from flowline.engine.failures import Failed, forget_locals
 from flowline.engine.resources import Resources
 from flowline.engine.run import Run
-from flowline.engine.step import Step
 from flowline.engine.tracking import TrackedRun
 from flowline.engine.workers.transfer import Travelling
+from flowline.model.failures import Failed, forget_locals
+from flowline.model.step import Step
 
 
 class Skip(NamedTuple):

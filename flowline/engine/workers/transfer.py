@@ -15,9 +15,9 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from flowline.engine.failures import Failed
 from flowline.engine.workers.shared_memory import LARGE_BYTES, SharedMemory, Span
 from flowline.errors import WorkerError
+from flowline.model.failures import Failed
 
 # Classes that cannot be imported travel by value, once. After that they go by key in both directions:
 # unpickling one again would rebind its methods to copies of their globals.

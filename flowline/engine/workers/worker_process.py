@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
-from flowline.engine import cores
-from flowline.engine.events import stop
-from flowline.engine.failures import Failed
 from flowline.engine.workers.remote import Server, for_travel, take_chunk, unshared
 from flowline.engine.workers.shared_memory import SharedMemory
 from flowline.engine.workers.transfer import Codec, Travelling, cannot_travel
+from flowline.model import cores
+from flowline.model.failures import Failed
+from flowline.model.iterators import stop
 
 #: The most rows of a flat_map in one reply.
 _MAX_CHILDREN = 1024

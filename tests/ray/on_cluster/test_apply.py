@@ -17,8 +17,8 @@ import pytest
 import ray
 
 from flowline import EMPTY, STREAM, LateRowError, Operator, SchemaError, UnpairedRowError, WorkerError, pipe
-from flowline.engine.cores import usable_cores
 from flowline.io import CSV, SQL, DataError, Files, JSONLines, Parquet
+from flowline.model.cores import usable_cores
 from flowline.ray import apply, read, report, tasks
 from flowline.ray.segments import segments_of
 from tests.language.programs import Program

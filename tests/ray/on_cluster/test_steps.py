@@ -15,8 +15,8 @@ from ray.core.generated import autoscaler_pb2
 
 import flowline
 from flowline import LateRowError, Operator, SchemaError, UnpairedRowError, WorkerError, pipe
-from flowline.engine.cores import usable_cores
 from flowline.engine.workers import ray_cluster
+from flowline.model.cores import usable_cores
 from tests.language.programs import Program
 from tests.ray.on_cluster.support import PATIENCE, all_is_free, build, node_name
 from tests.workers.support import eventually, step

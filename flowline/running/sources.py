@@ -10,8 +10,8 @@ from operator import length_hint
 from types import GeneratorType
 from typing import Any
 
-from flowline.engine.events import stop
 from flowline.errors import SchemaError
+from flowline.model.iterators import stop
 
 # Classes are known by library and name, so that no library is imported for them.
 _ARROW_TABLES = {"pyarrow.Table", "pyarrow.RecordBatch"}

@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flowline.engine.ahead import read_ahead, read_live
 from flowline.engine.events import Events
-from flowline.engine.line import Line
 from flowline.engine.program import Program
 from flowline.engine.resources import Resources
 from flowline.engine.run import Run
 from flowline.engine.tally import Counts, Tally, label_steps
 from flowline.engine.tracking import TrackedRun
-from flowline.options import whole_number
+from flowline.model.line import Line
+from flowline.model.options import whole_number
 from flowline.plan.columns import Family, Node
 from flowline.plan.layout import Layout
 from flowline.plan.lineage import lineage
 from flowline.plan.lower import lower_all, recipe_of
 from flowline.plan.stages import make_line
-from flowline.results import Stream, Streaming
-from flowline.sources import is_in_memory, known_length, open_rows
+from flowline.running.results import Stream, Streaming
+from flowline.running.sources import is_in_memory, known_length, open_rows
 
 if TYPE_CHECKING:
-    from flowline.async_stream import AsyncStream
+    from flowline.running.async_stream import AsyncStream
 
 
 class Form(NamedTuple):
@@ -107,12 +107,12 @@ class Runner:
         run.per_row = True
         if not progress:
             return self.events(Form(run_per_row=True), rows, run)
-        from flowline.progress import shown
+        from flowline.running.progress import shown
 
         return shown(self.run_per_row(rows, run), known_length(rows, self.names))
 
     def explain(self) -> str:
-        from flowline.explain import explain
+        from flowline.display.explain import explain
 
         return explain(self.output, self.line(Form()))
 
@@ -122,7 +122,7 @@ class Runner:
         return Stream(read_ahead(events, run, how.prefetch) if how.prefetch else events, self.columns, run)
 
     def astream(self, rows: Any, run: Run, how: Streaming) -> AsyncStream:
-        from flowline.async_stream import AsyncStream, read_async
+        from flowline.running.async_stream import AsyncStream, read_async
 
         form = self._form(run, how)
         if isinstance(rows, AsyncIterable):
@@ -138,7 +138,7 @@ class Runner:
         return Form(stoppable=how.prefetch > 0, has_marks=has_marks, counts="steps" if run.tally.has_steps else "input")
 
     def _with_bar(self, events: Events, rows: Any, run: Run) -> Events:
-        from flowline.progress import of_stream
+        from flowline.running.progress import of_stream
 
         assert run.tally
         return of_stream(events, known_length(rows, self.names), run.tally)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal
 
-from flowline.column_types import alternatives, fits, type_name
-from flowline.engine.preview import preview
 from flowline.errors import SchemaError
 from flowline.markers import EMPTY, Marker
+from flowline.model.column_types import alternatives, fits, type_name
+from flowline.model.preview import preview
 
 
 @dataclass(frozen=True)
 class Options:
-    """Where and how a step's function is called. `flowline.options` checks them and fills in the defaults."""
+    """Where and how a step's function is called. `flowline.model.options` checks them and fills in the defaults."""
 
     workers: int | Literal["auto"] = 1
     executor: Any = "thread"

@@ -9,9 +9,9 @@ from datetime import timedelta
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from flowline.engine.failures import Failure
-from flowline.engine.step import Options
 from flowline.errors import SchemaError
+from flowline.model.failures import Failure
+from flowline.model.step import Options
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

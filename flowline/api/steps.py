@@ -9,19 +9,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from flowline import callables
-from flowline.column_types import alternatives, clashes, is_type, type_name
-from flowline.engine.step import Declared, Step, Windowing
+from flowline.api.inner_pipeline import InnerPipeline
+from flowline.api.pipeline import Pipeline
 from flowline.errors import SchemaError
-from flowline.inner_pipeline import InnerPipeline
 from flowline.markers import STREAM
-from flowline.operator import Operator
-from flowline.options import one_of, parse_options
-from flowline.pipeline import Pipeline
+from flowline.model import callables
+from flowline.model.column_types import alternatives, clashes, is_type, type_name
+from flowline.model.operator import Operator
+from flowline.model.options import one_of, parse_options
+from flowline.model.schema import Schema, parse, refuse_repeats
+from flowline.model.step import Declared, Step, Windowing
 from flowline.plan.lower import is_pulled
-from flowline.schema import Schema, parse, refuse_repeats
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def new_step(verb: str, name: str | None, func: object = None) -> Step:

@@ -6,18 +6,18 @@ from collections import defaultdict
 from collections.abc import AsyncIterable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from flowline.drawable import Drawable
-from flowline.engine.failures import Failure
+from flowline.display.drawable import Drawable
 from flowline.errors import SchemaError
-from flowline.options import whole_number
-from flowline.results import Result, Stream, Streaming
+from flowline.model.failures import Failure
+from flowline.model.options import whole_number
+from flowline.running.results import Result, Stream, Streaming
 
 if TYPE_CHECKING:
-    from flowline.async_stream import AsyncStream
     from flowline.display.diagram import Diagram
     from flowline.observing.report import Profile
     from flowline.observing.trace import Trace
-    from flowline.runner import Runner
+    from flowline.running.async_stream import AsyncStream
+    from flowline.running.runner import Runner
     from flowline.training.dataset import Dataset
 
 _ASYNC_PREFETCH = 64

@@ -12,12 +12,13 @@ from flowline.engine.ahead import LIVE_BYTES, LIVE_ROWS, Ahead
 from flowline.engine.bell import Stopped
 from flowline.engine.bounds import BUDGET
 from flowline.engine.channel import Channel
-from flowline.engine.events import IDLE, Events, stop
-from flowline.engine.failures import Failure
+from flowline.engine.events import IDLE, Events
 from flowline.engine.run import Run
 from flowline.engine.tally import Tally
 from flowline.engine.workers.event_loop import AsyncBell, EventLoop, cancel, pour
-from flowline.results import Outcome, Skipped
+from flowline.model.failures import Failure
+from flowline.model.iterators import stop
+from flowline.running.results import Outcome, Skipped
 
 
 def read_async(source: AsyncIterable[Any], run: Run, may_idle: bool) -> Events:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from flowline.column_types import is_type
 from flowline.errors import SchemaError
+from flowline.model.column_types import is_type
 
 #: A column name, a tuple or list of names, or a dict of name to type.
 Schema: TypeAlias = str | Sequence[str] | Mapping[str, Any]

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from flowline.engine.preview import preview_row
-from flowline.engine.step import Step
 from flowline.errors import UnpairedRowError
 from flowline.markers import EMPTY
+from flowline.model.preview import preview_row
+from flowline.model.step import Step
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from flowline.column_types import type_name
-from flowline.engine import ops
 from flowline.engine.bounds import BUDGET, MAX_CHILDREN, MAX_ROWS, most_in_flight, worker_count
-from flowline.engine.line import Flow, Line, Stage
 from flowline.engine.pulling import in_other_loops
 from flowline.engine.queues import task_of
-from flowline.engine.step import Step
+from flowline.model import ops
+from flowline.model.column_types import type_name
+from flowline.model.line import Flow, Line, Stage
+from flowline.model.step import Step
 from flowline.plan.columns import INPUT_ROW, Node
 from flowline.plan.levels import describe
 

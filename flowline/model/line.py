@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from flowline.engine.ops import Makes, Op, Queue, Slot
+from flowline.model.ops import Makes, Op, Queue, Slot
 
 
 @dataclass(eq=False, repr=False)

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
-from flowline.drawable import Drawable
-from flowline.engine.step import Step, Windowing
+from flowline.api.pipeline import Pipeline
+from flowline.api.steps import complete, new_step, read_inputs, read_outputs
+from flowline.display.drawable import Drawable
 from flowline.errors import SchemaError
 from flowline.markers import Marker
-from flowline.options import RowOptions, StepOptions, amount, one_of, whole_number
-from flowline.pipeline import Pipeline
+from flowline.model.options import RowOptions, StepOptions, amount, one_of, whole_number
+from flowline.model.schema import Schema, parse
+from flowline.model.step import Step, Windowing
 from flowline.plan.columns import Node
 from flowline.plan.lower import lower
-from flowline.schema import Schema, parse
-from flowline.steps import complete, new_step, read_inputs, read_outputs
 
 if TYPE_CHECKING:
     from flowline.display.diagram import Diagram
@@ -236,7 +236,9 @@ class Chain(Drawable):
 
     def output(self, *names: Schema) -> Pipeline:
         """Compile the chain into a pipeline that gives these columns: one row for each row of the deepest."""
-        from flowline.runner import Runner  # Here, so that a program that only imports flowline does not pay for it.
+        from flowline.running.runner import (
+            Runner,  # Here, so that a program that only imports flowline does not pay for it.
+        )
 
         step = new_step("output", None)
         read_inputs(step, _columns(step, names))

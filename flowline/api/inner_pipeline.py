@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowline.engine.step import Step
+from flowline.api.pipeline import Pipeline
 from flowline.errors import SchemaError
-from flowline.operator import Operator
-from flowline.pipeline import Pipeline
+from flowline.model.operator import Operator
+from flowline.model.step import Step
 
 
 class InnerPipeline(Operator):

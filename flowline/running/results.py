@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from itertools import islice, repeat
 from typing import Any, NamedTuple, Self, overload
 
-from flowline.engine.events import Events, stop
-from flowline.engine.failures import Failure
-from flowline.engine.preview import preview
+from flowline.engine.events import Events
 from flowline.engine.run import Run
-from flowline.engine.step import Step
 from flowline.engine.tally import Tally
+from flowline.model.failures import Failure
+from flowline.model.iterators import stop
+from flowline.model.preview import preview
+from flowline.model.step import Step
 
 _END = object()
 Skipped = Mapping[tuple[Step, str, int], int]

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from flowline.engine.step import Declared, Step
+from flowline.model.step import Declared, Step
 
 if TYPE_CHECKING:
-    from flowline.engine.line import Flow, Line, Place
+    from flowline.model.line import Flow, Line, Place
 
 
 @dataclass(eq=False, slots=True, repr=False)

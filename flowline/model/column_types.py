@@ -9,7 +9,7 @@ import types
 import typing
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from flowline.array import Array
+from flowline.model.array import Array
 
 _NUMBERS: dict[object, type] = {int: numbers.Integral, float: numbers.Real, complex: numbers.Complex}
 
