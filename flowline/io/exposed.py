@@ -7,11 +7,17 @@ from contextlib import closing
 from dataclasses import field
 from typing import Any, Literal, get_args
 
+from flowline.extras import require
 from flowline.io.base import IO, data_node
 from flowline.io.errors import DataError, brief, located
 from flowline.io.names import listed
 
 ExposedType = Literal["pandas", "numpy", "arrow", "polars", "records", "values"]
+
+
+def require_arrow() -> None:
+    """Call this before importing the modules that convert tables, so that a missing extra is named."""
+    require("pyarrow", extra="data")
 
 
 @data_node
@@ -49,7 +55,8 @@ class Documents(Exposed):
         rows = list(self._rows())
         if self.exposed_type in ("records", "values"):
             return rows
-        from flowline.io.tabular.exposing import expose_documents
+        require_arrow()
+        from flowline.io.table.exposing import expose_documents
 
         with located(self.place):
             return expose_documents(rows, self.exposed_type)

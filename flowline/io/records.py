@@ -63,7 +63,7 @@ def items_of(data: Any, *, bare: bool = False) -> Iterator[Any]:
     if is_a(data, "pandas", "DataFrame"):
         return _frame_rows(with_labels_as_columns(data))
     if is_frame(data):
-        from flowline.io.tabular.rows import records_of
+        from flowline.io.table.rows import records_of
 
         return records_of(data)
     if isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable):

@@ -60,4 +60,4 @@ def mongo(collection):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes a CSV file of a few lines one of many blocks."""
-    monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", 24)
+    monkeypatch.setattr("flowline.io.csv.cells.BLOCK_BYTES", 24)

@@ -63,7 +63,7 @@ SAVED_FORMS = {
 @pytest.mark.parametrize("form", SAVED_FORMS)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(form, monkeypatch):
     assert typed(read(SAVED_FORMS[form])) == typed(CLEAN)
-    monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", 8)
+    monkeypatch.setattr("flowline.io.csv.cells.BLOCK_BYTES", 8)
     assert typed(read(SAVED_FORMS[form])) == typed(CLEAN)
 
 
@@ -141,7 +141,7 @@ def test_a_column_stays_text_if_any_other_type_would_lose_something(cells):
 @pytest.mark.parametrize("blocks", ["one block", "many blocks"])
 def test_a_column_gets_the_type_that_keeps_every_value(cells, values, blocks, monkeypatch):
     if blocks == "many blocks":
-        monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", 1)
+        monkeypatch.setattr("flowline.io.csv.cells.BLOCK_BYTES", 1)
     assert typed(column(cells)) == typed(values)
 
 
@@ -240,7 +240,7 @@ def test_a_cell_may_be_larger_than_a_block():
     block=st.integers(1, 60),
 )
 def test_any_file_of_the_csv_module_reads_as_it_was_written(monkeypatch, rows, quoting, block):
-    monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", block)
+    monkeypatch.setattr("flowline.io.csv.cells.BLOCK_BYTES", block)
     csv.writer(text := io.StringIO(), quoting=quoting).writerows([["a", "b", "c"], *([a, "k", c] for a, c in rows)])
     assert read(text.getvalue()) == [{"a": a or None, "b": "k", "c": c or None} for a, c in rows]
 
@@ -321,7 +321,7 @@ WIDE_CELLS = ["0", "-3", "17", "2.5", "1.234", "0.125", "1e-3", "1.234e5", "007"
     block=st.sampled_from([1, 1 << 20]),
 )
 def test_a_column_of_a_wide_table_reads_as_it_would_alone(monkeypatch, odd, block):
-    monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", block)
+    monkeypatch.setattr("flowline.io.csv.cells.BLOCK_BYTES", block)
     columns = [["-1", "2", "3"], ["0.5", "1", ""], ["0", "", "0.25"]] * 9 + odd * 8
     lines = [[f"c{index}" for index in range(len(columns))], *zip(*columns, strict=True)]
     table = CSV(write("wide.csv", "".join(",".join(line) + "\n" for line in lines)), exposed_type="arrow").load()

@@ -50,7 +50,7 @@ def test_a_replaced_collection_keeps_its_indexes_and_rules(mongo, collection):
 
 
 def test_upsert_sets_the_given_fields_and_adds_new_keys(mongo, monkeypatch):
-    monkeypatch.setattr("flowline.io.mongo_changes._BATCH", 2)
+    monkeypatch.setattr("flowline.io.mongo.changes._BATCH", 2)
     mongo.save(DOCUMENTS)
     mongo.upsert([{"k": 2, "a": 1}, {"k": 3, "a": 1}, {"k": 3, "b": 2}, {"k": 2, "a": 5}, {"k": True}], key="k")
     assert records(mongo) == [DOCUMENTS[0], DOCUMENTS[1] | {"a": 5}, {"k": 3, "a": 1, "b": 2}, {"k": True}]

@@ -12,7 +12,7 @@ import pytest
 
 from flowline import pipe
 from flowline.io import DataError, Parquet
-from flowline.io.tabular.parquet_files import pieces
+from flowline.io.parquet.files import pieces
 from tests.io.support import records, typed, write
 
 
@@ -128,7 +128,7 @@ def test_a_file_that_is_cut_short_is_named():
 
 
 def test_a_table_larger_than_the_memory_for_saving_is_whole(monkeypatch):
-    monkeypatch.setattr("flowline.io.tabular.spool._MEMORY_BYTES", 100)
+    monkeypatch.setattr("flowline.io.table.spool._MEMORY_BYTES", 100)
     node().save({"n": n, "v": np.full((2, 2), n)} for n in range(3000))
     assert [(row["n"], row["v"].sum()) for row in node().rows()] == [(n, 4 * n) for n in range(3000)]
 

@@ -123,7 +123,7 @@ def test_closing_a_stream_midway_leaves_no_reading_thread(small_blocks):
 
 
 def test_a_csv_file_streams_in_the_memory_of_a_few_blocks(monkeypatch):
-    monkeypatch.setattr("flowline.io.tabular.csv_cells.BLOCK_BYTES", 100_000)
+    monkeypatch.setattr("flowline.io.csv.cells.BLOCK_BYTES", 100_000)
     node = CSV(write("t.csv", "n,text\n" + f"1,{'x' * 998}\n" * 10_000))
     next(iter(node.rows()))
     tracemalloc.start()

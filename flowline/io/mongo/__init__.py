@@ -50,7 +50,7 @@ class Mongo(Documents):
 
     def _documents(self, names: Sequence[str] = ()) -> Generator[dict[str, Any], None, None]:
         with self._connected() as collection:
-            from flowline.io.mongo_changes import loaded
+            from flowline.io.mongo.changes import loaded
 
             # Only the named fields cross the network, unless they may go by other spellings.
             exact = names and set(names) <= set(collection.find_one() or ())
@@ -87,7 +87,7 @@ class Mongo(Documents):
     @contextmanager
     def _changing(self, data: Any) -> Iterator[Any]:
         with saving(self, data), self._connected() as collection:
-            from flowline.io.mongo_changes import Change
+            from flowline.io.mongo.changes import Change
 
             with closing(Change(collection)) as change:
                 yield change

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from flowline.io import storage
 from flowline.io.base import data_node, digest_of
 from flowline.io.errors import DataError, located
+from flowline.io.exposed import require_arrow
 from flowline.io.file import AtPath
-from flowline.io.table import Pick, Table
+from flowline.io.table.node import Pick, Table
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,24 +32,26 @@ class Parquet(Table, AtPath):
     _flat: ClassVar[bool] = False
 
     def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
-        from flowline.io.tabular.parquet_files import scan
+        from flowline.io.parquet.files import scan
 
         return scan(self._location, pick, self.types)
 
     def _read(self) -> pa.Table:
-        from flowline.io.tabular.parquet_files import scan
-        from flowline.io.tabular.widening import concatenate
+        from flowline.io.parquet.files import scan
+        from flowline.io.table.widening import concatenate
 
         return concatenate(list(scan(self._location, list, self.types, whole_files=True)))
 
     def _row_count(self) -> int:
-        from flowline.io.tabular.parquet_files import row_count
+        require_arrow()
+        from flowline.io.parquet.files import row_count
 
         with located(self.place):
             return row_count(self._location)
 
     def save(self, data: Any) -> None:
-        from flowline.io.tabular.parquet_files import write
+        require_arrow()
+        from flowline.io.parquet.files import write
 
         with located(self.place):
             if storage.is_folder(self._location):
@@ -58,20 +61,22 @@ class Parquet(Table, AtPath):
 
     def append(self, data: Any) -> None:
         """Add rows, and any new columns. A file is written anew, and a folder gets one more file."""
-        from flowline.io.tabular import parquet_files
+        require_arrow()
+        from flowline.io.parquet import files
 
         with self._spooled(data, adding=True) as spool:
             if storage.is_folder(self._location):
                 name = f"part-{time.time_ns()}-{os.urandom(4).hex()}.parquet"
-                parquet_files.add_part(self._location, name, spool)
+                files.add_part(self._location, name, spool)
                 return
             with storage.updating(self._location) as (old, new):
-                parquet_files.extend(old, new, spool)
+                files.extend(old, new, spool)
 
     def fingerprint(self) -> str | None:
         if not storage.is_folder(self._location):
             return super().fingerprint()
-        from flowline.io.tabular.parquet_files import parts_of
+        require_arrow()
+        from flowline.io.parquet.files import parts_of
 
         return digest_of(
             (name, storage.digest(storage.child(self._location, name))) for name in parts_of(self._location)

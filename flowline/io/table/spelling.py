@@ -212,3 +212,16 @@ def bounds_of(values: pa.Array) -> tuple[int, int]:
 def days_of(moments: pa.Array) -> list[int]:
     per_day = {"us": 86_400 * 10**6, "ns": 86_400 * 10**9}.get(getattr(moments.type, "unit", ""), 1)
     return [bound // per_day for bound in bounds_of(moments)]
+
+
+def iso_text(column: pa.Array) -> pa.Array:
+    """Return values as text, and times without a fraction of a second where they have none."""
+    kind = column.type
+    if pa.types.is_timestamp(kind) and kind.tz:
+        column = column.cast(pa.timestamp(kind.unit, "UTC"))
+    texts = column.cast(pa.string())
+    has_clock = pa.types.is_timestamp(kind) or pa.types.is_time(kind)
+    if has_clock and kind.unit != "s":
+        zeros, zone = "." + "0" * {"ms": 3, "us": 6, "ns": 9}[kind.unit], "Z" * bool(getattr(kind, "tz", None))
+        return pc.replace_substring(texts, zeros + zone, zone)
+    return texts

@@ -7,26 +7,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import chain
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import map_reduce
 
-from flowline.io.declared import declared_types
+from flowline.io.csv.dialect import NEEDS_QUOTES, default_delimiter
+from flowline.io.csv.options import CSVOptions
+from flowline.io.csv.reading import TypedCSV, ahead
 from flowline.io.decoding import continue_text, write_text
 from flowline.io.errors import DataError, brief
 from flowline.io.names import columns_to_fill
-from flowline.io.tabular import inference, spelling
-from flowline.io.tabular.columns import text_column
-from flowline.io.tabular.csv_dialect import NEEDS_QUOTES, default_delimiter
-from flowline.io.tabular.csv_reading import TypedCSV, ahead
-from flowline.io.tabular.kinds import is_json, is_plain, is_text, sort_of
-from flowline.io.tabular.spool import Spool, for_width, regrouped
-from flowline.io.tabular.values import values_of
-
-if TYPE_CHECKING:
-    from flowline.io.csv import CSV
+from flowline.io.table import inference, spelling
+from flowline.io.table.columns import text_column
+from flowline.io.table.declared import declared_types
+from flowline.io.table.kinds import is_json, is_text
+from flowline.io.table.refusals import refuse_other_sort, refuse_unkept_types
+from flowline.io.table.spool import Spool, for_width, regrouped
+from flowline.io.table.values import values_of
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class _Style:
     formats: dict[str, str] = field(default_factory=dict)
 
 
-def write(node: CSV, spool: Spool, file: BinaryIO) -> None:
+def write(node: CSVOptions, spool: Spool, file: BinaryIO) -> None:
     names = spool.schema.names
     declared = declared_types(node.types, names)
     formats = {name: kind for name, kind in declared.items() if "%" in kind}
@@ -57,7 +56,7 @@ def write(node: CSV, spool: Spool, file: BinaryIO) -> None:
     write_text(file, chain([top], _lines(spool, names, style)), node.encoding)
 
 
-def extend(node: CSV, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None:
+def extend(node: CSVOptions, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None:
     existing = TypedCSV(node, old) if old is not None and old.read(1) else None
     if old is None or existing is None or not existing.names:
         write(node, spool, new)
@@ -85,34 +84,6 @@ def extend(node: CSV, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None
         else:
             refuse_other_sort(spool, source[name], pa.string())
     continue_text(old, new, _lines(spool, [source.get(name) for name in existing.names], style), node.encoding)
-
-
-def refuse_unkept_types(schema: pa.Schema, declared: Any, format_name: str) -> None:
-    """Refuse columns that would load back as mere text, unless their declared type says what is wanted."""
-    for name, kind in zip(schema.names, schema.types, strict=True):
-        if is_plain(kind):
-            continue
-        kept = is_text(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind) or pa.types.is_primitive(kind)
-        if is_json(kind) and name not in declared:
-            raise DataError(
-                f"The column {name!r} holds lists, arrays or dicts, which {format_name} has not. "
-                f'Use Parquet, or pass types={{{name!r}: "json"}} to save and load them as JSON.'
-            )
-        if not is_json(kind) and (not kept or (format_name == "CSV" and pa.types.is_duration(kind))):
-            raise DataError(
-                f"The column {name!r} holds {kind}, which {format_name} has not. "
-                f"Use Parquet, or pass types={{{name!r}: str}} to save it as text."
-            )
-
-
-def refuse_other_sort(spool: Spool, name: str, held: pa.DataType) -> None:
-    """Refuse to append what would turn a whole column into text, or would itself load as something else."""
-    old, new = sort_of(held), sort_of(spool.schema.field(name).type)
-    if old != new and not spool.is_blank(name):
-        raise DataError(
-            f"The column {name!r} holds {old}, but the new rows have {new} there. "
-            "Convert them, or declare the column's type with types=."
-        )
 
 
 def _refuse_misfits(spool: Spool, name: str, style: _Style, evidence: inference.Evidence) -> None:
@@ -189,20 +160,11 @@ def _spelled(column: pa.Array, name: str, style: _Style) -> pa.Array:
     kind = column.type
     if name in style.formats and (pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
         return _formatted(column, name, style.formats[name])
-    return _numbers(column, style) if pa.types.is_floating(kind) or pa.types.is_decimal(kind) else iso_text(column)
-
-
-def iso_text(column: pa.Array) -> pa.Array:
-    """Return values as text, and times without a fraction of a second where they have none."""
-    kind = column.type
-    if pa.types.is_timestamp(kind) and kind.tz:
-        column = column.cast(pa.timestamp(kind.unit, "UTC"))
-    texts = column.cast(pa.string())
-    has_clock = pa.types.is_timestamp(kind) or pa.types.is_time(kind)
-    if has_clock and kind.unit != "s":
-        zeros, zone = "." + "0" * {"ms": 3, "us": 6, "ns": 9}[kind.unit], "Z" * bool(getattr(kind, "tz", None))
-        return pc.replace_substring(texts, zeros + zone, zone)
-    return texts
+    return (
+        _numbers(column, style)
+        if pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        else spelling.iso_text(column)
+    )
 
 
 def _numbers(column: pa.Array, style: _Style) -> pa.Array:

@@ -7,22 +7,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flowline.extras import require
 from flowline.io.errors import DataError, as_data_error
 from flowline.io.json_reading import loads
 from flowline.io.secrets import URL
-
-if TYPE_CHECKING:
-    from flowline.io.sql import SQL
+from flowline.io.sql.options import SQLOptions
 
 sa = require("sqlalchemy", extra="data")
 _WAIT_SECONDS = 600
 
 
 @contextmanager
-def transaction(node: SQL, *, write: bool) -> Iterator[Any]:
+def transaction(node: SQLOptions, *, write: bool) -> Iterator[Any]:
     """Yield a connection. One that writes waits for other writers and commits; any other cannot change anything."""
     with ExitStack() as stack:
         if isinstance(node._database, URL):
@@ -65,12 +63,12 @@ def _engine(database: Path | URL) -> Any:
     return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options, **exact)
 
 
-def _begin(connection: Any, node: SQL, write: bool) -> None:
+def _begin(connection: Any, node: SQLOptions, write: bool) -> None:
     if is_sqlite(connection):
         # Python's driver begins no transaction for a change of columns by itself.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "PRAGMA query_only = ON")
     elif is_postgres(connection):
-        from flowline.io.tabular import postgres
+        from flowline.io.sql import postgres
 
         postgres.begin(connection, str(node.table), write=write)
 

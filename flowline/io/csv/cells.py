@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, islice
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -20,13 +20,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from more_itertools import constrained_batches
 
+from flowline.io.csv.dialect import MAX_CELL, BadRowError, Record, read_head
+from flowline.io.csv.options import CSVOptions
 from flowline.io.decoding import as_text, decoding_errors, is_utf8
 from flowline.io.errors import DataError, brief
-from flowline.io.tabular.csv_dialect import MAX_CELL, BadRowError, Record, read_head
-from flowline.io.tabular.spool import for_width
-
-if TYPE_CHECKING:
-    from flowline.io.csv import CSV
+from flowline.io.table.spool import for_width
 
 BLOCK_BYTES = 2 << 20
 _QUOTE = ord('"')
@@ -41,7 +39,7 @@ class Block:
 
 
 class CSVCells:
-    def __init__(self, node: CSV, file: BinaryIO) -> None:
+    def __init__(self, node: CSVOptions, file: BinaryIO) -> None:
         self._node, self._file = node, file
         with closing(self._chunks(0, 1 << 14)) as chunks, self.numbered_errors():
             self.head = read_head(node, _lines(chunks))

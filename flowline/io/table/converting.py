@@ -8,14 +8,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowline.io.declared import declared_types
 from flowline.io.errors import DataError, brief
 from flowline.io.json_reading import loads
-from flowline.io.tabular import inference, spelling
-from flowline.io.tabular.columns import column_of, json_column, text_column
-from flowline.io.tabular.kinds import is_json, is_text
-from flowline.io.tabular.values import values_of
-from flowline.io.tabular.widening import in_column
+from flowline.io.table import inference, spelling
+from flowline.io.table.columns import column_of, json_column, text_column
+from flowline.io.table.declared import declared_types
+from flowline.io.table.kinds import is_json, is_text
+from flowline.io.table.values import values_of
+from flowline.io.table.widening import in_column
 
 _TYPES = {"int": pa.int64(), "float": pa.float64(), "date": pa.date32(), "time": pa.time64("us")}
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")

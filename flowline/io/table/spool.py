@@ -6,14 +6,11 @@ import mmap
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 
-from flowline.io.tabular.widening import common_schema, conform
-
-if TYPE_CHECKING:
-    from flowline.io.tabular.incoming import Incoming
+from flowline.io.table.widening import common_schema, conform
 
 _MEMORY_BYTES = 16 << 20
 _WIDE = 64
@@ -38,11 +35,6 @@ class Spool:
         self._file: BinaryIO | None = None
         self._map: pa.Buffer | None = None
         self._wide: dict[tuple[int, int], pa.Table] = {}
-
-    def fill(self, incoming: Incoming) -> None:
-        for batch in incoming.batches():
-            self.add(batch, in_memory=incoming.in_memory)
-        self.unnamed, self.sparse = incoming.unnamed, self.sparse or incoming.sparse
 
     def add(self, batch: pa.Table, *, in_memory: bool = False) -> None:
         if self._held:

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator
-from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
 
 from flowline.io import storage
 from flowline.io.base import data_node, digest_of
 from flowline.io.errors import DataError, located
-from flowline.io.sheet import Sheet
-from flowline.io.table import Pick
+from flowline.io.excel.options import ExcelOptions
+from flowline.io.exposed import require_arrow
+from flowline.io.table.node import Pick
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
 @data_node
-class Excel(Sheet):
+class Excel(ExcelOptions):
     """One sheet of a workbook, by name or by position from 0. xlsx, xls and ods are read, and xlsx is written.
 
     >>> Excel("shop.xlsx", sheet="Stock").save([{"code": "0042", "count": 3}])
@@ -27,24 +27,13 @@ class Excel(Sheet):
     [{'code': '0042', 'count': 3}]
     """
 
-    _extension = ".xlsx"
-
-    sheet: str | int | None = None
-    _: KW_ONLY
-    header: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.sheet, str | int | None) or isinstance(self.sheet, bool):
-            raise TypeError(f"sheet is a name or a position, not {self.sheet!r}.")
-
     @property
     def place(self) -> str:
         sheet = self.sheet.casefold() if isinstance(self.sheet, str) else self.sheet
         return super().place if sheet is None else f"{super().place}#{sheet}"
 
     def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
-        from flowline.io.tabular.workbook_reading import Worksheet
+        from flowline.io.excel.reading import Worksheet
 
         with self._reading() as file:
             table = Worksheet(self, file.read()).table(pick)
@@ -59,7 +48,8 @@ class Excel(Sheet):
         self._write(data, append=True)
 
     def _write(self, data: Any, *, append: bool) -> None:
-        from flowline.io.tabular.workbook_writing import write
+        require_arrow()
+        from flowline.io.excel.writing import write
 
         with located(self.place):
             if (suffix := storage.suffix(self._location)) in (".xls", ".xlsb", ".ods"):
@@ -71,7 +61,8 @@ class Excel(Sheet):
 
     def fingerprint(self) -> str | None:
         """A digest of this sheet's cells, which a change to another sheet leaves as it is."""
-        from flowline.io.tabular.workbook_reading import NoSuchSheetError, Worksheet
+        require_arrow()
+        from flowline.io.excel.reading import NoSuchSheetError, Worksheet
 
         try:
             with self._reading() as file:

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import chunked
 
-from flowline.io.tabular import inference, spelling
-from flowline.io.tabular.inference import Evidence
+from flowline.io.table import inference, spelling
+from flowline.io.table.inference import Evidence
 
 Found = tuple[Evidence, Any]
 _STACK_CELLS = 1 << 16

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from flowline.io.errors import DataError
-from flowline.io.tabular.columns import NoCommonTypeError, check_field_count, json_column, text_column, untensored
-from flowline.io.tabular.kinds import array_type, holds_arrays, is_json, is_list, is_tensor, is_text
-from flowline.io.tabular.values import values_of
+from flowline.io.table.columns import NoCommonTypeError, check_field_count, json_column, text_column, untensored
+from flowline.io.table.kinds import array_type, holds_arrays, is_json, is_list, is_tensor, is_text
+from flowline.io.table.values import values_of
 
 _KINDS = (pa.types.is_timestamp, pa.types.is_duration, pa.types.is_time, pa.types.is_date, pa.types.is_decimal)
 

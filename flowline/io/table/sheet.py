@@ -7,7 +7,7 @@ from dataclasses import field
 
 from flowline.io.base import data_node
 from flowline.io.file import AtPath
-from flowline.io.table import Table
+from flowline.io.table.node import Table
 
 
 @data_node

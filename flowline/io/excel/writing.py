@@ -9,25 +9,23 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import count
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from flowline.io.declared import declared_types
 from flowline.io.errors import DataError, brief
+from flowline.io.excel.options import ExcelOptions
+from flowline.io.excel.package import MAIN, Package
+from flowline.io.excel.reading import TEXT_IS_TEXT, NoSuchSheetError, Workbook, Worksheet
 from flowline.io.names import columns_to_fill
 from flowline.io.numbers import FLOAT_INTEGERS
-from flowline.io.tabular.csv_writing import refuse_other_sort, refuse_unkept_types
-from flowline.io.tabular.kinds import is_json
-from flowline.io.tabular.layout import is_blank
-from flowline.io.tabular.rows import in_slices
-from flowline.io.tabular.spool import Spool
-from flowline.io.tabular.values import values_of
-from flowline.io.tabular.workbook_package import MAIN, Package
-from flowline.io.tabular.workbook_reading import TEXT_IS_TEXT, NoSuchSheetError, Workbook, Worksheet
-
-if TYPE_CHECKING:
-    from flowline.io.excel import Excel
+from flowline.io.table.declared import declared_types
+from flowline.io.table.kinds import is_json
+from flowline.io.table.layout import is_blank
+from flowline.io.table.refusals import refuse_other_sort, refuse_unkept_types
+from flowline.io.table.rows import in_slices
+from flowline.io.table.spool import Spool
+from flowline.io.table.values import values_of
 
 MAX_ROWS, MAX_COLUMNS, MAX_TEXT = 1_048_576, 16_384, 32_767
 _DAY = timedelta(days=1)
@@ -38,7 +36,7 @@ _ESCAPED = re.compile("[&<>\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _ROW = re.compile(rb"<(?:\w+:)?row\b([^>]*)>")
 
 
-def write(node: Excel, spool: Spool, old: bytes, file: BinaryIO, *, append: bool) -> None:
+def write(node: ExcelOptions, spool: Spool, old: bytes, file: BinaryIO, *, append: bool) -> None:
     try:
         package = Package(old)
     except (zipfile.BadZipFile, KeyError, StopIteration):
@@ -65,7 +63,7 @@ def write(node: Excel, spool: Spool, old: bytes, file: BinaryIO, *, append: bool
         package.write(file, part, _whole(node, spool, cells))
 
 
-def _whole(node: Excel, spool: Spool, cells: _Cells) -> Iterator[bytes]:
+def _whole(node: ExcelOptions, spool: Spool, cells: _Cells) -> Iterator[bytes]:
     names, top = spool.schema.names, (node.skip_rows or 0) + 1
     _check_size(top - 1 + node.header + spool.count, len(names))
     if node.header and (odd := [name for name in names if name != name.strip() or not name]):

@@ -9,16 +9,16 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from flowline.io.base import FrozenDict, Rows, data_node
-from flowline.io.declared import declared_types, type_name
 from flowline.io.errors import located
-from flowline.io.exposed import Exposed
+from flowline.io.exposed import Exposed, require_arrow
 from flowline.io.file import AtPath, saving
 from flowline.io.names import columns_to_read
+from flowline.io.table.declared import declared_types, type_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from flowline.io.tabular.spool import Spool
+    from flowline.io.table.spool import Spool
 
 #: Given a table's column names, returns those to read.
 Pick = Callable[[list[str]], list[str]]
@@ -45,7 +45,7 @@ class Table(Exposed):
         raise NotImplementedError
 
     def _read(self) -> pa.Table:
-        from flowline.io.tabular.widening import concatenate
+        from flowline.io.table.widening import concatenate
 
         return concatenate(list(self._scan(list)))
 
@@ -54,17 +54,20 @@ class Table(Exposed):
         return self.exposed_type == "values"
 
     def load(self) -> Any:
-        from flowline.io.tabular.exposing import expose
+        require_arrow()
+        from flowline.io.table.exposing import expose
 
         with located(self.place):
             return expose(self._read(), self.exposed_type, named=not self._unnamed)
 
     def _batches(self, pick: Pick = list) -> Generator[pa.Table, None, None]:
+        require_arrow()
         with located(self.place):
             yield from self._scan(pick)
 
     def _rows(self) -> Generator[Any, None, None]:
-        from flowline.io.tabular.rows import as_records, as_values, in_slices
+        require_arrow()
+        from flowline.io.table.rows import as_records, as_values, in_slices
 
         convert = as_values if self.exposed_type == "values" else as_records
         with located(self.place), closing(self._scan(list)) as batches:
@@ -72,7 +75,8 @@ class Table(Exposed):
                 yield from convert(batch)
 
     def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
-        from flowline.io.tabular.rows import as_tuples, in_slices
+        require_arrow()
+        from flowline.io.table.rows import as_tuples, in_slices
 
         def pick(present: list[str]) -> list[str]:
             return columns_to_read(names, present, self.place, by_position=self._unnamed) if present else []
@@ -85,16 +89,17 @@ class Table(Exposed):
     @contextmanager
     def _spooled(self, data: Any, *, adding: bool = False) -> Iterator[Spool]:
         """Take in all of `data` first, so that its schema is known and no lock is held while the user's code runs."""
-        from flowline.io.tabular.incoming import Incoming
-        from flowline.io.tabular.spool import Spool
+        require_arrow()
+        from flowline.io.table.incoming import Incoming
+        from flowline.io.table.spool import Spool
 
         source = data.source if isinstance(data, Rows) else data
         incoming = Incoming(source, types=self.types, flat=self._flat, bare=self.exposed_type == "values")
         with saving(self, data), closing(Spool()) as spool:
-            spool.fill(incoming)
+            incoming.fill(spool)
             # A file is replaced whole, so where no row names its columns, the declared ones are all that it has.
             if not (spool.schema.names or adding) and isinstance(self, AtPath) and isinstance(self.types, Mapping):
-                spool.fill(Incoming({name: [] for name in self.types} or [], types=self.types, flat=self._flat))
+                Incoming({name: [] for name in self.types} or [], types=self.types, flat=self._flat).fill(spool)
             declared_types(self.types, spool.schema.names, partial=adding)
             yield spool
 

@@ -16,7 +16,7 @@ from flowline.extras import require
 from flowline.io.errors import DataError, brief
 from flowline.io.json_reading import loads
 from flowline.io.json_writing import dumps
-from flowline.io.tabular.values import values_of
+from flowline.io.table.values import values_of
 
 sa = require("sqlalchemy", extra="data")
 

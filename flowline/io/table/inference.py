@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from flowline.io.errors import DataError
 from flowline.io.numbers import FLOAT_INTEGERS
-from flowline.io.tabular.spelling import (
+from flowline.io.table.spelling import (
     BOOLEAN,
     DATES,
     EPOCH,

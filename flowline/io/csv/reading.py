@@ -8,24 +8,22 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 from more_itertools import peekable
 
-from flowline.io.declared import declared_types
+from flowline.io.csv.cells import Block, CSVCells
+from flowline.io.csv.options import CSVOptions
 from flowline.io.errors import DataError
-from flowline.io.table import Pick
-from flowline.io.tabular import inference, spelling
-from flowline.io.tabular.converting import convert
-from flowline.io.tabular.csv_cells import Block, CSVCells
-from flowline.io.tabular.inference import TEXT, Evidence
-from flowline.io.tabular.layout import column_names
-from flowline.io.tabular.wide import survey_all
-from flowline.io.tabular.widening import concatenate
-
-if TYPE_CHECKING:
-    from flowline.io.csv import CSV
+from flowline.io.table import inference, spelling
+from flowline.io.table.converting import convert
+from flowline.io.table.declared import declared_types
+from flowline.io.table.inference import TEXT, Evidence
+from flowline.io.table.layout import column_names
+from flowline.io.table.node import Pick
+from flowline.io.table.wide import survey_all
+from flowline.io.table.widening import concatenate
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,7 +48,7 @@ def ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Gener
 class TypedCSV:
     """One reading of an open file."""
 
-    def __init__(self, node: CSV, file: BinaryIO) -> None:
+    def __init__(self, node: CSVOptions, file: BinaryIO) -> None:
         self._node = node
         self._cells = CSVCells(node, file)
         self.head = self._cells.head

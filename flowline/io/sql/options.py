@@ -1,36 +1,23 @@
-"""Tables and queries in SQL databases."""
+"""The options of a SQL node, which its reader and its writer both follow."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flowline.io import storage
 from flowline.io.base import FrozenDict, data_node, digest_of
-from flowline.io.errors import located
-from flowline.io.names import as_names
 from flowline.io.secrets import URL, redact
-from flowline.io.table import Pick, Table
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from flowline.io.table.node import Table
 
 
 @data_node
-class SQL(Table):
-    """A table, or the result of a query, in a SQLite file or at a SQLAlchemy URL.
-
-    >>> stock = SQL("shop.db", table="stock")
-    >>> stock.save([{"code": "0042", "count": 3}])
-    >>> stock.upsert([{"code": "0042", "count": 9}, {"code": "0043", "count": 1}], key="code")
-    >>> query = "SELECT code FROM stock WHERE count > :least"
-    >>> SQL("shop.db", query=query, params={"least": 5}, exposed_type="values").load()
-    ['0042']
-    """
+class SQLOptions(Table):
+    """Says which database is meant, and which table or query in it."""
 
     db: str | os.PathLike[str] | URL = field(compare=False)
     table: str | None = None
@@ -62,37 +49,6 @@ class SQL(Table):
     def _database(self) -> storage.Location:
         location: storage.Location = vars(self)["_location"]
         return location
-
-    def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
-        from flowline.io.tabular.sql_reading import scan
-
-        return scan(self, pick)
-
-    def fingerprint(self) -> str | None:
-        """A digest of the rows, all of which are read for it."""
-        from flowline.io.tabular.sql_reading import fingerprint
-
-        with located(self.place):
-            return fingerprint(self)
-
-    def save(self, data: Any) -> None:
-        """Replace the rows in one transaction. The table keeps its indexes and constraints."""
-        self._write(data, replace=True)
-
-    def append(self, data: Any) -> None:
-        self._write(data)
-
-    def upsert(self, data: Any, key: str | Sequence[str]) -> None:
-        """Update the given columns of the rows that have these keys, and add the other rows, in one transaction."""
-        self._write(data, key=as_names(key))
-
-    def _write(self, data: Any, *, replace: bool = False, key: Sequence[str] = ()) -> None:
-        from flowline.io.tabular.sql_writing import write
-
-        if self.query:
-            raise TypeError(f"{self!r} is read-only. To save, give table= in place of query=.")
-        with self._spooled(data, adding=not replace) as spool:
-            write(self, spool, replace=replace, key=key)
 
 
 def _locate(db: Any) -> storage.Location:

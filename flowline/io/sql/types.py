@@ -6,21 +6,19 @@ import re
 import warnings
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowline.io.errors import DataError
-from flowline.io.tabular import postgres
-from flowline.io.tabular.columns import json_column
-from flowline.io.tabular.converting import lossless_cast
-from flowline.io.tabular.kinds import is_json, is_text
-from flowline.io.tabular.sql_connection import is_postgres, is_sqlite, quoted, sa
-from flowline.io.tabular.values import values_of
-
-if TYPE_CHECKING:
-    from flowline.io.sql import SQL
+from flowline.io.sql import postgres
+from flowline.io.sql.connection import is_postgres, is_sqlite, quoted, sa
+from flowline.io.sql.options import SQLOptions
+from flowline.io.table.columns import json_column
+from flowline.io.table.converting import lossless_cast
+from flowline.io.table.kinds import is_json, is_text
+from flowline.io.table.values import values_of
 
 #: Stands for decimals of any length.
 ANY_DECIMAL = pa.decimal256(76, 38)
@@ -59,7 +57,7 @@ class Column:
     key: int = 0
 
 
-def columns_of(connection: Any, node: SQL, *, with_rules: bool = False) -> dict[str, Column] | None:
+def columns_of(connection: Any, node: SQLOptions, *, with_rules: bool = False) -> dict[str, Column] | None:
     """Return the table's columns, or None if there is no such table."""
     with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # About types it does not know.
         inspector = sa.inspect(connection)
@@ -74,7 +72,7 @@ def columns_of(connection: Any, node: SQL, *, with_rules: bool = False) -> dict[
     return columns
 
 
-def _sqlite_columns(connection: Any, node: SQL) -> dict[str, Column] | None:
+def _sqlite_columns(connection: Any, node: SQLOptions) -> dict[str, Column] | None:
     query = (
         'SELECT name, upper(type), "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?, ?) WHERE hidden <> 1'
     )
@@ -92,7 +90,7 @@ def _held_in_sqlite(declared: str) -> pa.DataType | None:
     return next((kind for pattern, kind in _SQLITE.items() if re.search(pattern, declared)), None)
 
 
-def _reflected_columns(inspector: Any, node: SQL) -> dict[str, Column] | None:
+def _reflected_columns(inspector: Any, node: SQLOptions) -> dict[str, Column] | None:
     try:
         found = inspector.get_columns(node.table, node.schema)
     except sa.exc.NoSuchTableError:
@@ -108,7 +106,7 @@ def _reflected_columns(inspector: Any, node: SQL) -> dict[str, Column] | None:
     return columns
 
 
-def _bound_columns(inspector: Any, node: SQL, names: list[str]) -> set[str]:
+def _bound_columns(inspector: Any, node: SQLOptions, names: list[str]) -> set[str]:
     """Return the columns that an index, a constraint, a view or a trigger needs."""
     connection, where = inspector.bind, (node.table, node.schema)
     if is_sqlite(connection):
@@ -127,7 +125,7 @@ def _bound_columns(inspector: Any, node: SQL, names: list[str]) -> set[str]:
     return listed | {name for text in texts for name in names if _mentions(text, name)}
 
 
-def _sqlite_rules(inspector: Any, node: SQL) -> tuple[set[str], list[str]]:
+def _sqlite_rules(inspector: Any, node: SQLOptions) -> tuple[set[str], list[str]]:
     """Return columns that rules list, and rules as text. SQLAlchemy skips indexes on expressions, and is slow."""
     query = """SELECT member.name FROM pragma_index_list(?) AS rule, pragma_index_info(rule.name) AS member
         UNION SELECT "from" FROM pragma_foreign_key_list(?)"""

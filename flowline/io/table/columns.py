@@ -22,8 +22,8 @@ import pyarrow as pa
 from flowline.io.errors import DataError, brief
 from flowline.io.json_writing import dumps
 from flowline.io.records import as_record
-from flowline.io.tabular.kinds import array_type, is_tensor
-from flowline.io.tabular.values import values_of
+from flowline.io.table.kinds import array_type, is_tensor
+from flowline.io.table.values import values_of
 from flowline.markers import EMPTY
 
 MAX_STRUCT_FIELDS = 1000

@@ -9,17 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, count, islice
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from flowline.extras import require
 from flowline.io import storage
+from flowline.io.csv.options import CSVOptions
 from flowline.io.decoding import undecodable
 from flowline.io.errors import DataError
-from flowline.io.tabular.inference import MAY_BE_TYPED
-from flowline.io.tabular.layout import HEAD_ROWS, MarkedText, find_header, is_blank
-
-if TYPE_CHECKING:
-    from flowline.io.csv import CSV
+from flowline.io.table.inference import MAY_BE_TYPED
+from flowline.io.table.layout import HEAD_ROWS, MarkedText, find_header, is_blank
 
 T = TypeVar("T")
 DELIMITERS = ",;\t|"
@@ -105,11 +103,11 @@ class Head:
     newline: str
 
 
-def default_delimiter(node: CSV) -> str:
+def default_delimiter(node: CSVOptions) -> str:
     return node.delimiter or ("\t" if storage.suffix(node._location) in (".tsv", ".tab") else ",")
 
 
-def read_head(node: CSV, lines: Iterator[str]) -> Head:
+def read_head(node: CSVOptions, lines: Iterator[str]) -> Head:
     top = list(islice(lines, node.skip_rows or 0))
     skipped = len(top)
     for line in lines:
@@ -188,7 +186,7 @@ def _has_content(record: Record) -> bool:
     return not all(map(is_blank, record.cells)) or any(record.quoted)
 
 
-def _unquoted_lines(node: CSV, lines: list[str]) -> list[str]:
+def _unquoted_lines(node: CSVOptions, lines: list[str]) -> list[str]:
     """Return the lines that are not blank, with a NUL for each quoted cell."""
     text = "".join(lines)
     if node.quotes and '"' in text:
@@ -196,7 +194,7 @@ def _unquoted_lines(node: CSV, lines: list[str]) -> list[str]:
     return [line for line in text.replace("\r", "\n").split("\n") if line.strip(" ")]
 
 
-def _detect_delimiter(node: CSV, bare: list[str]) -> str:
+def _detect_delimiter(node: CSVOptions, bare: list[str]) -> str:
     usual = default_delimiter(node)
     counts = {mark: sum(mark in line for line in bare) for mark in DELIMITERS}
     # A separator is in the table's first line, or under a title in most lines or in the last ones.

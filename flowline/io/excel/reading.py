@@ -1,0 +1,222 @@
+"""Reads one sheet of a workbook as typed columns."""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+from contextlib import suppress
+from datetime import date, datetime
+from functools import cached_property
+from typing import Any
+from xml.parsers.expat import ExpatError
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowline.extras import require
+from flowline.io.errors import DataError, as_data_error
+from flowline.io.excel.options import ExcelOptions
+from flowline.io.excel.package import Package
+from flowline.io.names import listed, match_names
+from flowline.io.numbers import FLOAT_INTEGERS
+from flowline.io.table import inference, spelling
+from flowline.io.table.columns import column_of, column_or_text, text_column
+from flowline.io.table.converting import convert
+from flowline.io.table.declared import declared_types
+from flowline.io.table.layout import HEAD_ROWS, column_names, find_header, is_blank
+from flowline.io.table.node import Pick
+from flowline.io.table.values import values_of
+
+calamine = require("python_calamine", extra="data")
+#: Heads a sheet that flowline saved.
+TEXT_IS_TEXT = b"<!-- Text cells hold text, whatever it spells. -->"
+_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^>]*?(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
+
+
+class NoSuchSheetError(DataError):
+    """The workbook lacks the sheet."""
+
+
+class Workbook:
+    def __init__(self, contents: bytes) -> None:
+        with _readable():
+            self._book = calamine.load_workbook(io.BytesIO(contents))
+        self._sheets: dict[str, Any] = {}
+
+    def sheet(self, name: str) -> Any:
+        if name not in self._sheets:
+            with _readable():
+                self._sheets[name] = self._book.get_sheet_by_name(name, load_merged_cells=False)
+        return self._sheets[name]
+
+    def name_of(self, sheet: str | int | None, *, loosely: bool = True) -> str:
+        """Return the name of the sheet that is meant. None means the first that shows anything."""
+        names: list[str] = self._book.sheet_names
+        if sheet is None:
+            return self._first_table() or names[0]
+        if isinstance(sheet, int) and -len(names) <= sheet < len(names):
+            return names[sheet]
+        if isinstance(sheet, str):
+            matches = [name for name in names if name.casefold() == sheet.casefold()]
+            if matches := matches or list(match_names([sheet], names if loosely else []).values()):
+                return matches[0]
+        raise NoSuchSheetError(f"There is no sheet {sheet!r}. The sheets are: {listed(names)}.")
+
+    def _first_table(self) -> str | None:
+        shown = (calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible)
+        visible = (about.name for about in self._book.sheets_metadata if (about.typ, about.visible) == shown)
+        filled = (name for name in visible if self.sheet(name).width)
+        first = next(filled, None)
+        if (
+            first
+            and self.sheet(first).width == 1
+            and (table := next((n for n in filled if self.sheet(n).width > 1), None))
+        ):
+            raise DataError(f"The first sheet may be just notes. Pass sheet={table!r} or sheet={first!r}.")
+        return first
+
+
+def _readable() -> Any:
+    return as_data_error("Cannot read it as a workbook", calamine.CalamineError)
+
+
+class Worksheet:
+    def __init__(
+        self, node: ExcelOptions, contents: bytes, book: Workbook | None = None, name: str | None = None
+    ) -> None:
+        self._node, self._contents = node, contents
+        book = book or Workbook(contents)
+        self.name = name or book.name_of(node.sheet)
+        sheet = book.sheet(self.name)
+        #: The cells from the first row and column in use, and how many rows and columns come before those.
+        self.rows: list[list[Any]] = sheet.to_python(preserve_errors=True, empty_as_none=True)
+        self.corner: tuple[int, int] = sheet.start or (0, 0)
+
+    def layout(self) -> tuple[list[str], set[str], list[list[Any]]]:
+        """Return the columns' names, those that are made up, and the rows below the header."""
+        top = self.corner[0]
+        rows = self.rows[max((self._node.skip_rows or 0) - top, 0) :]
+        header: list[str] = []
+        if self._node.header:
+            start = next((index for index, row in enumerate(rows) if not all(map(is_blank, row))), None)
+            if start is None:
+                return [], set(), []
+            if self._node.skip_rows is None:
+                head = enumerate(rows[start : start + HEAD_ROWS], top + start)
+                try:
+                    start = find_header({line: row for line, row in head if not _is_marked(row)}, self._node.na) - top
+                except DataError:
+                    if TEXT_IS_TEXT not in self._xml[:200]:  # Or flowline saved it, with the header first.
+                        raise
+            header = [(text or "").strip() for text in text_column(self._plain(rows[start], ())).to_pylist()]
+            rows = rows[start + 1 :]
+        return *column_names(header, len(self.rows[0]) if self.rows else 0), rows
+
+    def table(self, pick: Pick) -> pa.Table:
+        if self._part and self._part[0].is_outdated(self._part[1]):
+            raise DataError(
+                "Its formulas read another sheet, which has been saved since they were calculated. "
+                "Open the workbook in a spreadsheet program and save it."
+            )
+        names, made_up, rows = self.layout()
+        rows = [row for row in rows if type(row[0]) is float or not all(map(is_blank, row)) or _is_marked(row)]
+        cells = dict(zip(names, map(list, zip(*rows, strict=True)) if rows else ([] for _ in names), strict=True))
+        if len(rows) + 1 < len(self.rows) or any(None in column for column in cells.values()) or not rows:
+            self._refuse_uncalculated()
+        for index, row in enumerate(rows):
+            if row[0] == "" and _is_marked(row):
+                cells[names[0]][index] = None
+        present = [n for n in names if not (self._node.header and n in made_up and all(map(is_blank, cells[n])))]
+        declared = declared_types(self._node.types, present)
+        return pa.table({name: self.column(name, cells[name], declared.get(name)) for name in pick(present)})
+
+    def _plain(self, cells: list[Any], missing: Any) -> list[Any]:
+        """Return errors as their text, whole numbers as integers, and what stands for a missing value as None."""
+
+        def plain(cell: Any) -> Any:
+            if isinstance(cell, float) and cell.is_integer() and abs(cell) <= FLOAT_INTEGERS:
+                cell = int(cell)
+            elif isinstance(cell, calamine.CellError):
+                cell = cell.value
+            return None if missing and str(cell).strip() in missing else cell
+
+        return list(map(plain, cells))
+
+    def column(self, name: str, cells: list[Any], declared: str | None) -> pa.Array:
+        kinds = set(map(type, cells)) - {type(None)}
+        if kinds == {float} and not self._node.na:
+            column = pa.array(cells, pa.float64())
+            with suppress(pa.ArrowInvalid):  # Some number has a fraction, or is too large to be exact.
+                column = column.cast(pa.int64()).cast(pa.float64()).cast(pa.int64())
+        elif len(kinds) == 1 and calamine.CellError not in kinds and not self._node.na:
+            column = column_of(self._read_texts(name, cells, declared) if kinds == {str} else cells)
+        else:
+            values = self._read_texts(name, self._plain(cells, self._node.na), declared)
+            if set(map(type, values)) - {type(None)} == {date, datetime}:
+                values = [datetime(v.year, v.month, v.day) if type(v) is date else v for v in values]
+            column = column_or_text(values)
+        return convert(column, declared, name, decimal=self._node.decimal) if declared else column
+
+    def _read_texts(self, name: str, values: list[Any], declared: str | None) -> list[Any]:
+        """Read text cells as what they spell, where they are text only because the spreadsheet missed that.
+
+        That is so beside real numbers or dates, and for another country's dates and numbers. Plain digits in
+        a column of nothing but text were put there as text.
+        """
+        if declared in ("str", "json"):
+            return values
+        texts = pa.array([value if type(value) is str else None for value in values], pa.string())
+        beside = {type(value) for value in values} - {str, type(None)} if texts.null_count else set()
+        evidence = inference.survey(texts)[0]
+        if evidence.fits is None:
+            return [None if type(value) is str else value for value in values] if beside else values
+        if declared and "%" in declared:
+            convert(texts, declared, name)
+            spelled: str | None = declared
+        elif not evidence.fits or (not beside and not declared and self._meant_as_text(texts, evidence)):
+            return values
+        else:
+            spelled = inference.choose(name, evidence, decimal=self._node.decimal, delimiter=None, others=list)
+        if spelled is None or declared == "decimal":
+            return values
+        read = values_of(spelling.read(texts, spelled))
+        kinds = beside | set(map(type, read)) - {type(None)}
+        if len(kinds) > 1 and kinds not in ({int, float}, {date, datetime}):
+            return values
+        return [new if type(old) is str else old for old, new in zip(values, read, strict=True)]
+
+    def _meant_as_text(self, texts: pa.Array, evidence: inference.Evidence) -> bool:
+        if evidence.marks:
+            foreign = self._node.decimal == "," or pc.any(pc.match_substring(texts, ",")).as_py()
+        else:
+            foreign = not {spelling.BOOLEAN, spelling.TIME, spelling.UNSIGNED} & set(evidence.fits or ())
+        return not foreign or TEXT_IS_TEXT in self._xml[:200]
+
+    @cached_property
+    def _part(self) -> tuple[Package, str] | None:
+        """An xlsx workbook and the sheet's part of it, and nothing for the other formats."""
+        try:
+            package = Package(self._contents)
+            return package, package.sheet_part(self.name)
+        except (zipfile.BadZipFile, KeyError, ValueError, StopIteration, ExpatError):
+            return None
+
+    @cached_property
+    def _xml(self) -> bytes:
+        with suppress(zipfile.BadZipFile, KeyError):
+            return self._part[0].read(self._part[1]) if self._part else b""
+        return b""
+
+    def _refuse_uncalculated(self) -> None:
+        """A formula that a library wrote has no value yet, and would read as an empty cell."""
+        if b"<f" in self._xml and (found := _UNCALCULATED.search(self._xml)):
+            raise DataError(
+                f"The formula in cell {found[1].decode()} has never been calculated. "
+                "Open the workbook in a spreadsheet program and save it."
+            )
+
+
+def _is_marked(row: list[Any]) -> bool:
+    """Whether this is a row of missing values as flowline saves one, rather than an empty row."""
+    return bool(row[0] == "" and row.count(None) == len(row) - 1)

@@ -1,0 +1,300 @@
+"""Reads and writes Parquet."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import chain
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from more_itertools import peekable
+
+from flowline.io import storage
+from flowline.io.errors import DataError, as_data_error, located
+from flowline.io.names import check_names, match_names
+from flowline.io.table import inference, spelling
+from flowline.io.table.converting import with_declared_types
+from flowline.io.table.kinds import is_plain
+from flowline.io.table.node import Pick
+from flowline.io.table.rows import without_index
+from flowline.io.table.spool import Spool, regrouped
+from flowline.io.table.widening import common_schema, conform
+
+Keys = dict[str, pa.Scalar]
+_GROUP_ROWS, _GROUP_BYTES = 1 << 18, 32 << 20
+_BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
+
+
+def parts_of(folder: storage.Location) -> list[str]:
+    """The data files, without the notes that writers leave beside them, such as `_SUCCESS`."""
+
+    def is_data(name: str) -> bool:
+        *folders, file = name.split("/")
+        hidden = file.startswith("_") or any(part.startswith("_") and "=" not in part for part in folders)
+        return not hidden and not file.lower().endswith((".md", ".txt", ".json", ".yaml", ".yml", ".crc"))
+
+    return list(filter(is_data, storage.files_in(folder)))
+
+
+@contextmanager
+def _parsed(file: BinaryIO, name: str = "") -> Iterator[pq.ParquetFile]:
+    with as_data_error(f"{name or 'It'} is not a whole Parquet file", pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        # Microseconds, since nanoseconds would wrap around for dates such as 9999-12-31 in Spark's old timestamps.
+        yield pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
+
+
+@contextmanager
+def _opened(location: storage.Location, name: str = "") -> Iterator[pq.ParquetFile]:
+    with storage.reading(storage.child(location, name) if name else location) as file:
+        # Arrow's own file needs no interpreter lock, so columns are read side by side.
+        local = isinstance(file, io.BufferedReader) and isinstance(file.name, str)
+        with pa.OSFile(file.name) if local else file as source, _parsed(source, name) as parquet:
+            yield parquet
+
+
+def _named_range(schema: pa.Schema) -> dict[str, Any] | None:
+    """pandas stores evenly spaced labels, such as those of `set_index("id")`, in its notes and not as a column."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = (index for index in indexes if isinstance(index, dict) and isinstance(index.get("name"), str))
+    return next((index for index in ranges if index["name"] not in schema.names), None)
+
+
+def _schema(parquet: pq.ParquetFile) -> pa.Schema:
+    schema = parquet.schema_arrow
+    check_names(schema.names)
+    for field in schema:
+        # Once Ray is imported, Arrow knows this type, and reading its values would run code from the file.
+        if not is_plain(field.type) and "extension<ray.data.arrow_pickled_object" in str(field.type):
+            raise DataError(f"The column {field.name!r} holds objects that Ray pickled, which are unsafe to load.")
+    if (labels := _named_range(schema)) is None:
+        return schema
+    notes, name = schema.pandas_metadata, labels["name"]
+    about = {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+    notes |= {"index_columns": [name], "columns": [*notes["columns"], about]}
+    if len(range(labels["start"], labels["stop"], labels["step"])) != parquet.metadata.num_rows:
+        return schema  # The notes were copied from another table.
+    return schema.append(pa.field(name, pa.int64())).with_metadata(schema.metadata | {b"pandas": json.dumps(notes)})
+
+
+def _batches(parquet: pq.ParquetFile, names: list[str], groups: range | None) -> Iterator[pa.Table]:
+    """Yield these row groups in small batches, or without `groups` the whole file as one."""
+    labels = _named_range(parquet.schema_arrow)
+    if labels is None or labels["name"] not in names:
+        yield from _stored_batches(parquet, names, groups)
+        return
+    before = sum(parquet.metadata.row_group(group).num_rows for group in range(groups.start if groups else 0))
+    start, step = labels["start"] + before * labels["step"], labels["step"]
+    for batch in _stored_batches(parquet, names + parquet.schema_arrow.names[:1], groups):
+        yield batch.append_column(labels["name"], pa.array(start + step * np.arange(len(batch), dtype=np.int64)))
+        start += step * len(batch)
+
+
+def _stored_batches(parquet: pq.ParquetFile, names: list[str], groups: range | None) -> Iterator[pa.Table]:
+    # By position, since Arrow takes the name "a.b" to include the field b of a column a.
+    paths = parquet.reader.column_paths
+    wanted = set(names)
+    leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
+    if groups is None:
+        yield parquet.reader.read_all(column_indices=leaves)
+    for group in groups or ():
+        details = parquet.metadata.row_group(group)
+        chunks = map(details.column, leaves)
+        size = sum(max(chunk.total_uncompressed_size, chunk.num_values * 8) for chunk in chunks)
+        rows = max(min(_BATCH_ROWS, _BATCH_BYTES * details.num_rows // (size + 1)), 1)
+        yield from map(pa.table, parquet.reader.iter_batches(rows, [group], column_indices=leaves))
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """What is read of a table: the picked columns of its whole schema, in their declared types."""
+
+    schema: pa.Schema
+    wanted: pa.Schema
+    types: Any
+
+    @classmethod
+    def of(cls, schema: pa.Schema, pick: Pick, types: Any) -> _Reading:
+        return cls(schema, pa.schema(map(schema.field, pick(schema.names)), schema.metadata), types)
+
+    def _finished(self, batch: pa.Table) -> pa.Table:
+        return with_declared_types(conform(batch, self.wanted), self.types, self.schema.names)
+
+    def no_rows(self) -> Iterator[pa.Table]:
+        yield self._finished(_no_rows(self.wanted))
+
+    def rows(self, parquet: pq.ParquetFile, groups: range | None, keys: Keys | None = None) -> Iterator[pa.Table]:
+        """`keys` is given for a part of a folder."""
+        stored = self.schema.names if keys is None else _schema(parquet).names
+        # A part that has none of the wanted columns still has its number of rows.
+        names = list(set(self.wanted.names).intersection(stored)) or stored[:1]
+        for batch in _batches(parquet, names, groups):
+            for key, value in (keys or {}).items():
+                if key not in stored:
+                    batch = batch.append_column(key, pa.repeat(value, len(batch)))
+            yield self._finished(batch)
+
+
+def scan(
+    location: storage.Location, pick: Pick, types: Any, *, whole_files: bool = False
+) -> Generator[pa.Table, None, None]:
+    def groups(parquet: pq.ParquetFile) -> range | None:
+        return None if whole_files else range(parquet.num_row_groups)
+
+    if not storage.is_folder(location):
+        with _opened(location) as parquet:
+            reading = _Reading.of(_schema(parquet), pick, types)
+            yield from reading.rows(parquet, groups(parquet)) if parquet.metadata.num_rows else reading.no_rows()
+        return
+    schema, parts = _folder_schema(location)
+    yield from (reading := _Reading.of(schema, pick, types)).no_rows()
+    for name, keys in parts.items():
+        with _opened(location, name) as parquet:
+            yield from reading.rows(parquet, groups(parquet), keys)
+
+
+def row_count(location: storage.Location) -> int:
+    count = 0
+    for name in parts_of(location) if storage.is_folder(location) else [""]:
+        with _opened(location, name) as parquet:
+            count += parquet.metadata.num_rows
+    return count
+
+
+def pieces(location: storage.Location, types: Any) -> list[Callable[[], Iterator[pa.Table]]]:
+    """Split `scan` of all columns into a function for each row group, which another process can call."""
+    parts: Mapping[str, Keys | None] = {"": None}
+    if storage.is_folder(location):
+        schema, parts = _folder_schema(location)
+    else:
+        with _opened(location) as parquet:
+            schema = _schema(parquet)
+    reading = _Reading.of(schema, list, types)
+    found: list[Callable[[], Iterator[pa.Table]]] = []
+    for name, keys in parts.items():
+        with _opened(location, name) as parquet:
+            filled = (group for group in range(parquet.num_row_groups) if parquet.metadata.row_group(group).num_rows)
+            found += [partial(_piece, reading, location, name, group, keys) for group in filled]
+    return found or [reading.no_rows]
+
+
+def _piece(
+    reading: _Reading, location: storage.Location, name: str, group: int, keys: Keys | None
+) -> Iterator[pa.Table]:
+    with located(storage.resolve(location)), _opened(location, name) as parquet:
+        yield from reading.rows(parquet, range(group, group + 1), keys)
+
+
+def _no_rows(schema: pa.Schema) -> pa.Table:
+    return pa.table([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
+def _folder_schema(folder: storage.Location) -> tuple[pa.Schema, dict[str, Keys]]:
+    """Return the columns of all the parts, and for each part the values of the keys in the folders' names."""
+    parts = parts_of(folder)
+    pairs = [dict(_key_and_value(level) for level in name.split("/")[:-1] if "=" in level) for name in parts]
+    keys = {key: _key_values([pair.get(key) for pair in pairs]) for key in dict.fromkeys(chain.from_iterable(pairs))}
+    schemas = []
+    for name in parts:
+        with _opened(folder, name) as parquet:
+            schema = without_index(_no_rows(_schema(parquet))).schema.remove_metadata()
+        schemas.append(pa.schema([*schema, *((key, keys[key].type) for key in keys if key not in schema.names)]))
+    values = {name: {key: keys[key][number] for key in keys} for number, name in enumerate(parts)}
+    return reduce(common_schema, schemas) if schemas else pa.schema([]), values
+
+
+def _key_and_value(level: str) -> tuple[str, str | None]:
+    key, _, value = level.partition("=")
+    return unquote(key), None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+
+
+def _key_values(texts: list[str | None]) -> pa.Array:
+    cells = pa.array(texts, pa.string())
+    evidence, values = inference.survey(cells)
+    return values if evidence.fits and evidence.fits[0] in (spelling.INTEGER, spelling.BOOLEAN, "ISO date") else cells
+
+
+def _writable(kind: pa.DataType) -> pa.DataType:
+    """Parquet has no struct without fields, so dicts that are all empty become maps."""
+    if "struct<>" not in str(kind):
+        return kind
+    if pa.types.is_struct(kind):
+        fields = [field.with_type(_writable(field.type)) for field in kind]
+        return pa.struct(fields) if fields else pa.map_(pa.string(), pa.null())
+    return (
+        pa.map_(kind.key_type, _writable(kind.item_type))
+        if pa.types.is_map(kind)
+        else pa.list_(_writable(kind.value_type))
+    )
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    """Whether a dictionary of the values would pay. Building one in vain takes most of the time of writing."""
+    if pa.types.is_dictionary(column.type):
+        return True
+    with suppress(pa.ArrowNotImplementedError):
+        return bool(len(column[:8192].unique()) < 0.7 * len(column[:8192]))
+    return False
+
+
+def write(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Table]) -> None:
+    if any(kind.num_fields or pa.types.is_struct(kind) for kind in schema.types):
+        schema = pa.schema([field.with_type(_writable(field.type)) for field in schema], schema.metadata)
+    groups = peekable(regrouped(batches, _GROUP_ROWS, _GROUP_BYTES))
+    coded: list[str] | bool = True
+    if groups and len(groups.peek()) >= 1000:  # With fewer rows, finding out takes longer than it can save.
+        coded = [name for name in schema.names if _repeats(groups.peek()[name])]
+    with (
+        as_data_error("Parquet cannot hold this table", pa.ArrowNotImplementedError, pa.ArrowInvalid),
+        pq.ParquetWriter(file, schema, use_dictionary=coded) as writer,
+    ):
+        for group in groups:
+            writer.write_table(conform(group, schema))
+
+
+def _renamed(spool: Spool, present: list[str]) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """Return the new rows under the names that the table has for their columns."""
+    empty = without_index(_no_rows(spool.schema))
+    given = empty.schema.names
+    if spool.unnamed and present and len(given) != len(present):
+        raise DataError(f"The rows have {len(given)} columns without names, and the table has {len(present)}.")
+    matches = dict(zip(given, present, strict=False)) if spool.unnamed else match_names(given, present)
+    names = [matches.get(name, name) for name in given]
+    return empty.rename_columns(names).schema, (without_index(b).rename_columns(names) for b in spool.batches())
+
+
+def extend(old: BinaryIO | None, new: BinaryIO, spool: Spool) -> None:
+    if old is None:
+        write(new, spool.schema, spool.batches())
+        return
+    with _parsed(old) as parquet:
+        stored = without_index(_no_rows(_schema(parquet))).schema
+        added, batches = _renamed(spool, stored.names)
+        schemas = [
+            schema
+            for schema, count in ((stored, parquet.metadata.num_rows), (added, spool.count))
+            if count or schema.names
+        ]
+        schema = reduce(common_schema, schemas) if schemas else stored
+        if any(isinstance(index, str) for index in (stored.pandas_metadata or {}).get("index_columns", [])):
+            schema = schema.with_metadata(stored.metadata)
+        else:  # What pandas noted about its row numbers no longer holds.
+            schema = schema.with_metadata({k: v for k, v in (stored.metadata or {}).items() if k != b"pandas"})
+        kept = _batches(parquet, stored.names, range(parquet.num_row_groups))
+        write(new, schema, (conform(batch, schema) for batch in chain(kept, batches)))
+
+
+def add_part(folder: storage.Location, name: str, spool: Spool) -> None:
+    stored = _folder_schema(folder)[0]
+    schema, batches = _renamed(spool, stored.names)
+    common_schema(stored, schema)  # A part that clashes would make the whole folder unreadable.
+    if spool.count:
+        with storage.writing(storage.child(folder, name)) as file:
+            write(file, schema, batches)

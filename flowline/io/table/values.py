@@ -1,0 +1,55 @@
+"""Turns Arrow columns into Python values."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowline.io.json_reading import loads
+from flowline.io.table.kinds import holds_arrays, is_json, is_list, is_plain, is_tensor
+
+
+def values_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Return a column's Python values, with None for the missing ones."""
+    kind = column.type
+    if is_plain(kind):
+        return column.to_pylist()  # type: ignore[no-any-return]
+    if isinstance(column, pa.ChunkedArray):
+        chunks = column.chunks
+        return values_of(chunks[0]) if len(chunks) == 1 else list(chain.from_iterable(map(values_of, chunks)))
+    if pa.types.is_date32(kind) or (pa.types.is_timestamp(kind) and not kind.tz and kind.unit != "ns"):
+        values = column.to_numpy(zero_copy_only=False).tolist()  # Many times as fast as Arrow's own conversion.
+        if int not in map(type, values):  # NumPy's answer to a year that Python does not have.
+            return list(values)
+    if is_json(kind):
+        return [None if text is None else loads(text) for text in column.storage.to_pylist()]
+    if holds_arrays(kind):
+        return _arrays_of(column)
+    return list(column.to_pylist(maps_as_pydicts="strict") if _has_maps(kind) else column.to_pylist())
+
+
+def _has_maps(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_map(kind)) or any(_has_maps(kind.field(i).type) for i in range(kind.num_fields))
+
+
+def _arrays_of(column: pa.Array) -> list[Any]:
+    present = column.drop_null()
+    if not len(present):
+        return [None] * len(column)
+    if is_tensor(column.type):
+        arrays = iter(present.to_numpy_ndarray().copy())
+    else:
+        # Each row's shape follows from the length of its first list on every level.
+        level, lengths, starts = present, [], np.arange(len(present) + 1)
+        while is_list(level.type):
+            sizes = np.append(pc.list_value_length(level).to_numpy(), 0)
+            lengths.append(np.where(np.diff(starts) > 0, sizes[starts[:-1]], 0))
+            starts, level = np.concatenate([[0], np.cumsum(sizes)])[starts], level.flatten()
+        items = level.to_numpy(zero_copy_only=False, writable=True)
+        bounds = zip(starts[:-1].tolist(), starts[1:].tolist(), np.transpose(lengths).tolist(), strict=True)
+        arrays = (items[start:end].reshape(shape) for start, end, shape in bounds)
+    return [next(arrays) if valid else None for valid in column.is_valid().to_pylist()]
