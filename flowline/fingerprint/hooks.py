@@ -1,0 +1,262 @@
+"""Turns what the interpreter does into notes for a recording.
+
+Python's audit events tell of opened files, listed folders, executed modules and started programs. There is no event
+for `os.stat`, which is behind `exists` and `getsize`, nor for reading `os.environ`, nor for importing a loaded module
+by its name. So those are wrapped, for as long as some recording is open.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+from flowline.fingerprint.observing import Kind
+
+#: These only pass a request on, so the code that called them is the one that asked.
+_RELAYS = frozenset(
+    {"os", "genericpath", "posixpath", "ntpath", "pathlib", "glob", "shutil", "collections", "_collections_abc"}
+    | {"tokenize", "pickle", "subprocess", "multiprocessing", "concurrent", "asyncio", "joblib"}
+)
+#: What these read decides no result: they find code, show it, or keep logs and scratch files.
+_HOUSEKEEPING = (
+    *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata", "zipimport"),
+    *("linecache", "inspect", "logging", "tempfile", "filelock", "coverage", "_pytest"),
+    "flowline.fingerprint.observing",
+)
+_TRANSPORT = ("flowline.engine", "flowline.ray", "ray.", "cloudpickle")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+
+
+class Notes(Protocol):
+    """The part of a recording that the hooks write to."""
+
+    def note(self, kind: Kind, name: str) -> None: ...
+    def note_path(self, kind: Kind, path: str) -> None: ...
+    def note_values(self, values: Iterable[Any]) -> None: ...
+
+
+class Hooks:
+    """Entered once for each open recording. `current` gives the recording of the calling thread."""
+
+    def __init__(self, current: Callable[[], Notes | None]) -> None:
+        self._current, self._lock = current, threading.RLock()
+        self._users, self._is_listening = 0, False
+        self._wrapped: list[tuple[Any, str, Any, Any]] = []
+        if hasattr(os, "register_at_fork"):  # Another thread may hold the lock at that moment.
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._is_listening:  # An audit hook can never be removed.
+                sys.addaudithook(self._listener())
+                self._is_listening = True
+            if not self._wrapped:
+                self._wrap(os, "stat", _on_stat)
+                self._wrap(type(os.environ), "__getitem__", _on_variable)
+                self._wrap(type(os.environ), "__iter__", _on_variable)
+                self._wrap(vars(importlib)["_bootstrap"], "_gcd_import", _on_import_by_name)
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            while self._wrapped and not self._users:
+                owner, name, original, wrapper = self._wrapped.pop()
+                if getattr(owner, name) is wrapper:
+                    setattr(owner, name, original)
+                for functions in _capabilities():
+                    functions.discard(wrapper)
+
+    def _listener(self) -> Callable[[str, tuple[Any, ...]], None]:
+        current, handlers = self._current, _HANDLERS
+
+        def listen(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers and (notes := current()) is not None:
+                _tell(handlers[event], notes, arguments)
+
+        return listen
+
+    def _wrap(self, owner: Any, name: str, handler: Callable[..., None]) -> None:
+        original, current = getattr(owner, name), self._current
+
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            if (notes := current()) is not None:
+                _tell(handler, notes, arguments)
+            return original(*arguments, **keywords)
+
+        wrapper.__module__, wrapper.__qualname__ = owner.__name__, name  # So that pickle finds it by that name.
+        for functions in _capabilities():
+            if original in functions:
+                functions.add(wrapper)
+        self._wrapped.append((owner, name, original, wrapper))
+        setattr(owner, name, wrapper)
+
+
+def _capabilities() -> tuple[set[Any], ...]:
+    """shutil asks these what `os.stat` can do."""
+    return os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks
+
+
+def _tell(handler: Callable[..., None], notes: Notes, arguments: tuple[Any, ...]) -> None:
+    # Bad arguments are for the real call to refuse, in its own words.
+    with suppress(OSError, TypeError, ValueError):
+        handler(notes, sys._getframe(2), *arguments)
+
+
+def _asker(frame: FrameType) -> FrameType:
+    while frame.f_back and _module(frame).partition(".")[0] in _RELAYS:
+        frame = frame.f_back
+    return frame
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_library(frame: FrameType) -> bool:
+    file, top = frame.f_code.co_filename, _module(frame).partition(".")[0]
+    return top in ("flowline", "flowline_ops") or "-packages" in file or file.startswith((_STANDARD_LIBRARY, "<frozen"))
+
+
+def _matters(frame: FrameType, *also_not: str) -> bool:
+    frame = _asker(frame)
+    return not (_module(frame).startswith((*_HOUSEKEEPING, *also_not)) and _is_library(frame))
+
+
+def _on_open(notes: Notes, frame: FrameType, path: Any, mode: str | None, flags: int) -> None:
+    if isinstance(path, int):
+        if _module(frame).startswith("multiprocessing.popen_"):  # The only sign that it has spawned a process.
+            _on_fork(notes, frame)
+        return
+    path = os.fsdecode(path)
+    if flags & (os.O_WRONLY | os.O_RDWR):
+        notes.note_path("written", path)
+    if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+        return
+    is_package_data = frame.f_code.co_name == "get_data" and not path.endswith((".py", ".pyc"))
+    if is_package_data or _matters(frame):
+        notes.note_path("file", path)
+
+
+def _on_stat(notes: Notes, frame: FrameType, path: Any, *_: Any) -> None:
+    if not isinstance(path, int) and _matters(frame, "flowline.atomic", "flowline.storage.atomic"):
+        notes.note_path("file", os.fsdecode(path))
+
+
+def _on_list(notes: Notes, frame: FrameType, path: Any) -> None:
+    # flowline.storage reports its pattern instead, so that files which do not match do not count.
+    if not isinstance(path, int) and _matters(frame, "flowline.storage", "flowline.atomic"):
+        notes.note_path("folder", os.fsdecode(path or "."))
+
+
+def _on_change(notes: Notes, frame: FrameType, path: Any, *rest: Any) -> None:
+    if rest[-1] in (None, -1):  # Otherwise the path is relative to some open folder.
+        notes.note_path("written", os.fsdecode(path))
+
+
+def _on_mkdir(notes: Notes, frame: FrameType, path: Any, *rest: Any) -> None:
+    if not os.access(path, os.F_OK):
+        _on_change(notes, frame, path, *rest)
+
+
+def _on_rename(notes: Notes, frame: FrameType, old: Any, new: Any, old_folder: int, new_folder: int) -> None:
+    _on_change(notes, frame, old, old_folder)
+    _on_change(notes, frame, new, new_folder)
+
+
+def _on_sqlite(notes: Notes, frame: FrameType, database: Any) -> None:
+    """SQLite opens its files natively, and nothing tells a query from an update."""
+    path = os.fsdecode(database)
+    if path.startswith("file:"):
+        from urllib.parse import urlsplit
+        from urllib.request import url2pathname
+
+        path = url2pathname(urlsplit(path).path)
+    if path not in ("", ":memory:"):
+        for file in (path, f"{path}-wal"):
+            notes.note_path("file", file)
+            notes.note_path("written", file)
+
+
+def _on_storage_open(notes: Notes, frame: FrameType, location: str) -> None:
+    if "://" in location:
+        notes.note("url", location)
+    else:
+        notes.note_path("file", location)
+
+
+def _on_variable(notes: Notes, frame: FrameType, environment: Any, name: Any = "") -> None:
+    # flowline copies the environment for its workers, which then report what they read of it.
+    is_copy = frame.f_code.co_name in ("copy", "__iter__") or _module(frame).startswith("flowline.engine.workers")
+    if _matters(frame, *["flowline."] * is_copy) and not _is_importing_a_library(frame):
+        notes.note("variable", os.fsdecode(name))
+
+
+def _is_importing_a_library(frame: FrameType | None) -> bool:
+    """What a package does once, on import, belongs to the process and not to the call that happened to be first."""
+    while frame and _is_library(frame):
+        if frame.f_code.co_name == "<module>" and _module(frame) not in ("__main__", "__mp_main__"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _on_exec(notes: Notes, frame: FrameType, code: Any) -> None:
+    if isinstance(code, CodeType) and code.co_name == "<module>" and not code.co_filename.startswith("<"):
+        notes.note_path("module", code.co_filename)
+
+
+def _on_import(notes: Notes, frame: FrameType, name: str, extension_file: str | None, *_: Any) -> None:
+    if extension_file:
+        notes.note_path("module", extension_file)
+
+
+def _on_import_by_name(notes: Notes, frame: FrameType, name: str, package: Any = None, level: int = 0) -> None:
+    if not level and name in sys.modules:  # Any other is about to be executed.
+        _on_find_class(notes, frame.f_back or frame, name, "")
+
+
+def _on_find_class(notes: Notes, frame: FrameType, module: str, name: str) -> None:
+    if _matters(frame, *_TRANSPORT):
+        notes.note("object", f"{'__main__' if module == '__mp_main__' else module}:{name}")
+
+
+def _on_fork(notes: Notes, frame: FrameType, program: str = "a process") -> None:
+    if not _is_library(_asker(frame)):
+        notes.note("process", program)
+
+
+def _on_popen(notes: Notes, frame: FrameType, program: Any, command: Any, *_: Any) -> None:
+    words = [*map(os.fsdecode, [command] if isinstance(command, str | bytes | os.PathLike) else command)]
+    notes.note_values([*words, *(part.strip("'\"") for word in words for part in word.replace("=", " ").split())])
+    _on_fork(notes, frame, os.path.basename(os.fsdecode(program)) if program else "a process")
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _on_open,
+    "os.listdir": _on_list,
+    "os.scandir": _on_list,
+    "os.mkdir": _on_mkdir,
+    "os.remove": _on_change,
+    "os.rmdir": _on_change,
+    "os.rename": _on_rename,
+    "sqlite3.connect": _on_sqlite,
+    "flowline.open": _on_storage_open,
+    "flowline.list": lambda notes, frame, location: notes.note("listing", location),
+    "os.putenv": lambda notes, frame, name, value: notes.note("assigned", os.fsdecode(name)),
+    "os.unsetenv": lambda notes, frame, name: notes.note("assigned", os.fsdecode(name)),
+    "exec": _on_exec,
+    "import": _on_import,
+    "pickle.find_class": _on_find_class,
+    "os.fork": _on_fork,
+    "os.system": lambda notes, frame, command: _on_popen(notes, frame, None, command),
+    "os.posix_spawn": _on_popen,
+    "subprocess.Popen": _on_popen,
+    "_winapi.CreateProcess": _on_popen,
+}

@@ -1,0 +1,113 @@
+"""Records what a call reads besides its arguments: files, folders, environment variables and modules.
+
+>>> import os
+>>> with recording() as reads:
+...     _ = os.path.exists("settings.toml"), os.getenv("REGION")
+>>> [os.path.basename(path) for path in reads.of("file")], list(reads.of("variable"))
+(['settings.toml'], ['REGION'])
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from flowline.fingerprint.hooks import Hooks
+from flowline.fingerprint.observing import OBSERVERS, Kind, absolute, paths_among
+
+
+class Reads:
+    """What was read, each thing with its state at the first reading. Threads may share one, and it can be pickled."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[Kind, str], Any] = {}
+
+    def note(self, kind: Kind, name: str) -> None:
+        if (kind, name) not in self._seen:
+            observe = OBSERVERS.get(kind)
+            self._seen.setdefault((kind, name), observe(name) if observe else None)
+
+    def note_path(self, kind: Kind, path: str) -> None:
+        if (whole := absolute(path)) is not path:
+            self.note("relative", "")
+        self.note(kind, whole)
+
+    def note_values(self, values: Iterable[Any]) -> None:
+        """Note the files that these values name, also inside containers and tables, since native code opens unseen."""
+        for path in paths_among(values):
+            self.note_path("named", path)
+
+    def merge(self, other: Reads) -> None:
+        for key, state in other._seen.copy().items():
+            if self._seen.setdefault(key, state) != state:  # The two saw different things, so neither state holds.
+                self._seen[key] = CONFLICT
+
+    def of(self, kind: Kind) -> dict[str, Any]:
+        """The state of each thing of one kind, by its name."""
+        return {name: state for (found, name), state in self._seen.copy().items() if found == kind}
+
+    def __bool__(self) -> bool:
+        return bool(self._seen)
+
+
+class _ForAll(Reads):
+    """Stands for every open recording, since nothing tells for which of them a thread started by hand works."""
+
+    def note(self, kind: Kind, name: str) -> None:
+        for reads in _open.copy():
+            reads.note(kind, name)
+
+    def merge(self, other: Reads) -> None:
+        for reads in _open.copy():
+            reads.merge(other)
+
+
+CONFLICT = "conflict"
+_FOR_ALL = _ForAll()
+_open: set[Reads] = set()
+_current: ContextVar[Reads | None] = ContextVar("reads", default=_FOR_ALL)
+
+
+def current() -> Reads | None:
+    """The recording that this thread's reads belong to, if any. Test it with `is None`, since an empty one is false."""
+    if not _open:
+        return None
+    reads = _current.get()
+    if reads is None or reads in _open:
+        return reads
+    return None if threading.current_thread() is threading.main_thread() else _FOR_ALL
+
+
+@contextmanager
+def recording() -> Iterator[Reads]:
+    """Record what the block reads, and the threads that it starts. An enclosing recording gets all of it too."""
+    outer, reads = _current.get(), Reads()
+    token = _current.set(reads)
+    try:
+        _open.add(reads)
+        with _hooks:
+            yield reads
+    finally:
+        _open.discard(reads)
+        _current.reset(token)
+        if outer is not None and outer in _open:
+            outer.merge(reads)
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Keep the block's reads out of every recording. It is for bookkeeping, which no result comes from."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+_hooks = Hooks(current)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open.clear)
