@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-from flowline import io
+from flowline import io, storage
 from flowline.cli.errors import UsageError, guess
 from flowline.cli.json_lines import StrictJSONLines
 from flowline.cli.targets import Reference, reference
 from flowline.cli.values import as_type
-from flowline.io import storage
-from flowline.io.secrets import redact
+from flowline.storage import redact
 
 #: Each format's node, and its options.
 FORMATS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 from flowline.io.errors import located
 from flowline.io.records import cells_by_name, items_of
-from flowline.io.secrets import URL
+from flowline.storage import URL
 
 T = TypeVar("T")
 

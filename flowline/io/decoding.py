@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import BinaryIO
 
-from flowline.io import storage
+from flowline import storage
 from flowline.io.errors import DataError
 
 

@@ -1,4 +1,4 @@
-"""The error for data that cannot be read or saved faithfully."""
+"""Words the errors for data that cannot be read or saved faithfully."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from flowline.storage import DataError as DataError
+
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
 brief = _short.repr
-
-
-class DataError(ValueError):
-    """Data is damaged or ambiguous, or would not survive being saved. The message says what settles it."""
 
 
 @contextmanager

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import field
 from functools import cached_property
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO
 
-from flowline.io import storage
+from flowline import storage
 from flowline.io.base import IO, data_node
 from flowline.io.errors import located
+from flowline.io.formats import check_name, format_of_node
 from flowline.io.records import stop
-from flowline.io.secrets import URL
+from flowline.storage import URL
 
 #: In a path, it stands for the name of the scenario.
 SCENARIO = "{scenario}"
@@ -38,9 +39,6 @@ class AtPath(IO):
     path: str | os.PathLike[str] | URL | None = field(default=None, compare=False)
     name: str | None = field(default=None, compare=False, kw_only=True)
 
-    #: What a managed file's name ends in.
-    _extension: ClassVar[str] = ""
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.path is not None:
@@ -54,8 +52,9 @@ class AtPath(IO):
     @property
     def _managed_name(self) -> str:
         name = file_name(self.name, "The name of a data node without a path")
-        is_complete = name.lower().endswith((self._extension, ".npz", ".tsv", ".gz", ".bz2", ".xz"))
-        return name if is_complete else name + self._extension
+        extension = known.extensions[0] if (known := format_of_node(type(self))) else ""
+        is_complete = name.lower().endswith((extension, ".npz", ".tsv", ".gz", ".bz2", ".xz"))
+        return name if is_complete else name + extension
 
     @cached_property
     def _location(self) -> storage.Location:
@@ -105,6 +104,8 @@ def saving(node: IO, data: Any) -> Iterator[None]:
     """Name the node in errors, and end a pipeline's run however the save ends."""
     try:
         with located(node.place):
+            if isinstance(node, AtPath):
+                check_name(type(node), node._location)
             yield
     finally:
         stop(data)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import errno
-import os
-import re
 from collections.abc import Generator
 from dataclasses import field
-from pathlib import Path
 from typing import Any
 
-from flowline.io import storage
+from flowline import storage
 from flowline.io.base import data_node, digest_of
 from flowline.io.exposed import Documents, ExposedType
 from flowline.io.file import AtPath
@@ -23,31 +19,18 @@ class Files(Documents, AtPath):
     >>> from flowline.io import Text
     >>> for name in ("b.txt", "a.txt", "c.md"):
     ...     Text(f"notes/{name}").save("")
-    >>> [os.path.basename(row["path"]) for row in Files("notes/*.txt").rows()]
+    >>> [row["path"][-5:] for row in Files("notes/*.txt").rows()]
     ['a.txt', 'b.txt']
     """
 
     exposed_type: ExposedType = field(default="pandas", kw_only=True)
 
     def _listing(self) -> tuple[storage.Location, list[str]]:
-        """Return the folder that the pattern starts in, and the matching names in it."""
-        location = self._location
-        parts = (location.as_posix() if isinstance(location, Path) else location.reveal()).split("/")
-        folder, pattern = location, "**/*"
-        # A folder that exists is taken literally, whatever brackets its name has.
-        while not storage.is_folder(folder):
-            literal = len(parts) - (0 if folder is location else pattern.count("/") + 1)
-            if literal < 2 or (not re.search(r"[*?[]", "/".join(parts[:literal])) and not storage.exists(folder)):
-                raise FileNotFoundError(errno.ENOENT, "No such folder", str(folder))
-            parent = "/".join(parts[: literal - 1])
-            folder, pattern = storage.locate(parent + "/"), "/".join(parts[literal - 1 :])
-        return folder, storage.files_in(folder, pattern)
+        return storage.find(self._location)
 
     def _documents(self) -> Generator[dict[str, str], None, None]:
-        folder, names = self._listing()
-        start = os.path.join(folder, "") if isinstance(folder, Path) else f"{str(folder).rstrip('/')}/"
-        for name in names:
-            yield {"path": start + name}
+        for path in storage.glob(self._location):
+            yield {"path": path}
 
     def _row_count(self) -> int:
         return len(self._listing()[1])

@@ -29,8 +29,6 @@ class JSON(File):
     {'errors': 3, 'day': '2024-01-31'}
     """
 
-    _extension = ".json"
-
     encoding: str | None = field(default=None, kw_only=True)
 
     def read(self, file: BinaryIO) -> Any:
@@ -60,8 +58,6 @@ class JSONLines(Documents, File):
     >>> log.load()
     [{'step': 1}, {'step': 2, 'loss': 0.5}]
     """
-
-    _extension = ".jsonl"
 
     encoding: str | None = field(default=None, kw_only=True)
 

@@ -9,7 +9,7 @@ from collections.abc import Generator, Mapping
 from itertools import islice
 from typing import Any, BinaryIO
 
-from flowline.io import storage
+from flowline import storage
 from flowline.io.base import data_node
 from flowline.io.errors import DataError, as_data_error, brief
 from flowline.io.file import File
@@ -26,8 +26,6 @@ class NumPy(File):
     >>> NumPy("x.npy").load().shape
     (2, 2)
     """
-
-    _extension = ".npy"
 
     def read(self, file: BinaryIO) -> Any:
         import numpy as np

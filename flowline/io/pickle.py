@@ -31,8 +31,6 @@ class Pickle(File):
     {'weights': (1, 2)}
     """
 
-    _extension = ".p"
-
     def read(self, file: BinaryIO) -> Any:
         with as_data_error("Not a whole pickle", pickle.UnpicklingError, EOFError):
             return _Unpickler(file).load()

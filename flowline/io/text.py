@@ -25,8 +25,6 @@ class Text(File):
     'Alice\\nBob\\n'
     """
 
-    _extension = ".txt"
-
     lines: bool = False
     _: KW_ONLY
     encoding: str | None = None

@@ -40,8 +40,6 @@ class YAML(File):
     {'country': 'NO', 'zip': '0042', 'rate': 0.001}
     """
 
-    _extension = ".yaml"
-
     encoding: str | None = field(default=None, kw_only=True)
 
     def read(self, file: BinaryIO) -> Any:

@@ -5,17 +5,14 @@ from __future__ import annotations
 import errno
 import io
 import os
-import shutil
-import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, TypeAlias
 
-#: A path, a file's contents, or an open binary file.
-Source: TypeAlias = str | os.PathLike[Any] | bytes | bytearray | memoryview | IO[bytes]
+from flowline import storage
 
-_MOST_SPOOLED_IN_MEMORY = 1 << 26
+#: A path or a URL, a file's contents, or an open binary file.
+Source: TypeAlias = str | os.PathLike[Any] | bytes | bytearray | memoryview | IO[bytes]
 
 
 class DamagedFileError(ValueError):
@@ -40,38 +37,32 @@ def source_name(source: Source) -> str:
     'cats/1.jpg', <6 bytes>, <BytesIO>
     """
     if isinstance(source, str | os.PathLike):
-        return f"'{os.fsdecode(source)}'"
-    name = getattr(source, "name", None)
-    if isinstance(name, str):
-        return f"'{name}'"
+        name = os.fsdecode(source)
+        return f"'{storage.redact(name) if '://' in name else name}'"
+    if isinstance(given := getattr(source, "name", None), str):
+        return f"'{given}'"
     if isinstance(source, bytes | bytearray | memoryview):
         return f"<{memoryview(source).nbytes:,} bytes>"
     return f"<{type(source).__name__}>"
 
 
-def contents_if_small(source: Source, most_bytes: int) -> bytes | None:
-    """Return the contents of bytes or of a small regular file, and otherwise `None`: then use `open_source`.
+def local_path(source: Source) -> str | None:
+    """Return the path for a library that opens files itself, if the source is a plain local file."""
+    return storage.local_path(source) if isinstance(source, str | os.PathLike) else None
 
-    This takes four system calls where a file object takes a dozen, each of which hands the GIL to another thread.
-    """
-    if not isinstance(source, str | os.PathLike):
-        return source if isinstance(source, bytes) else None
-    status = os.stat(source)
-    if not stat.S_ISREG(status.st_mode) or status.st_size > most_bytes:
-        return None
-    descriptor = os.open(source, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    try:
-        data = os.read(descriptor, status.st_size + 1)
-    finally:
-        os.close(descriptor)
-    return data if len(data) == status.st_size else None
+
+def contents_if_small(source: Source, most_bytes: int) -> bytes | None:
+    """Return the contents of bytes or of a small local file, and otherwise `None`: then use `open_source`."""
+    if isinstance(source, str | os.PathLike):
+        return storage.read_if_small(source, most_bytes)
+    return source if isinstance(source, bytes) else None
 
 
 @contextmanager
-def open_source(source: Source, seekable: bool = True) -> Iterator[IO[bytes]]:
+def open_source(source: Source, seekable: bool = True, decompress: bool = True) -> Iterator[IO[bytes]]:
     """Yield a binary file, at the start of the source. A file that the caller opened stays open.
 
-    To be `seekable`, a pipe or a network response is copied first: to disk, if it is long.
+    To be `seekable`, a pipe or a compressed file is copied first: to disk, if it is long.
 
     >>> with open_source(b"abc") as file:
     ...     file.read()
@@ -79,21 +70,31 @@ def open_source(source: Source, seekable: bool = True) -> Iterator[IO[bytes]]:
     """
     with ExitStack() as opened:
         file: IO[bytes]
-        if isinstance(source, str | os.PathLike):
-            file = opened.enter_context(open(source, "rb"))
-        elif isinstance(source, bytes | bytearray | memoryview):
-            file = io.BytesIO(source)
-        elif isinstance(source, io.TextIOBase):
-            raise TypeError(f"{source_name(source)} is open as text. Open it with mode 'rb', or pass its path.")
-        elif hasattr(source, "read"):
-            file = source
-        else:
-            raise TypeError(f"Expected a path, bytes or a binary file, not {type(source).__name__}.")
         try:
-            file.seek(0)
-        except (AttributeError, OSError):
-            if seekable:
-                stream, file = file, opened.enter_context(tempfile.SpooledTemporaryFile(_MOST_SPOOLED_IN_MEMORY))
-                shutil.copyfileobj(stream, file)
-                file.seek(0)
-        yield file
+            if isinstance(source, str | os.PathLike):
+                file = opened.enter_context(storage.reading(source, decompress=decompress, seekable=False))
+                # Each step back in a compressed file would unpack it again from its start.
+                can_seek = file.seekable() and not (decompress and storage.compression_of(source))
+            else:
+                can_seek = _rewind(file := _as_file(source))
+            yield opened.enter_context(storage.seekable_copy(file)) if seekable and not can_seek else file
+        except storage.DataError as error:
+            raise DamagedFileError(f"Cannot read {source_name(source)}: {error}") from error
+
+
+def _as_file(source: bytes | bytearray | memoryview | IO[bytes]) -> IO[bytes]:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if isinstance(source, io.TextIOBase):
+        raise TypeError(f"{source_name(source)} is open as text. Open it with mode 'rb', or pass its path.")
+    if not hasattr(source, "read"):
+        raise TypeError(f"Expected a path, a URL, bytes or a binary file, not {type(source).__name__}.")
+    return source
+
+
+def _rewind(file: IO[bytes]) -> bool:
+    try:
+        file.seek(0)
+    except (AttributeError, OSError):
+        return False
+    return True

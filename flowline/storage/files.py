@@ -1,0 +1,132 @@
+"""Reads, replaces and updates one file, wherever it is and however it is compressed."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from flowline.storage.compression import compressed, decompressed, is_zstandard
+from flowline.storage.errors import DataError
+from flowline.storage.local import Local
+from flowline.storage.locations import Locatable, Location, compression_of, local_path, locate
+from flowline.storage.remote import remote
+from flowline.storage.store import Store, seekable_copy
+
+
+def store_of(location: Location) -> Store:
+    return Local(location) if isinstance(location, Path) else remote(location)
+
+
+def exists(path: Locatable) -> bool:
+    """Whether a file or a folder is there. A server that refuses or fails to say raises `OSError`."""
+    return store_of(locate(path)).status() is not None
+
+
+def is_folder(path: Locatable) -> bool:
+    """Whether a folder is there. In an object store, that is the start of other objects' names."""
+    found = store_of(locate(path)).status()
+    return found is not None and found.is_folder
+
+
+def stamp(path: Locatable) -> tuple[Any, ...] | None:
+    """Return a file's size, and then whatever else changes when it is written. None for what is no regular file."""
+    if (found := store_of(location := locate(path)).status()) is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(location))
+    return found.stamp
+
+
+def digest(path: Locatable) -> str:
+    """Return the SHA-256 of the bytes as they are stored."""
+    with reading(path, decompress=False, seekable=False) as file:
+        return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
+
+
+@contextmanager
+def reading(path: Locatable, *, decompress: bool = True, seekable: bool = True) -> Iterator[BinaryIO]:
+    """Yield a binary file of the contents, uncompressed. To be `seekable`, a named pipe is copied first.
+
+    >>> with writing("notes/a.txt.zst") as file:
+    ...     _ = file.write(b"hello")
+    >>> with reading("notes/a.txt.zst") as file:
+    ...     file.read()
+    b'hello'
+    """
+    location = locate(path)
+    sys.audit("flowline.open", str(location))
+    with ExitStack() as opened:
+        file = opened.enter_context(store_of(location).open())
+        if seekable and not file.seekable():
+            file = opened.enter_context(seekable_copy(file))
+        if decompress and (extension := compression_of(location)) and _is_compressed(file, extension):
+            file = opened.enter_context(decompressed(file, extension))
+        yield file
+
+
+def _is_compressed(file: BinaryIO, extension: str) -> bool:
+    if not file.seekable():
+        return True
+    start = file.read(4)
+    file.seek(0)
+    if extension == ".zst":
+        # The first release saved plain bytes under such a name. A file that ends within the signature is cut.
+        return is_zstandard(start) or (0 < len(start) < 4 and is_zstandard(start + b"\x28\xb5\x2f\xfd"[len(start) :]))
+    if not start:  # The gzip module would take it for a whole file of no contents.
+        raise DataError(f"Not a whole {extension} file: it is empty.")
+    return True
+
+
+def read_if_small(path: Locatable, most_bytes: int) -> bytes | None:
+    """Return the contents of a small, plain, local file, and otherwise None: then use `reading`.
+
+    This takes four system calls where a file object takes a dozen, each of which hands the GIL to another thread.
+    """
+    if (name := local_path(path)) is None:
+        return None
+    sys.audit("flowline.open", name)
+    found = os.stat(name)
+    if not stat.S_ISREG(found.st_mode) or found.st_size > most_bytes:
+        return None
+    descriptor = os.open(name, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        data = os.read(descriptor, found.st_size + 1)
+    finally:
+        os.close(descriptor)
+    return data if len(data) == found.st_size else None
+
+
+@contextmanager
+def writing(path: Locatable, *, compress: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file whose contents replace those at `path`, compressed as its name says, if the block ends well.
+
+    Until then, and after an error or a crash, readers see the old file whole. Missing folders are made.
+    """
+    location = locate(path)
+    with store_of(location).replace() as file, _compressing(file, location if compress else None) as contents:
+        yield contents
+
+
+@contextmanager
+def updating(path: Locatable) -> Iterator[tuple[BinaryIO | None, BinaryIO]]:
+    """Yield the old contents, if any, and a file for the new ones. No other writer's change is undone.
+
+    Other updates of the file wait, so the block must not start one. Where they cannot be made to wait,
+    the one that is overtaken raises `DataError`.
+    """
+    location = locate(path)
+    with (
+        store_of(location).update() as file,
+        _compressing(file, location) as new,
+        reading(location) if exists(location) else nullcontext() as old,
+    ):
+        yield old, new
+
+
+def _compressing(file: BinaryIO, location: Location | None) -> AbstractContextManager[BinaryIO]:
+    return compressed(file, extension) if location and (extension := compression_of(location)) else nullcontext(file)

@@ -1,0 +1,85 @@
+"""Lists folders and globs, afresh each time."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from flowline.storage.files import store_of
+from flowline.storage.locations import Locatable, Location, child, locate, split_chain
+from flowline.storage.patterns import Glob, Positions, compiled, has_wildcard, matches
+from flowline.storage.secrets import URL
+
+#: Folders at the top of a disk that only the superuser may read.
+_OF_THE_SYSTEM = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
+
+
+def glob(pattern: Locatable) -> list[str]:
+    """Return the sorted paths or URLs of the files under a folder, or of those that match a pattern.
+
+    >>> for name in ("b.JPG", "a.jpg", "notes.txt"):
+    ...     Path(name).touch()
+    >>> [os.path.basename(path) for path in glob("*.jpg")]
+    ['a.jpg', 'b.JPG']
+    """
+    return paths_in(*find(pattern))
+
+
+def find(pattern: Locatable) -> tuple[Location, list[str]]:
+    """Return the folder that a pattern starts in, and the matching names in it."""
+    location = locate(pattern)
+    text, outer = (location.as_posix(), "") if isinstance(location, Path) else split_chain(location)
+    folder, rest = location, ""
+    # What exists is taken literally, whatever brackets its name has.
+    while (found := store_of(folder).status()) is None or not found.is_folder:
+        parent, slash, name = text.rstrip("/").rpartition("/")
+        is_named_file = found is not None and not rest
+        if not is_named_file and not (slash and has_wildcard(text)):
+            raise FileNotFoundError(errno.ENOENT, "No such folder", str(folder))
+        text, rest = parent + slash, f"{name}/{rest}" if rest else name
+        folder = locate(text + outer)
+        if is_named_file:
+            return folder, [name]
+    return folder, files_in(folder, rest or "**/*")
+
+
+def paths_in(folder: Locatable, names: Iterable[str]) -> list[str]:
+    """Join names to their folder. A URL shows stars for its secrets, and storage can still open it."""
+    location = locate(folder)
+    if isinstance(location, URL):
+        return [str(child(location, name)) for name in names]
+    start = os.path.join(location, "")
+    return [start + name.replace("/", os.sep) for name in names]
+
+
+def entries(folder: Locatable) -> dict[str, bool]:
+    """Return each name directly in a folder, hidden ones too, and whether it is a folder."""
+    location = locate(folder)
+    sys.audit("flowline.list", str(location))
+    return store_of(location).entries()
+
+
+def files_in(folder: Locatable, pattern: str = "**/*") -> list[str]:
+    """Return the sorted names, relative to `folder` and with slashes, of the files that match as `matches` says."""
+    location = locate(folder)
+    if "**" in pattern and (names := store_of(location).all_files()) is not None:
+        sys.audit("flowline.list", str(location))
+        return sorted(name for name in names if matches(name, pattern))
+    wanted = compiled(pattern)
+    return sorted(_walk(location, "", wanted, wanted.start, ()))
+
+
+def _walk(folder: Location, prefix: str, wanted: Glob, at: Positions, above: tuple[str, ...]) -> Iterator[str]:
+    """Unlike Python's `glob`, this raises at a folder that cannot be read, and does not go round a loop of links."""
+    if isinstance(folder, Path):
+        if (real := os.path.realpath(folder)) in above:
+            return
+        above = (*above, real)
+    found = entries(folder)
+    yield from [prefix + name for name in wanted.files(at, found) if not found[name]]
+    for name, is_folder in found.items():
+        if is_folder and name not in _OF_THE_SYSTEM and (inside := wanted.enter(at, name)):
+            yield from _walk(child(folder, name), f"{prefix}{name}/", wanted, inside, above)

@@ -1,0 +1,67 @@
+"""Files on this machine's disks."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from flowline.storage.drafts import drafted
+from flowline.storage.locks import locked
+from flowline.storage.store import Status, Store, overtaken
+
+
+class Local(Store):
+    """A local path, whose updates take turns through a hidden lock file beside it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = str(path)
+
+    def status(self) -> Status | None:
+        try:
+            found = os.stat(self._path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            if getattr(error, "winerror", None) == 123:  # No file can have this name, such as one with a star.
+                return None
+            raise
+        stamp = (found.st_size, found.st_ino, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
+        return Status(stat.S_ISDIR(found.st_mode), stamp)
+
+    def entries(self) -> dict[str, bool]:
+        with os.scandir(self._path) as entries:
+            return {entry.name: entry.is_dir() for entry in entries}
+
+    def open(self) -> BinaryIO:
+        return open(self._path, "rb", opener=_open_replaceable if sys.platform == "win32" else None)
+
+    def replace(self) -> AbstractContextManager[BinaryIO]:
+        return drafted(self._path)
+
+    @contextmanager
+    def update(self) -> Iterator[BinaryIO]:
+        folder, name = os.path.split(os.path.realpath(self._path))
+        with locked(os.path.join(folder, f".{name[:40]}.lock")), drafted(self._path) as file:
+            before = self.status()
+            yield file
+            if self.status() != before:  # A plain save, or another program, takes no lock.
+                raise overtaken()
+
+
+def _open_replaceable(path: str, flags: int) -> int:
+    """Open a file on Windows as other systems do: so that a writer can replace it while it is being read."""
+    assert sys.platform == "win32"
+    import _winapi
+    import msvcrt
+
+    share_read_write_delete = 7
+    try:
+        handle = _winapi.CreateFile(path, _winapi.GENERIC_READ, share_read_write_delete, 0, _winapi.OPEN_EXISTING, 0, 0)
+    except OSError:
+        return os.open(path, flags)  # Its error names the file.
+    return msvcrt.open_osfhandle(handle, flags)

@@ -1,0 +1,65 @@
+"""What storage needs of each kind of place: a local disk, an object store, a web server."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import IO, Any, BinaryIO, NamedTuple, cast
+
+from flowline.storage.errors import DataError
+
+_MOST_BYTES_IN_MEMORY = 1 << 26
+
+
+class Status(NamedTuple):
+    """What is at a location now."""
+
+    is_folder: bool
+    #: A regular file's size, and then whatever else changes when it is written.
+    stamp: tuple[Any, ...] | None
+
+
+class Store(ABC):
+    """The operations on one location. Only what is certainly absent is reported as missing."""
+
+    @abstractmethod
+    def status(self) -> Status | None:
+        """Return what is there, or None if nothing is."""
+
+    @abstractmethod
+    def entries(self) -> dict[str, bool]:
+        """Return each name in the folder, and whether it is a folder."""
+
+    def all_files(self) -> list[str] | None:
+        """Return every file under the folder if that is faster than listing each subfolder, and otherwise None."""
+        return None
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[BinaryIO]:
+        """Open the stored bytes for reading."""
+
+    @abstractmethod
+    def replace(self) -> AbstractContextManager[BinaryIO]:
+        """Give a seekable file that replaces the stored one if the block ends without an error."""
+
+    @abstractmethod
+    def update(self) -> AbstractContextManager[BinaryIO]:
+        """As `replace`, but raise rather than undo what another writer has saved since the block began."""
+
+
+def overtaken() -> DataError:
+    return DataError("Another writer changed the file meanwhile, so nothing was written. Try again.")
+
+
+def seekable_copy(stream: IO[bytes]) -> BinaryIO:
+    """Return what is left of a pipe or a response as a temporary file, which is on disk if it is long."""
+    copy = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115 (The caller closes it.)
+    try:
+        shutil.copyfileobj(stream, copy)
+        copy.seek(0)
+    except BaseException:
+        copy.close()
+        raise
+    return cast(BinaryIO, copy)
