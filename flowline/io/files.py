@@ -8,7 +8,7 @@ from typing import Any
 
 from flowline import storage
 from flowline.io.base import data_node, digest_of
-from flowline.io.exposed import Documents, ExposedType
+from flowline.io.exposed import Documents, ExposedType, require_arrow
 from flowline.io.file import AtPath
 
 
@@ -38,7 +38,8 @@ class Files(Documents, AtPath):
     def load(self) -> Any:
         if self.exposed_type in ("records", "values"):
             return super().load()
-        from flowline.io.tabular.exposing import expose_paths
+        require_arrow()
+        from flowline.io.table.exposing import expose_paths
 
         return expose_paths([row["path"] for row in self._documents()], self.exposed_type)
 

@@ -24,9 +24,15 @@ def store_of(location: Location) -> Store:
     return Local(location) if isinstance(location, Path) else remote(location)
 
 
+def _to_read(path: Locatable) -> Location:
+    location = locate(path)
+    sys.audit("flowline.open", str(location))
+    return location
+
+
 def exists(path: Locatable) -> bool:
     """Whether a file or a folder is there. A server that refuses or fails to say raises `OSError`."""
-    return store_of(locate(path)).status() is not None
+    return store_of(_to_read(path)).status() is not None
 
 
 def is_folder(path: Locatable) -> bool:
@@ -37,7 +43,7 @@ def is_folder(path: Locatable) -> bool:
 
 def stamp(path: Locatable) -> tuple[Any, ...] | None:
     """Return a file's size, and then whatever else changes when it is written. None for what is no regular file."""
-    if (found := store_of(location := locate(path)).status()) is None:
+    if (found := store_of(location := _to_read(path)).status()) is None:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(location))
     return found.stamp
 
@@ -48,9 +54,8 @@ def digest(path: Locatable) -> str:
         return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
 
 
-@contextmanager
-def reading(path: Locatable, *, decompress: bool = True, seekable: bool = True) -> Iterator[BinaryIO]:
-    """Yield a binary file of the contents, uncompressed. To be `seekable`, a named pipe is copied first.
+def reading(path: Locatable, *, decompress: bool = True, seekable: bool = True) -> AbstractContextManager[BinaryIO]:
+    """Give a binary file of the contents, uncompressed. To be `seekable`, a named pipe is copied first.
 
     >>> with writing("notes/a.txt.zst") as file:
     ...     _ = file.write(b"hello")
@@ -58,8 +63,11 @@ def reading(path: Locatable, *, decompress: bool = True, seekable: bool = True) 
     ...     file.read()
     b'hello'
     """
-    location = locate(path)
-    sys.audit("flowline.open", str(location))
+    return _opened(_to_read(path), decompress, seekable)
+
+
+@contextmanager
+def _opened(location: Location, decompress: bool = True, seekable: bool = True) -> Iterator[BinaryIO]:
     with ExitStack() as opened:
         file = opened.enter_context(store_of(location).open())
         if seekable and not file.seekable():
@@ -119,11 +127,11 @@ def updating(path: Locatable) -> Iterator[tuple[BinaryIO | None, BinaryIO]]:
     Other updates of the file wait, so the block must not start one. Where they cannot be made to wait,
     the one that is overtaken raises `DataError`.
     """
-    location = locate(path)
+    store = store_of(location := locate(path))
     with (
-        store_of(location).update() as file,
+        store.update() as file,
         _compressing(file, location) as new,
-        reading(location) if exists(location) else nullcontext() as old,
+        _opened(location) if store.status() else nullcontext() as old,
     ):
         yield old, new
 

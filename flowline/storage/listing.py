@@ -38,10 +38,12 @@ def find(pattern: Locatable) -> tuple[Location, list[str]]:
         parent, slash, name = text.rstrip("/").rpartition("/")
         is_named_file = found is not None and not rest
         if not is_named_file and not (slash and has_wildcard(text)):
+            sys.audit("flowline.list", str(location))
             raise FileNotFoundError(errno.ENOENT, "No such folder", str(folder))
         text, rest = parent + slash, f"{name}/{rest}" if rest else name
         folder = locate(text + outer)
         if is_named_file:
+            sys.audit("flowline.list", str(location))
             return folder, [name]
     return folder, files_in(folder, rest or "**/*")
 
@@ -58,18 +60,23 @@ def paths_in(folder: Locatable, names: Iterable[str]) -> list[str]:
 def entries(folder: Locatable) -> dict[str, bool]:
     """Return each name directly in a folder, hidden ones too, and whether it is a folder."""
     location = locate(folder)
-    sys.audit("flowline.list", str(location))
+    sys.audit("flowline.list", str(location).rstrip("/") + "/")
     return store_of(location).entries()
 
 
 def files_in(folder: Locatable, pattern: str = "**/*") -> list[str]:
     """Return the sorted names, relative to `folder` and with slashes, of the files that match as `matches` says."""
     location = locate(folder)
+    sys.audit("flowline.list", str(child(location, pattern)))
     if "**" in pattern and (names := store_of(location).all_files()) is not None:
-        sys.audit("flowline.list", str(location))
         return sorted(name for name in names if matches(name, pattern))
     wanted = compiled(pattern)
     return sorted(_walk(location, "", wanted, wanted.start, ()))
+
+
+def list_again(reported: str) -> list[str]:
+    """Repeat the listing that a `flowline.list` event reported: a pattern, or a folder with a slash at its end."""
+    return sorted(entries(reported)) if reported.endswith("/") else find(reported)[1]
 
 
 def _walk(folder: Location, prefix: str, wanted: Glob, at: Positions, above: tuple[str, ...]) -> Iterator[str]:
@@ -78,7 +85,7 @@ def _walk(folder: Location, prefix: str, wanted: Glob, at: Positions, above: tup
         if (real := os.path.realpath(folder)) in above:
             return
         above = (*above, real)
-    found = entries(folder)
+    found = store_of(folder).entries()
     yield from [prefix + name for name in wanted.files(at, found) if not found[name]]
     for name, is_folder in found.items():
         if is_folder and name not in _OF_THE_SYSTEM and (inside := wanted.enter(at, name)):

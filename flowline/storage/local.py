@@ -38,7 +38,7 @@ class Local(Store):
             return {entry.name: entry.is_dir() for entry in entries}
 
     def open(self) -> BinaryIO:
-        return open(self._path, "rb", opener=_open_replaceable if sys.platform == "win32" else None)
+        return open(self._path, "rb", opener=_open_replaceable)
 
     def replace(self) -> AbstractContextManager[BinaryIO]:
         return drafted(self._path)
@@ -53,15 +53,20 @@ class Local(Store):
                 raise overtaken()
 
 
-def _open_replaceable(path: str, flags: int) -> int:
-    """Open a file on Windows as other systems do: so that a writer can replace it while it is being read."""
-    assert sys.platform == "win32"
+if sys.platform == "win32":
     import _winapi
     import msvcrt
 
-    share_read_write_delete = 7
-    try:
-        handle = _winapi.CreateFile(path, _winapi.GENERIC_READ, share_read_write_delete, 0, _winapi.OPEN_EXISTING, 0, 0)
-    except OSError:
-        return os.open(path, flags)  # Its error names the file.
-    return msvcrt.open_osfhandle(handle, flags)
+    def _open_replaceable(path: str, flags: int) -> int:
+        """Open a file as other systems do: so that a writer can replace it while it is being read."""
+        share_read_write_and_delete = 7
+        try:
+            handle = _winapi.CreateFile(
+                path, _winapi.GENERIC_READ, share_read_write_and_delete, 0, _winapi.OPEN_EXISTING, 0, 0
+            )
+        except OSError:
+            return os.open(path, flags)  # Its error names the file.
+        return msvcrt.open_osfhandle(handle, flags)
+
+else:
+    _open_replaceable = None
