@@ -6,6 +6,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform
 
 from flowline.io.errors import located
@@ -52,6 +53,46 @@ class IO(ABC):
     def fingerprint(self) -> str | None:
         """Return a text that changes whenever the data does, or None if there is no data or no way to tell."""
         return None
+
+    def is_missing(self) -> bool:
+        """Whether there is certainly nothing to load."""
+        return False
+
+    def is_writable(self) -> bool:
+        """Whether `save` can work, so that the node can be an output."""
+        return type(self).save is not IO.save
+
+    def is_durable(self) -> bool:
+        """Whether another process finds the same data at this place."""
+        return False
+
+    def container_place(self) -> str:
+        """The place of the file or database that holds the data, if the node is only a part of one."""
+        return self.place
+
+    def part_kind(self) -> type | None:
+        """The type of the key that picks the part. Parts with keys of one type overlap only at the same place."""
+        return None
+
+    def includes_place(self, place: str) -> bool:
+        """Whether a file at another place would be a part of this node's data, as in a folder."""
+        return False
+
+    def place_prefix(self) -> str | None:
+        """What all places that the node includes start with, or None if it includes none."""
+        return None
+
+    def source_files(self) -> list[str] | None:
+        """The paths or URLs of the files whose bytes alone decide the fingerprint, if there are such."""
+        return None
+
+    def in_scenario(self, name: str, folder: Path) -> IO:
+        """Return the node as a scenario uses it. `folder` is where the scenario keeps files without a path."""
+        return self
+
+    def moved_to(self, other: IO) -> IO:
+        """Return this node's options at the place of another, which a run has swapped in, or else `other` itself."""
+        return other
 
     def _rows(self) -> Generator[Any, None, None]:
         data = self.load()
@@ -119,6 +160,33 @@ class Rows(IO):
 
     def fingerprint(self) -> str | None:
         return self.source.fingerprint()
+
+    def is_missing(self) -> bool:
+        return self.source.is_missing()
+
+    def is_durable(self) -> bool:
+        return self.source.is_durable()
+
+    def container_place(self) -> str:
+        return self.source.container_place()
+
+    def part_kind(self) -> type | None:
+        return self.source.part_kind()
+
+    def includes_place(self, place: str) -> bool:
+        return self.source.includes_place(place)
+
+    def place_prefix(self) -> str | None:
+        return self.source.place_prefix()
+
+    def source_files(self) -> list[str] | None:
+        return self.source.source_files()
+
+    def in_scenario(self, name: str, folder: Path) -> IO:
+        return self.source.in_scenario(name, folder).rows()
+
+    def moved_to(self, other: IO) -> IO:
+        return self.source.moved_to(other).rows()
 
     def _rows(self) -> Generator[Any, None, None]:
         return self.source._rows()

@@ -6,14 +6,15 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from flowline import storage
 from flowline.io.base import IO, data_node
 from flowline.io.errors import located
-from flowline.io.formats import check_name, format_of_node
+from flowline.io.formats import check_name, check_start, format_of_node
 from flowline.io.records import stop
 from flowline.storage import URL
 
@@ -30,6 +31,11 @@ def file_name(name: object, whose: str) -> str:
             f"start with a letter, digit or _, end in no dot or space, and name no Windows device. Got {name!r}."
         )
     return name
+
+
+def with_scenario(path: object, scenario: str) -> str:
+    """Return a path or a URL with the scenario's name filled in."""
+    return (path.reveal() if isinstance(path, URL) else str(path)).replace(SCENARIO, scenario)
 
 
 @data_node
@@ -72,9 +78,30 @@ class AtPath(IO):
         except FileNotFoundError:
             return None
 
+    def is_missing(self) -> bool:
+        return not storage.exists(self._location)
+
+    def is_durable(self) -> bool:
+        return not self.place.startswith("memory:")
+
+    def container_place(self) -> str:
+        return str(vars(self)["_place"])
+
+    def source_files(self) -> list[str] | None:
+        return [str(self._location)] if type(self).fingerprint is AtPath.fingerprint else None
+
+    def in_scenario(self, name: str, folder: Path) -> IO:
+        if self.path is None:
+            return replace(self, path=folder / self._managed_name)
+        return replace(self, path=with_scenario(self.path, name)) if SCENARIO in str(self.path) else self
+
+    def moved_to(self, other: IO) -> IO:
+        return replace(self, path=other.path) if isinstance(other, AtPath) and type(other) is type(self) else other
+
     @contextmanager
     def _reading(self) -> Iterator[BinaryIO]:
         with located(self.place), storage.reading(self._location) as file:
+            check_start(type(self), file)
             yield file
 
 
@@ -89,6 +116,9 @@ class File(AtPath):
     def write(self, file: BinaryIO, data: Any) -> None:
         """Write `data` to an open, empty file."""
         raise TypeError(f"{self!r} is read-only.")
+
+    def is_writable(self) -> bool:
+        return type(self).write is not File.write or type(self).save is not File.save
 
     def load(self) -> Any:
         with self._reading() as file:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
 from dataclasses import field
 from typing import Any
@@ -19,7 +20,7 @@ class Files(Documents, AtPath):
     >>> from flowline.io import Text
     >>> for name in ("b.txt", "a.txt", "c.md"):
     ...     Text(f"notes/{name}").save("")
-    >>> [row["path"][-5:] for row in Files("notes/*.txt").rows()]
+    >>> [os.path.basename(row["path"]) for row in Files("notes/*.txt").rows()]
     ['a.txt', 'b.txt']
     """
 
@@ -42,6 +43,33 @@ class Files(Documents, AtPath):
         from flowline.io.table.exposing import expose_paths
 
         return expose_paths([row["path"] for row in self._documents()], self.exposed_type)
+
+    def is_missing(self) -> bool:
+        try:
+            self._listing()
+        except FileNotFoundError:
+            return True
+        return False
+
+    def source_files(self) -> list[str] | None:
+        return storage.glob(self._location) if type(self).fingerprint is Files.fingerprint else None
+
+    def place_prefix(self) -> str:
+        return self._split[0]
+
+    def includes_place(self, place: str) -> bool:
+        start, pattern = self._split
+        return place.startswith(start) and storage.matches(place[len(start) :].replace(os.sep, "/"), pattern)
+
+    @property
+    def _split(self) -> tuple[str, str]:
+        """The folder and the pattern, as far as they can be told before the job has made any of the files."""
+        separator = "/" if "://" in self.place else os.sep
+        parts = self.place.removesuffix(separator).split(separator)
+        literal = len(parts)
+        while storage.has_wildcard(folder := separator.join(parts[:literal])) and not os.path.isdir(folder):
+            literal -= 1
+        return folder + separator, "/".join(parts[literal:]) or "**/*"
 
     def fingerprint(self) -> str | None:
         """A digest of the files' names and contents."""

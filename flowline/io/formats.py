@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, BinaryIO
 
 from flowline import storage
 from flowline.io.errors import DataError
@@ -59,6 +59,15 @@ _FOREIGN = frozenset(
     for extension in kind.split()
 )
 
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+#: How the files start that are most often found in place of the expected one.
+_SIGNATURES = {
+    b"PK\x03\x04": "a zip archive. Unpack it, or name the file in it, as in 'zip://name::file://archive.zip'",
+    b"\x1f\x8b\x08": "compressed with gzip. End its name in .gz",
+    b"\xfd7zXZ\x00": "compressed with xz. End its name in .xz",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. End its name in .zst",
+}
+
 
 def format_of(path: storage.Locatable) -> Format | None:
     """Return the format that a file's name tells.
@@ -90,3 +99,17 @@ def check_name(kind: type, path: storage.Locatable) -> None:
             f"{written.node} does not write {extension} files, so other programs could not read this one. End the name "
             f"in {written.extensions[0]}, and to compress it add one of {', '.join(storage.COMPRESSIONS)}."
         )
+
+
+def check_start(kind: type, file: BinaryIO) -> None:
+    """Name the cause if a file of one of these formats is really something else, and leave it at its start."""
+    if (expected := format_of_node(kind)) is None or not file.seekable():
+        return
+    start = file.read(1024)  # Git LFS allows a pointer to be no longer.
+    file.seek(0)
+    if start.startswith(_LFS_POINTER) and b"\noid sha256:" in start and len(start) < 1024:
+        raise DataError("It is a Git LFS pointer, and not the data. Fetch the data with `git lfs pull`.")
+    # Workbooks and .npz files are zip archives, and their readers tell them from others.
+    for signature, what in _SIGNATURES.items():
+        if start.startswith(signature) and not (signature.startswith(b"PK") and expected.name in ("xlsx", "npy")):
+            raise DataError(f"It is {what}.")

@@ -48,6 +48,9 @@ class Generic(IO):
         with saving(self, data):
             self.write(data)
 
+    def is_writable(self) -> bool:
+        return self.write is not None
+
     def fingerprint(self) -> str | None:
         version = self.version() if self.version else None
         if version is None:

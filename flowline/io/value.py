@@ -49,6 +49,9 @@ class Value(IO):
         """Keep `data`. A generator or a stream is read into a list, so that every load sees all of it."""
         self._held[:] = [materialised(data)]
 
+    def is_missing(self) -> bool:
+        return not self._held
+
     def fingerprint(self) -> str | None:
         if not self._held:
             return None
