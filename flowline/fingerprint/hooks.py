@@ -201,7 +201,7 @@ def _on_variable(notes: Notes, frame: FrameType, environment: Any, name: Any = "
 def _is_importing_a_library(frame: FrameType | None) -> bool:
     """What a package does once, on import, belongs to the process and not to the call that happened to be first."""
     while frame and _is_library(frame):
-        if frame.f_code.co_name == "<module>" and _module(frame) not in ("__main__", "__mp_main__"):
+        if frame.f_code.co_name == "exec_module":
             return True
         frame = frame.f_back
     return False

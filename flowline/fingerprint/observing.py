@@ -20,6 +20,7 @@ Kind = Literal[
     "module",  # The file of a module whose code was run.
     "object",  # A `module:qualname` that was looked up by name, as by pickle.
     "process",  # A program that the user's code started, whose reads cannot be seen.
+    "unseen",  # Something else whose reads were not recorded, in words.
 ]
 #: A file's inode, size and times; "folder" or "special" for what is no regular file; None for what is missing.
 Stamp = tuple[int, int, int, int] | str | None
