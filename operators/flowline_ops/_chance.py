@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import numpy as np
+
+from flowline import Operator
+
+
+@dataclass(eq=False)
+class RandomOperator(Operator):
+    """An operator that draws from `rng`, and does its work with the probability `p`."""
+
+    p: float = field(default=1, kw_only=True)
+
+    random = True
+
+    def __post_init__(self) -> None:
+        check_probability("p", self.p)
 
 
 def check_probability(name: str, value: Any) -> None:

@@ -109,7 +109,7 @@ def test_a_tokenizers_dicts_are_padded_key_by_key():
         (collate.pad(-1), [[np.ones(2, np.uint8)]], "uint8, which cannot hold fill=-1"),
         (collate.pad(np.nan), [[[1, 2]]], "cannot hold"),
         (collate.pad(mask=True), [[1], [[1, 2]]], "sequences first"),
-        (collate.pad((0, 1)), [[[1]]], "2 numbers for 1 columns"),
+        (collate.pad((0, 1)), [[[1]]], "2 values for 1 columns"),
     ],
 )
 def test_pad_never_cuts_wraps_or_guesses(pad, columns, message):
@@ -156,3 +156,113 @@ def test_a_tensor_of_a_type_that_numpy_lacks_is_named():
     for operator in collate.stack(), collate.pad():
         with pytest.raises(ValueError, match=r"Row 0 .*BFloat16.*\.float\(\)"):
             operator([Bfloat16()])
+
+
+TOKENIZED = [
+    {"input_ids": [5, 6], "attention_mask": [1, 1], "token_type_ids": [0, 1], "labels": [3, 4], "id": "a"},
+    {"input_ids": [7], "attention_mask": [1], "token_type_ids": [0], "labels": [2], "id": "b"},
+]
+IMAGES = [np.ones((5, 9, 3), np.uint8), np.ones((7, 6, 3), np.uint8)]
+BOXES = [[[0, 0, 2, 3], [1, 1, 4, 4]], []]
+
+
+def last_rows(batch):
+    return {key: np.asarray(rows[-1]).tolist() for key, rows in batch.items()}
+
+
+def test_each_key_has_its_own_fill_and_the_others_get_0():
+    batch = collate.pad({"input_ids": 99, "labels": -100})(TOKENIZED)
+    assert last_rows(batch) == {
+        "input_ids": [7, 99],
+        "attention_mask": [1, 0],
+        "token_type_ids": [0, 0],
+        "labels": [2, -100],
+        "id": "b",
+    }
+
+
+@pytest.mark.parametrize("token", [1, 50256])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_the_pad_token_never_goes_into_an_attention_mask(token, side):
+    for batch in collate.pad(token, side=side)(TOKENIZED), collate.pad((token, 0), side=side)(TOKENIZED, [0, 1])[0]:
+        assert np.array_equal(batch["attention_mask"], batch["input_ids"] != token)
+        assert batch["token_type_ids"][1].tolist() == [0, 0]
+    ids, mask = collate.pad(token, side=side)([[5, 6], [7]], [[True, True], [True]])
+    assert np.array_equal(mask, ids != token)
+
+
+@pytest.mark.parametrize("one", [1, 1.0])
+def test_a_column_that_may_be_a_mask_needs_a_fill_of_its_own(one):
+    ids, mask = [[5, 6], [7]], [[one, one], [one]]
+    for columns in (ids, mask), (mask, ids), ([{"ids": a, "keep": b} for a, b in zip(ids, mask, strict=True)],):
+        with pytest.raises(ValueError, match=r"as a mask does.*fill="):
+            collate.pad(9)(*columns)
+    assert [batch[1].tolist() for batch in collate.pad([9, 0])(ids, mask)] == [[7, 9], [1, 0]]
+
+
+def test_one_fill_serves_every_column_that_is_no_mask():
+    assert [batch[1].tolist() for batch in collate.pad(-1)([[5, 6], [7]], [[0, 3], [1]])] == [[7, -1], [1, -1]]
+    assert collate.pad(-1)([[1, 1], [0]], [3, 4])[0].tolist() == [[1, 1], [0, -1]]
+
+
+def test_each_column_has_its_own_axis_length_and_multiple():
+    pad = collate.pad([0, -100, 0], axis=[-1, 0, None], length=[6, None, None], multiple_of=[1, 4, 4], mask=True)
+    mels, tokens, voices, mask = pad([np.ones((8, 2)), np.ones((8, 5))], [[1], [2, 3]], [np.ones(3)] * 2)
+    assert (mels.shape, voices.shape, mask.sum(axis=1).tolist()) == ((2, 8, 6), (2, 3), [2, 5])
+    assert tokens.tolist() == [[1, -100, -100, -100], [2, 3, -100, -100]]
+
+
+@pytest.mark.parametrize("axis", [(0, 1), [(0, 1), (0, 1), 0, 0], ((0, 1), (0, 1), 0, 0)])
+def test_the_coordinates_of_boxes_are_not_padded_with_their_images(axis):
+    masks = [image[..., 0] for image in IMAGES]
+    batches = collate.pad(axis=axis, multiple_of=8)(IMAGES, masks, BOXES, [[3, 1], []])
+    assert [batch.shape for batch in batches] == [(2, 8, 16, 3), (2, 8, 16), (2, 8, 4), (2, 8)]
+    assert batches[2][0, :2].tolist() == BOXES[0]
+
+
+def test_options_reach_nested_keys_and_the_fields_of_tuples():
+    rows = [{"image": image, "target": {"boxes": boxes}} for image, boxes in zip(IMAGES, BOXES, strict=True)]
+    for fill in {"boxes": -1}, {"target": {"boxes": -1}}, {"target": -1}:
+        batch = collate.pad(fill, axis={"image": (0, 1)}, multiple_of={"image": 8})(rows)
+        assert (batch["image"].shape, batch["target"]["boxes"][1].tolist()) == ((2, 8, 16, 3), [[-1] * 4] * 2)
+    Pair = namedtuple("Pair", "source target")
+    for fill in (0, -100), [(0, -100)], {"target": -100}:
+        batch = collate.pad(fill)([Pair([1, 2], [3]), Pair([4], [5, 6])])
+        assert (batch.source[1].tolist(), batch.target[0].tolist()) == ([4, 0], [3, -100])
+
+
+@pytest.mark.parametrize(
+    ("pad", "columns"),
+    [
+        (collate.pad(axis=-1, multiple_of=8), [[np.ones((80, 9))] * 2, [np.ones((2, 4))] * 2]),
+        (collate.pad(axis=(0, 1), multiple_of=8), [IMAGES, [[0, 0, 2, 3]] * 2]),
+        (collate.pad(length=8), [[[5, 6], [7]], [[0.1, 0.1, 0.5, 0.5]] * 2]),
+        (collate.pad(length=8), [[{"ids": [5, 6, 7, 8], "bbox": [0, 0, 2, 3]}]]),
+    ],
+)
+def test_what_may_be_coordinates_is_refused_rather_than_padded(pad, columns):
+    with pytest.raises(ValueError, match=r"boxes.*axis="):
+        pad(*columns)
+
+
+def test_four_tokens_or_four_labels_are_not_taken_for_a_box():
+    assert [batch.shape for batch in collate.pad(length=8)([[5, 6]], [[1, 2, 3, 4]])] == [(1, 8), (1, 8)]
+    batches = collate.pad(axis=(0, 1), multiple_of=8)(IMAGES[:1], [np.ones((4, 4))], [[1, 2, 3, 4]])
+    assert [batch.shape for batch in batches] == [(1, 8, 16, 3), (1, 8, 4), (1, 8)]
+
+
+@pytest.mark.parametrize(
+    ("options", "columns", "message"),
+    [
+        ({"fill": {"input_id": 1}}, [TOKENIZED], "'input_id', which the rows lack.*'input_ids'"),
+        ({"fill": {"ids": 1}}, [[[1]], [[2]]], "for columns, give a list"),
+        ({"fill": [1, 0]}, [TOKENIZED], "Give a dict"),
+        ({"axis": [0, 1]}, [IMAGES], "are a tuple"),
+        ({"axis": {"a": "x"}}, [], "axis must"),
+        ({"fill": "<pad>"}, [], "fill must"),
+        ({"multiple_of": [8, None]}, [], "multiple_of must"),
+    ],
+)
+def test_an_option_that_does_not_fit_the_rows_is_named(options, columns, message):
+    with pytest.raises(ValueError, match=message):
+        collate.pad(**options)(*columns)
