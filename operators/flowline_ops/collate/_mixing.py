@@ -120,7 +120,7 @@ class cutmix(_Mix):
         for side in sides:
             centre, reach = int(rng.integers(side)), int(side * math.sqrt(1 - own_share) / 2)
             spans.append(slice(max(centre - reach, 0), min(centre + reach, side)))
-        box = (..., *spans, *channels)
+        box: tuple[Any, ...] = (..., *spans, *channels)
         mixed = rows.copy()
         mixed[1:][box], mixed[0][box] = rows[:-1][box], rows[-1][box]
         return mixed, 1 - math.prod(span.stop - span.start for span in spans) / math.prod(sides)

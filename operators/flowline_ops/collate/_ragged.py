@@ -67,7 +67,7 @@ class Ragged:
                     f"Row {index} of {self.where} has shape {shape}, and row {first} {shapes[first]}. "
                     f"Only axis {self.padding.axis} is padded; axis= chooses others."
                 )
-        return shapes[first][axis]
+        return int(shapes[first][axis])
 
     def padded(self) -> NDArray[Any]:
         batch = _blank((len(self.arrays), *self.shape()), self.padding.fill, self.dtype, self.where)

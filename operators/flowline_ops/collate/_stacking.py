@@ -31,7 +31,7 @@ class stack(Operator):
         return batches[0] if len(batches) == 1 else tuple(batches)
 
 
-def stacked(rows: Sequence[Any], where: str, _path: Path = ()) -> NDArray[Any]:
+def stacked(rows: Sequence[Any] | NDArray[Any], where: str, _path: Path = ()) -> NDArray[Any]:
     try:
         return as_numbers(rows, where)
     except ValueError:
