@@ -19,6 +19,7 @@ ON_ARRAYS = [
     audio.pad_or_trim(2),
     audio.random_crop(0.1),
     audio.add_noise(),
+    audio.change_speed(),
 ]
 
 
@@ -214,3 +215,20 @@ def test_a_save_that_fails_says_why_and_leaves_the_old_file(tmp_path, name, samp
     with pytest.raises(ValueError, match=f"{name}.*{reason}"):
         audio.save()(np.array(samples), rate, path)
     assert (os.listdir(tmp_path), path.read_bytes()) == ([name], b"old")
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 22050, 32000, 44100, 48000, 96000, 192000])
+@pytest.mark.parametrize("n_mels", [80, 128, 256])
+def test_no_mel_band_is_empty_by_default(noise, rate, n_mels):
+    assert audio.log_mel(n_mels=n_mels)(noise(rate // 4), rate).max(axis=1).min() > -60
+
+
+@pytest.mark.parametrize(("rate", "n_fft"), [(16000, 400), (32000, 400), (44100, 800), (48000, 800)])
+def test_the_default_window_grows_only_where_it_must(noise, rate, n_fft):
+    for feature in audio.log_mel, audio.mfcc:
+        np.testing.assert_array_equal(feature()(noise(4000), rate), feature(n_fft=n_fft)(noise(4000), rate))
+
+
+def test_a_window_that_was_asked_for_is_kept_and_its_empty_bands_are_reported(noise):
+    with pytest.warns(UserWarning, match="mel bands are empty"):
+        assert audio.log_mel(n_fft=398)(noise(4000), 48000)[0].max() == pytest.approx(-100)

@@ -12,7 +12,7 @@ from flowline import Operator
 from flowline_ops._arguments import check_count, check_positive
 from flowline_ops._sound import fitted
 from flowline_ops.audio._edit import resample
-from flowline_ops.audio._samples import Sound, checked
+from flowline_ops.audio._samples import Sound, check_unused_rate, checked
 from flowline_ops.audio._stft import (
     Features,
     column_blocks,
@@ -20,6 +20,7 @@ from flowline_ops.audio._stft import (
     cosines,
     mel_filters,
     power_blocks,
+    window_for_mels,
     windows,
 )
 
@@ -74,6 +75,7 @@ class spectrogram(Operator):
         check_positive("power", self.power)
 
     def __call__(self, samples: Sound, rate: int | None = None) -> Features:
+        check_unused_rate(rate)
         return _by_channel(self._of_signal, samples)
 
     def _of_signal(self, signal: Sound) -> Features:
@@ -88,29 +90,30 @@ class spectrogram(Operator):
 class log_mel(Operator):
     """Power in mel bands, in decibels and no lower than -100: samples, rate → (n_mels, time).
 
-    It is within 0.01 dB of librosa's `power_to_db(melspectrogram(...), top_db=None)`.
+    It is within 0.01 dB of librosa's `power_to_db(melspectrogram(...), top_db=None)`. Unless it is given,
+    `n_fft` is 400, doubled until no band is empty: 800 at 44.1 and 48 kHz.
 
     >>> features = log_mel()(np.zeros(16000), 16000)
     >>> features.shape, round(float(features.max()))
     ((80, 101), -100)
     """
 
-    n_fft: int = 400
+    n_fft: int | None = None
     hop_length: int = 160
     n_mels: int = 80
 
     thread_safe = True
 
     def __post_init__(self) -> None:
-        check_count("n_fft", self.n_fft)
+        if self.n_fft is not None:
+            check_count("n_fft", self.n_fft)
         check_count("hop_length", self.hop_length)
         check_count("n_mels", self.n_mels)
 
     def __call__(self, samples: Sound, rate: int) -> Features:
         check_count("rate", rate)
-        return _by_channel(
-            lambda signal: _mel_decibels(signal, rate, self.n_fft, self.hop_length, self.n_mels), samples
-        )
+        n_fft = self.n_fft or window_for_mels(int(rate), self.n_mels)
+        return _by_channel(lambda signal: _mel_decibels(signal, rate, n_fft, self.hop_length, self.n_mels), samples)
 
 
 @dataclass(eq=False)
@@ -118,13 +121,14 @@ class mfcc(Operator):
     """Mel-frequency cepstral coefficients: samples, rate → (n_mfcc, time).
 
     It equals `librosa.feature.mfcc` with the same arguments, which keeps the 80 dB below the loudest band.
+    `n_fft` has the default of `log_mel`.
 
     >>> mfcc(n_mfcc=13)(np.zeros(16000), 16000).shape
     (13, 101)
     """
 
     n_mfcc: int = 20
-    n_fft: int = 400
+    n_fft: int | None = None
     hop_length: int = 160
     n_mels: int = 80
 
@@ -163,6 +167,7 @@ class rms(Operator):
         check_count("hop_length", self.hop_length)
 
     def __call__(self, samples: Sound, rate: int | None = None) -> Features:
+        check_unused_rate(rate)
         return _by_channel(self._of_signal, samples)
 
     def _of_signal(self, signal: Sound) -> Features:

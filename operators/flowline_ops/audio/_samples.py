@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,3 +23,10 @@ def checked(samples: Sound) -> Sound:
     if array.ndim == 2 and array.shape[1] > max(len(array), 64):
         raise ValueError(f"Samples are shaped (frames, channels), not {array.shape}. Pass samples.T instead.")
     return array
+
+
+def check_unused_rate(rate: object, hint: str = "") -> None:
+    """An operator that needs no rate accepts one, but must not ignore some other column in its place."""
+    if not (rate is None or isinstance(rate, (int, Real))):
+        found = f"an array of shape {rate.shape}" if hasattr(rate, "shape") else f"a {type(rate).__name__}"
+        raise TypeError(f"The column after the samples is their rate, a number, not {found}.{hint}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import TypeAlias
@@ -86,15 +87,35 @@ def _hann(size: int) -> NDArray[np.float64]:
     return np.hanning(size + 1)[:-1]
 
 
-@lru_cache(maxsize=16)
-def mel_filters(rate: int, n_fft: int, n_mels: int) -> Projection:
-    """Triangles of equal area on Slaney's mel scale, from 0 to half the rate."""
+def _mel_edges(rate: int, n_mels: int) -> NDArray[np.float64]:
+    """The corners of the bands in hertz, on Slaney's mel scale from 0 to half the rate."""
     # The scale is linear up to 1 kHz, which is 15 mels, and then takes 27 mels for each factor of 6.4.
     top = rate / 2000
     mels = np.linspace(0, 15 * top if top < 1 else 15 + 27 * math.log(top, 6.4), n_mels + 2)
-    edges = 1000 * np.where(mels < 15, mels / 15, 6.4 ** ((mels - 15) / 27))
+    return 1000 * np.where(mels < 15, mels / 15, 6.4 ** ((mels - 15) / 27))
+
+
+@lru_cache(maxsize=16)
+def window_for_mels(rate: int, n_mels: int) -> int:
+    """The default `n_fft`: 400, doubled until even the lowest band, which is the narrowest, holds a frequency."""
+    n_fft, narrowest = 400, _mel_edges(rate, n_mels)[2]
+    while rate / n_fft >= narrowest:
+        n_fft *= 2
+    return n_fft
+
+
+@lru_cache(maxsize=16)
+def mel_filters(rate: int, n_fft: int, n_mels: int) -> Projection:
+    """Triangles of equal area, one for each band."""
+    edges = _mel_edges(rate, n_mels)
     hertz = np.fft.rfftfreq(n_fft, 1 / rate)
     triangles = np.array([np.interp(hertz, edges[band : band + 3], (0, 1, 0)) for band in range(n_mels)])
+    if empty := n_mels - np.count_nonzero(triangles.any(axis=1)):
+        # This is no error, because models have been trained on such features, and need them as they were.
+        warnings.warn(
+            f"With n_fft={n_fft} at {rate} Hz, {empty} of {n_mels} mel bands are empty. Leave n_fft out, or raise it.",
+            stacklevel=1,
+        )
     return Projection(triangles * 2 / (edges[2:] - edges[:-2])[:, None])
 
 
