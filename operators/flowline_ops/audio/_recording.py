@@ -12,15 +12,20 @@ from typing import IO, Any, NamedTuple
 import soundfile  # type: ignore[import-untyped]
 
 from flowline_ops._damage import Damage, read_at
-from flowline_ops._files import DamagedFileError, Source, contents_if_small, open_source, source_name
+from flowline_ops._files import DamagedFileError, Source, contents_if_small, local_path, source_name
+from flowline_ops._media import open_media
+from flowline_ops._mpeg import after_id3
 from flowline_ops._ogg import ogg_streams
 from flowline_ops._scratch import scratch
 from flowline_ops._sound import BLOCK_SAMPLES, Samples, to_samples
-from flowline_ops.audio._mp3 import after_id3, mp3_parts
-from flowline_ops.audio._parts import Part, PartFile, nist_parts, wav_parts
-from flowline_ops.audio._streams import Stream, flac_stream, libsndfile_stream, plain_stream
+from flowline_ops._wav import MPEG_TAGS, check_nist, wav_data
+from flowline_ops.audio._mp3 import mpeg_parts
+from flowline_ops.audio._parts import Layout, Part, PartFile
+from flowline_ops.audio._streams import Stream, flac_stream, libsndfile_stream, ogg_flac_stream, plain_stream
 
 _MOST_READ_AT_ONCE = 1 << 19
+# The samples that NumPy reads as they are stored, by a WAV file's format tag and bits.
+_PLAIN_TYPES = {(1, 16): "<i2", (1, 32): "<i4", (3, 32): "<f4"}
 
 
 class Recording(NamedTuple):
@@ -37,10 +42,9 @@ def open_recording(source: Source, mono: bool) -> Iterator[Recording]:
     try:
         with ExitStack() as opened:
             contents = contents_if_small(source, _MOST_READ_AT_ONCE)
-            file = opened.enter_context(open_source(source)) if contents is None else io.BytesIO(contents)
+            file = opened.enter_context(open_media(source)) if contents is None else io.BytesIO(contents)
             # Libraries read a path without calling back into Python. A pipe has a path too, but is drained by now.
-            named = isinstance(source, str | os.PathLike) and isinstance(file, io.BufferedReader | io.BytesIO)
-            reader = _Reader(file, os.fsdecode(source) if named else None)  # type: ignore[arg-type]
+            reader = _Reader(file, local_path(source) if isinstance(file, io.BufferedReader | io.BytesIO) else None)
             first = reader.open(reader.parts[0], opened)
             blocks = reader.blocks(first, mono)
             opened.callback(blocks.close)
@@ -60,7 +64,8 @@ def _in_plain_words(error: Any) -> str:
 
 class _Reader:
     def __init__(self, file: IO[bytes], path: str | None) -> None:
-        self._file, self._path, self._is_flac = file, path, False
+        self._file, self._path = file, path
+        self._is_flac = self._is_ogg = False
         file.seek(0, os.SEEK_END)
         self._whole = Part(0, file.tell())
         self.parts = self._find_parts(self._whole.end)
@@ -73,20 +78,35 @@ class _Reader:
             raise Damage("it is empty")
         mark = read_at(self._file, 0, 4)
         if mark in (b"RIFF", b"RIFX", b"RF64", b"FORM"):
-            return wav_parts(self._file, size)
+            return self._wav_parts(size)
         if mark == b"OggS":
+            self._is_ogg = True
             return [Part(start, end) for start, end in ogg_streams(self._file, size)]
         if mark == b"NIST":
-            return nist_parts(self._file, size)
+            check_nist(self._file, size)
+            return [self._whole]
         mark = read_at(self._file, after_id3(self._file, 0), 4)
         if mark in (b"fLaC", b".snd", b"caff", b"riff"):
             self._is_flac = mark == b"fLaC"
             return [self._whole]
-        return mp3_parts(self._file, size)  # It has no mark, and one recorded from a stream begins anywhere.
+        return mpeg_parts(self._file, 0, size)  # It has no mark, and one recorded from a stream begins anywhere.
+
+    def _wav_parts(self, size: int) -> list[Part]:
+        if (data := wav_data(self._file, size)) is None:
+            return [self._whole]
+        start, end, (tag, channels, rate, frame_bytes, bits), mended_header = data
+        dtype = _PLAIN_TYPES.get((tag, bits))
+        if dtype and 0 < rate < 2**31 and 0 < channels <= 1024 and 8 * frame_bytes == channels * bits:
+            return [Part(start, end, plain=Layout(rate, channels, dtype))]
+        if tag in MPEG_TAGS and (parts := mpeg_parts(self._file, start, end)):
+            return parts
+        return [Part(start, end, mended_header) if mended_header else self._whole]
 
     def open(self, part: Part, opened: ExitStack) -> Stream:
         if part.plain:
             return plain_stream(self._file, part, part.plain)
+        if self._is_ogg and (stream := ogg_flac_stream(self._file, part, opened)):
+            return stream
         if self._is_flac:
             source = self._file.getvalue() if isinstance(self._file, io.BytesIO) else self._path
             if source and (stream := flac_stream(source, opened)):
@@ -109,6 +129,8 @@ class _Reader:
         _, channels, dtype = stream.layout
         declared = sys.maxsize if stream.frames is None else stream.frames
         done = 0
+        if part.lead_in:
+            stream.read_into(scratch("decoded", (part.lead_in, channels), dtype))
         while done < declared:
             block = scratch("decoded", (min(BLOCK_SAMPLES // channels, declared - done), channels), dtype)
             if not (count := stream.read_into(block)):

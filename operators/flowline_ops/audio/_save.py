@@ -5,14 +5,13 @@ from __future__ import annotations
 import io
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import soundfile  # type: ignore[import-untyped]
 
-from flowline import Operator
-from flowline.atomic import atomic_write
+from flowline import Operator, storage
 from flowline_ops._arguments import check_count
+from flowline_ops._files import source_name
 from flowline_ops._sound import BLOCK_SAMPLES
 from flowline_ops.audio._samples import Sound, checked
 from flowline_ops.audio._streams import ForwardFile
@@ -27,7 +26,7 @@ _LOUDEST = 1.25
 class save(Operator):
     """Write a .wav, .flac, .ogg or .mp3 file, all at once or not at all: samples, rate, path → path.
 
-    `subtype` is soundfile's name for the sample format, such as "PCM_24", "FLOAT" or "OPUS".
+    The path may be a URL. `subtype` is soundfile's name for the sample format, such as "PCM_24", "FLOAT" or "OPUS".
     WAV and FLAC have 16 bits by default.
 
     >>> save()(np.zeros(8000), 8000, "clips/silence.flac")
@@ -46,15 +45,14 @@ class save(Operator):
 
     def __call__(self, samples: Sound, rate: int, path: str | os.PathLike[str]) -> str:
         check_count("rate", rate)
-        name = os.fspath(path)
         try:
-            contents = self._encode(checked(samples), int(rate), Path(name).suffix.lower())
+            contents = self._encode(checked(samples), int(rate), storage.suffix(path))
         except (ValueError, soundfile.LibsndfileError) as error:
-            raise ValueError(f"Cannot save '{name}': {getattr(error, 'error_string', error)}") from None
+            raise ValueError(f"Cannot save {source_name(path)}: {getattr(error, 'error_string', error)}") from None
         # Encoding into memory leaves the writing to Python, which reports a full disk. libsndfile's encoders may not.
-        with atomic_write(name) as file:
+        with storage.writing(path) as file:
             file.write(contents.getbuffer())
-        return name
+        return os.fspath(path)
 
     def _encode(self, sound: Sound, rate: int, suffix: str) -> io.BytesIO:
         if suffix not in _FORMATS:

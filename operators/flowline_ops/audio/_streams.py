@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import IO, Any, NamedTuple
@@ -14,12 +15,15 @@ import soundfile  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from flowline_ops._damage import Damage
-from flowline_ops.audio._parts import Layout, Part
+from flowline_ops._ogg import ogg_track
+from flowline_ops.audio._parts import Layout, Part, PartFile
 
 # libsndfile's own conversion to floats is several times slower than NumPy's.
 _INTEGERS = dict.fromkeys(("PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"), "int16") | {"PCM_32": "int32"}
 # libsndfile reads more formats, but a file of those that is cut short would pass for a whole one.
 _FORMATS = ("WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST", "FLAC", "OGG", "MP3")
+_OGG_FLAC, _OGG_FLAC_PREFIX_BYTES = b"\x7fFLAC", 9
+_MOST_UNPACKED_IN_MEMORY = 1 << 23
 _UNKNOWN_LENGTH = 2**63 - 1
 # How libsndfile's log reports a header that declares more bytes than an AU, W64 or CAF file has.
 _WRONG_SIZE = re.compile(r"(?:Data Size|riff|data) +: (\d+) \(should be (\d+)\)")
@@ -90,10 +94,30 @@ def flac_stream(source: str | bytes, opened: ExitStack) -> Stream | None:
     return Stream(layout, decoder.totalPCMFrameCount, read_into)
 
 
-def libsndfile_stream(source: str | Any, opened: ExitStack) -> Stream:
-    """Open a path or a file."""
-    sound = ForwardFile(os.fsencode(source) if isinstance(source, str) and sys.platform != "win32" else source)
-    opened.enter_context(sound)
+def ogg_flac_stream(file: IO[bytes], part: Part, opened: ExitStack) -> Stream | None:
+    """Open the FLAC track of an Ogg stream, if it has one. Out of its pages, it is a FLAC file behind a prefix."""
+    pages = ogg_track(file, part.start, part.end, _OGG_FLAC)
+    if (first := next(pages, None)) is None:
+        return None
+    flac = opened.enter_context(tempfile.SpooledTemporaryFile(_MOST_UNPACKED_IN_MEMORY))  # noqa: SIM115
+    flac.write(first[_OGG_FLAC_PREFIX_BYTES:])
+    for page in pages:
+        flac.write(page)
+    return libsndfile_stream(PartFile(flac, Part(0, flac.tell())), opened)
+
+
+def libsndfile_stream(source: str | PartFile, opened: ExitStack) -> Stream:
+    """Open a path or a part of a file."""
+
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        finally:
+            if isinstance(source, PartFile):
+                source.raise_if_failed()
+
+    name = os.fsencode(source) if isinstance(source, str) and sys.platform != "win32" else source
+    sound = call(lambda: opened.enter_context(ForwardFile(name)))
     if sound.format not in _FORMATS:
         raise Damage(f"its format is {sound.format}. Convert it to WAV or FLAC")
     if sound.format in ("AU", "W64", "CAF"):
@@ -104,5 +128,5 @@ def libsndfile_stream(source: str | Any, opened: ExitStack) -> Stream:
     return Stream(
         Layout(sound.samplerate, sound.channels, dtype),
         None if sound.frames == _UNKNOWN_LENGTH else sound.frames,
-        lambda block: sound.buffer_read_into(block, dtype),
+        lambda block: call(sound.buffer_read_into, block, dtype),
     )

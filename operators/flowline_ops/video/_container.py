@@ -9,7 +9,8 @@ from typing import IO, Any
 
 from flowline import require
 from flowline_ops._damage import Damage
-from flowline_ops._files import DamagedFileError, Source, open_source, source_name
+from flowline_ops._files import DamagedFileError, Source, source_name
+from flowline_ops._media import open_media
 from flowline_ops.video._structure import check_structure
 
 #: Somewhat more than a square frame as wide as 8K.
@@ -29,7 +30,7 @@ def open_video(source: Source) -> Iterator[IO[bytes]]:
     """Yield the source as a file. Damage that shows now, or inside the block, raises an error that names it."""
     av = pyav()
     try:
-        with open_source(source) as file:
+        with open_media(source) as file:
             check_structure(file)
             yield file
     except (Damage, av.FFmpegError) as error:
@@ -77,23 +78,27 @@ class Track:
 
     def packets(self) -> Iterator[Any]:
         count = end = 0
-        last = None
+        last = before = None
         for packet in self.container.demux(self.stream):
             if packet.is_corrupt:
                 raise Damage(f"it is corrupt after {count:,} packets of its {self.stream.type} track")
             if packet.size:
-                count, last = count + 1, packet
+                count, before, last = count + 1, last, packet
                 end = max(end, (packet.pts or 0) + (packet.duration or 0))
                 yield packet
-        if self._is_short(count, end, last):
+        if self._is_short(count, end, before, last):
             raise Damage(f"only {count:,} packets of its {self.stream.type} track are there")
 
-    def _is_short(self, count: int, reached: int, last: Any) -> bool:
+    def _is_short(self, count: int, reached: int, before: Any, last: Any) -> bool:
         """Whether the packets fall short of what the container promises, given the stamp that they reach."""
         name = self.container.format.name
         # These hold nothing but frames, each behind a short header, and FFmpeg drops one that is incomplete.
         if name in ("ivf", "yuv4mpegpipe") and count and self.container.size - last.pos - last.size > _FRAME_HEADER:
             return True
+        if name == "ac3":
+            return bool(before and last.size < before.size - 2)  # Its frames differ by one word of padding at most.
+        if name in ("au", "wv"):
+            return reached < self.end
         if self.is_mp4 or name == "ivf":
             # Editing can leave packets out, but then the duration says so.
             return bool((self.end - reached) * self.tick > 0.5 and count < self.stream.frames)

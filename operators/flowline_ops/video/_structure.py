@@ -7,7 +7,9 @@ import struct
 from typing import IO
 
 from flowline_ops._damage import Damage, read_at
+from flowline_ops._mpeg import after_id3, mpeg_streams, parse_header
 from flowline_ops._ogg import ogg_streams
+from flowline_ops._wav import MPEG_TAGS, check_nist, wav_data
 
 _MP4_BOXES = (b"ftyp", b"moov", b"moof", b"mdat", b"free", b"wide", b"skip")
 _EBML, _SEGMENT, _CLUSTER = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
@@ -48,11 +50,22 @@ def check_structure(file: IO[bytes]) -> None:
     elif head.startswith(_MXF):
         end = _mxf_end(file)
     else:
+        _check_sound_file(file, size, head)
         end = _broadcast_end(file, size)
     if not size:
         raise Damage("it is empty")
     if end > size:
         raise Damage(f"it is cut short, at {size:,} of at least {end:,} bytes")
+
+
+def _check_sound_file(file: IO[bytes], size: int, head: bytes) -> None:
+    if head[8:12] in (b"WAVE", b"AIFF", b"AIFC"):
+        if (data := wav_data(file, size)) and data.format.tag in MPEG_TAGS:
+            mpeg_streams(file, data.start, data.end)
+    elif head.startswith(b"NIST"):
+        check_nist(file, size)
+    elif parse_header(read_at(file, after_id3(file, 0), 4)):
+        mpeg_streams(file, 0, size)
 
 
 def _mp4_end(file: IO[bytes], size: int) -> int:
