@@ -1,56 +1,33 @@
-"""Chooses a data node by a file's extension or a format's name, and gives it the options that were typed."""
+"""Makes the data node for a format, with the options that were typed."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_type_hints
 
 from flowline import io, storage
 from flowline.cli.errors import UsageError, guess
-from flowline.cli.json_lines import StrictJSONLines
 from flowline.cli.targets import Reference, reference
 from flowline.cli.values import as_type
-from flowline.storage import redact
+from flowline.io.formats import FORMATS, Format, format_named, format_of
+from flowline.model.column_types import alternatives
 
-#: Each format's node, and its options.
-FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
-    "csv": ("CSV", {}),
-    "tsv": ("CSV", {"delimiter": "\t"}),
-    "jsonl": ("JSONLines", {}),
-    "json": ("JSON", {}),
-    "txt": ("Text", {"lines": True}),
-    "parquet": ("Parquet", {}),
-    "xlsx": ("Excel", {}),
-    "yaml": ("YAML", {}),
-    "npy": ("NumPy", {}),
-    "pickle": ("Pickle", {}),
-}
-_ALSO = {"ndjson": "jsonl", "pq": "parquet", "yml": "yaml", "pkl": "pickle", "p": "pickle"}
-_ALSO |= dict.fromkeys(("xlsm", "xls", "xlsb", "ods"), "xlsx")
 _NOT_TYPED = "path", "name", "lines", "exposed_type"
-Pairs = Sequence[tuple[str, str]] | None
+#: What a value is read as, for each type that an option may have. Text comes before numbers, since 2024 names a sheet.
+_READ_AS = {Mapping: dict, Sequence: list, str: str, bool: bool, int: int, float: float}
 
 
-def format_of(path: str) -> str | None:
-    """The format that a file's name tells.
-
-    >>> format_of("Orders.CSV.gz"), format_of("log.ndjson"), format_of("photo.jpg")
-    ('csv', 'jsonl', None)
-    """
-    extension = storage.suffix(storage.locate(path)).removeprefix(".")
-    return extension if extension in FORMATS else _ALSO.get(extension)
-
-
-def format_named(name: str | None, flag: str, also: Sequence[str] = ()) -> str | None:
-    if name is None:
+def chosen_format(name: str | None, flag: str, also: Sequence[str] = ()) -> Format | None:
+    """The format that a flag names. None if it is absent, or names one of `also`."""
+    if name is None or name.lower() in also:
         return None
-    if (found := name.lower().removeprefix(".")) not in (known := [*FORMATS, *also]) and found not in _ALSO:
+    if (found := format_named(name)) is None:
+        known = [*FORMATS, *also]
         raise UsageError(f"{flag} is one of {', '.join(known)}, not {name!r}.{guess(name, known)}")
-    return _ALSO.get(found, found)
+    return found
 
 
 def in_code(text: str) -> Reference | None:
@@ -61,47 +38,39 @@ def in_code(text: str) -> Reference | None:
     return None if is_on_a_drive or os.path.lexists(text) or format_of(text) else found
 
 
-def node_at(path: str, name: str, typed: Pairs, flag: str) -> io.IO:
-    class_name, options = FORMATS[name]
-    kind: type[io.IO] = StrictJSONLines if name == "jsonl" else getattr(io, class_name)
-    if name == format_of(path) == "tsv":
-        options = {}  # The node knows the extension, and still finds another separator.
-    declared = {option.name: str(option.type) for option in fields(kind) if option.name not in _NOT_TYPED}
-    given = {}
+def node_at(path: storage.Locatable, chosen: Format, typed: Sequence[tuple[str, str]] | None, flag: str) -> Any:
+    kind = getattr(io, chosen.node)
+    # A node that knows the extension .tsv still finds another separator.
+    options = {} if chosen.name == "tsv" and format_of(path) is chosen else dict(chosen.options)
     for option, text in typed or ():
-        if option not in declared:
-            hint = guess(option, declared) or f" It has: {', '.join(declared) or 'none'}."
-            raise UsageError(f"{flag}: {name} has no option {option!r}.{hint}")
-        given[option] = _option(text, option, declared[option], f"{flag} {option}")
+        if option not in (known := _typed_options(kind)):
+            hint = guess(option, known) or f" It has: {', '.join(known) or 'none'}."
+            raise UsageError(f"{flag}: {chosen.name} has no option {option!r}.{hint}")
+        allowed = alternatives(get_type_hints(kind)[option])
+        kinds = [read_as for declared, read_as in _READ_AS.items() if declared in allowed] or [object]
+        options[option] = as_type("\t" if text == "\\t" else text, kinds, f"{flag} {option}")
     try:
-        return kind(path, **options | given)  # type: ignore[call-arg]
+        return kind(path, **options)
     except (TypeError, ValueError, LookupError) as error:
         raise UsageError(f"{flag}: {error}") from None
 
 
+def _typed_options(node: Any) -> list[str]:
+    return [option.name for option in fields(node) if option.name not in _NOT_TYPED]
+
+
 @contextmanager
 def naming_the_flag(flag: str, *nodes: io.IO) -> Iterator[None]:
-    """Where an error about one of these nodes asks for a keyword, tell how that is typed."""
+    """Where an error about one of these nodes asks for a keyword, add a note of how that is typed."""
     try:
         yield
     except io.DataError as error:
         about = [node for node in nodes if node.place == getattr(error, "place", None)]
-        known = {option.name for node in about for option in fields(node) if option.name not in _NOT_TYPED}
-        if asked := [name for name in re.findall(r"(\w+)=", str(error)) if name in known]:
-            error.args = (f'{error} On the command line, that is {flag} "{asked[0]}=...".',)
+        if asked := [name for node in about for name in _typed_options(node) if f"{name}=" in str(error)]:
+            error.add_note(f'On the command line, that is {flag} "{asked[0]}=...".')
         raise
-
-
-def _option(text: str, name: str, annotation: str, what: str) -> Any:
-    if name == "delimiter":
-        return text.replace("\\t", "\t")
-    if "str" not in annotation:
-        return as_type(text, [bool if "bool" in annotation else int], what)
-    if text.startswith("{") and "Mapping" in annotation:
-        return as_type(text, [dict], what)
-    return as_type(text, [list, str], what) if text.startswith("[") and "Sequence" in annotation else text
 
 
 def shown(path: str) -> str:
     """A path as it may be printed: a URL can hold a password."""
-    return redact(path) if "://" in path else path
+    return storage.redact(path) if "://" in path else path

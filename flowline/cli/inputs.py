@@ -12,14 +12,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from flowline import Pipeline
+from flowline import Pipeline, storage
 from flowline.cli.errors import UsageError, guess
-from flowline.cli.formats import format_named, format_of, in_code, naming_the_flag, node_at, shown
-from flowline.cli.listing import is_a_note, listed, means_paths
+from flowline.cli.formats import chosen_format, in_code, naming_the_flag, node_at, shown
+from flowline.cli.listing import is_a_note, is_parquet, listed, means_paths
 from flowline.cli.piped import is_pipe, read_pipe
 from flowline.cli.streams import Streams
 from flowline.cli.targets import load_value
-from flowline.io import IO, Files, Value, storage
+from flowline.io import IO, Files, Value
+from flowline.io.formats import FORMATS, Format, format_of
 from flowline.model.iterators import stop
 from flowline.running.sources import open_rows
 
@@ -76,13 +77,13 @@ def opened_input(pipeline: Pipeline, options: Namespace, streams: Streams, rerea
         hint = guess(name, names) or f" It takes: {', '.join(names)}."
         raise UsageError(f"--column: the pipeline has no input column {name!r}.{hint}")
     found = Input(tuple(renamed.get(name, name) for name in names), options.limit, bool(renamed))
-    named = format_named(options.input_format, "--input-format", also=["paths"])
+    named = chosen_format(options.input_format, "--input-format", also=["paths"])
     given = options.input or [_implied_pipe(pipeline, streams)]
     if sum(text in _STANDARD_INPUT for text in given) > 1:
         raise UsageError("Standard input can be read only once.")
     with ExitStack() as stack:
         listings = {text: listed(text) for text in given if not (_is_piped(text) or in_code(text))}
-        if named == "paths" or (not named and listings and means_paths(listings, found.columns)):
+        if not named and (options.input_format or (listings and means_paths(listings, found.columns))):
             _add_paths(found, given, listings, pipeline, options)
             given = []
         for text in given:
@@ -132,19 +133,24 @@ def _add_paths(
     found.is_renamed = False
 
 
-def _add_files(found: Input, text: str, listing: list[str] | None, named: str | None, options: Namespace) -> None:
+def _add_files(found: Input, text: str, listing: list[str] | None, named: Format | None, options: Namespace) -> None:
     paths = [path for path in listing or [text] if not (listing and is_a_note(path))]
     found.files += paths
     if listing:
         found.nodes.append(Files(text))
-        is_parquet = named == "parquet" or (not named and all(format_of(path) == "parquet" for path in paths))
-        if is_parquet and storage.is_folder(storage.locate(text)):  # One table, whose subfolders may name columns.
-            paths, named = [text], "parquet"
+        is_one_table = named is FORMATS["parquet"] if named else all(map(is_parquet, paths))
+        if is_one_table and storage.is_folder(text):  # Its subfolders may name columns.
+            paths, named = [text], FORMATS["parquet"]
     for path in paths:
-        if not (name := named or format_of(path)):
+        if not (chosen := named or format_of(path)):
             wanted = f"The pipeline takes the columns ({', '.join(found.columns)})"
             raise UsageError(f"{wanted}, and the name of {shown(path)} tells no format of rows. Pass --input-format.")
-        found.parts.append(node := node_at(path, name, options.input_option, "--input-option"))
+        if listing and chosen.runs_code:
+            raise UsageError(
+                f"{shown(path)} would be read as a pickle, which runs code from it. "
+                "Name each pickle that you trust as an --input, or use a glob that leaves them out."
+            )
+        found.parts.append(node := node_at(path, chosen, options.input_option, "--input-option"))
         found.nodes.append(node)
         found.typed.append(node)
 

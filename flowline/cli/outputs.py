@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from more_itertools import consume
 
-from flowline import Stream
+from flowline import Stream, storage
 from flowline.cli.errors import UsageError, guess
-from flowline.cli.formats import FORMATS, format_named, format_of, in_code, naming_the_flag, node_at, shown
+from flowline.cli.formats import chosen_format, in_code, naming_the_flag, node_at, shown
 from flowline.cli.inputs import Input
-from flowline.cli.json_lines import json_lines
 from flowline.cli.streams import Streams
 from flowline.cli.targets import load_value
-from flowline.io import IO, DataError, Excel
-from flowline.io.errors import brief
+from flowline.io import IO, Excel
 from flowline.io.file import AtPath
+from flowline.io.formats import FORMATS, format_of
 
 STANDARD_OUTPUT = None, "-", "/dev/stdout"
-#: Halves of surrogate pairs, but for those that stand for the bytes of a file's name.
-_UNENCODABLE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 def saver(options: Namespace, columns: list[str], given: Input, streams: Streams) -> Callable[[Stream], None]:
     """The function that runs a stream to its end, and saves its rows."""
-    text, name = options.output, format_named(options.output_format, "--output-format")
+    text, chosen = options.output, chosen_format(options.output_format, "--output-format")
     if text == "":
         raise UsageError("--output is empty.")
     if text == os.devnull or not (columns or text):
@@ -40,53 +36,28 @@ def saver(options: Namespace, columns: list[str], given: Input, streams: Streams
         raise UsageError("The pipeline has no output columns to save.")
     if text not in STANDARD_OUTPUT and in_code(text):
         return checked(_from_code(text, options), given).save
-    if (name := name or ("jsonl" if text in STANDARD_OUTPUT else format_of(text))) is None:
+    if (chosen := chosen or (FORMATS["jsonl"] if text in STANDARD_OUTPUT else format_of(text))) is None:
         hint = guess(os.path.splitext(text)[1], (f".{known}" for known in FORMATS))
         if text.lower().endswith((".db", ".sqlite", ".sqlite3")):
             hint = " For a database, define out = SQL(path, table=...) in a file, and pass --output file.py:out."
         hint = hint or f" End it in .{', .'.join(FORMATS)}, or pass --output-format."
         raise UsageError(f"The name of {shown(text)} tells no format.{hint}")
-    if name in ("txt", "npy") and len(columns) > 1:
-        raise UsageError(f"{name} holds one column, and the pipeline gives ({', '.join(columns)}).")
+    if not chosen.has_named_columns and len(columns) > 1:
+        raise UsageError(f"{chosen.name} holds one column, and the pipeline gives ({', '.join(columns)}).")
     if text not in STANDARD_OUTPUT:
-        return partial(_save, checked(node_at(text, name, options.output_option, "--output-option"), given))
+        return partial(_save, checked(node_at(text, chosen, options.output_option, "--output-option"), given))
     _refuse_input(streams.output, "Standard output", given)
-    if name in ("parquet", "xlsx", "npy", "pickle") and os.isatty(streams.output):
-        raise UsageError(f"{name} is not for a terminal. Give an --output, or redirect standard output.")
-    if name in ("jsonl", "txt") and not options.output_option:
-        lines = json_lines if name == "jsonl" else _text_lines
-        return lambda stream: streams.write_lines(lines(stream))
-    return partial(_through_a_file, name=name, options=options, streams=streams)
+    if not chosen.is_text and os.isatty(streams.output):
+        raise UsageError(f"{chosen.name} is not for a terminal. Give an --output, or redirect standard output.")
+    node = node_at(storage.Pipe("standard output", streams), chosen, options.output_option, "--output-option")
+    if chosen.by_lines and node.encoding is None:
+        return lambda stream: streams.write_lines(node._lines(stream))
+    return partial(_save, node)  # Such a format needs every row before its first byte anyway.
 
 
 def _save(node: IO, stream: Stream) -> None:
     with naming_the_flag("--output-option", node):
         node.save(stream)
-
-
-def _text_lines(stream: Stream) -> Iterator[str]:
-    for line in stream:
-        if not isinstance(line, str) or "\n" in line or "\r" in line:
-            raise DataError(f"A line of txt is a str without a line break, but got {brief(line)}. jsonl can hold it.")
-        if not line.isascii() and _UNENCODABLE.search(line):
-            raise DataError(f"UTF-8 has no form for {brief(line)}. jsonl can hold it.")
-        yield line + "\n"
-
-
-def _through_a_file(stream: Stream, name: str, options: Namespace, streams: Streams) -> None:
-    """Such a format needs every row before its first byte anyway."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="flowline-") as folder:
-        node = node_at(path := os.path.join(folder, f"output.{name}"), name, options.output_option, "--output-option")
-        try:
-            _save(node, stream)
-        except DataError as error:
-            error.args = (str(error).replace(node.place, "standard output"),)
-            raise
-        with open(path, "rb") as file:
-            while block := file.read(1 << 16):
-                streams.write(block)
 
 
 def _from_code(text: str, options: Namespace) -> IO:

@@ -7,14 +7,13 @@ import os
 import stat
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import BinaryIO
+from contextlib import closing, contextmanager
 
-from flowline import SchemaError
+from flowline import storage
 from flowline.cli.errors import UsageError
-from flowline.cli.formats import format_of, node_at
+from flowline.cli.formats import node_at
 from flowline.io import IO, DataError
-from flowline.io.errors import located
+from flowline.io.formats import FORMATS, Format, format_of
 
 
 def is_pipe(path: str) -> bool:
@@ -25,52 +24,28 @@ def is_pipe(path: str) -> bool:
 
 
 @contextmanager
-def read_pipe(source: int | str, named: str | None, options: Namespace, keep: bool) -> Iterator[tuple[IO, bool]]:
+def read_pipe(source: int | str, named: Format | None, options: Namespace, keep: bool) -> Iterator[tuple[IO, bool]]:
     """Yield a node of the rows, and whether it waits for them. Without `keep`, lines are read as they come."""
-    path, place = (source, source) if isinstance(source, str) else ("input", "standard input")
-    name = named or format_of(path) or "jsonl"
-    node = node_at(path, name, options.input_option, "--input-option")
+    name = source if isinstance(source, str) else "standard input"
+    told = named or format_of(name)
+    chosen = told or FORMATS["jsonl"]
     # It is never closed, since that would wait for a thread that is blocked in reading it.
-    file = _Pipe(io.FileIO(source if isinstance(source, int) else os.open(source, os.O_RDONLY), closefd=False))
+    file = _Onward(io.FileIO(source if isinstance(source, int) else os.open(source, os.O_RDONLY), closefd=False))
     replaces_a_file = getattr(options, "output", None) not in (None, "-")
     if options.input is None and replaces_a_file and not file.peek(1):  # A forgotten --input must not empty it.
         raise UsageError("There is no --input, and nothing was piped in. To accept an empty pipe, pass --input -.")
-    by_lines = name in ("jsonl", "txt") and not (keep or path.lower().endswith((".gz", ".bz2", ".xz")))
-    with ExitStack() as stack:
-        if by_lines:
-            _read_from(node, file)
-        else:
-            import shutil
-            import tempfile
-
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="flowline-"))
-            with open(copy := os.path.join(folder, os.path.basename(path)), "wb") as kept:
-                shutil.copyfileobj(file, kept)
-            node = node_at(copy, name, options.input_option, "--input-option")
+    is_live = chosen.by_lines and not keep
+    with closing(storage.Pipe(name, file, live=is_live)) as pipe:
         try:
-            yield node, by_lines and not file.seekable()
-        except (DataError, SchemaError) as error:
-            if str(error).startswith((f"{node.place}:", f"{node.place} ")):
-                message = place + str(error).removeprefix(node.place)
-                if message.startswith(f"{place}: Line 1 ") and not named:
-                    message = f"{message.partition(' If the file')[0]} For another format, pass --input-format."
-                error.args = (message,)
+            yield node_at(pipe, chosen, options.input_option, "--input-option"), is_live and not file.raw.seekable()
+        except DataError as error:
+            if not told and getattr(error, "place", None) == name:
+                error.add_note("It was read as JSON Lines. For another format, pass --input-format.")
             raise
 
 
-class _Pipe(io.BufferedReader):
-    def seek(self, offset: int, whence: int = 0) -> int:
-        """A node starts by going to the start, where this already is."""
-        return 0
+class _Onward(io.BufferedReader):
+    """Is read from where it stands, also if the shell has redirected a file and read a part of it."""
 
-
-def _read_from(node: IO, pipe: BinaryIO) -> None:
-    unread = [pipe]
-
-    @contextmanager
-    def reading() -> Iterator[BinaryIO]:
-        # A second reading, such as a search for a column, gets nothing: it would take rows from the first.
-        with located(node.place):
-            yield unread.pop() if unread else io.BytesIO()
-
-    node._set(_reading=reading)
+    def seekable(self) -> bool:
+        return False

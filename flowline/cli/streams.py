@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
+from flowline.storage import DataError
+
 SIGPIPE = 13  # Windows has none, and still gets the status that scripts know.
 _BUFFER_CHARACTERS = 1 << 16
 #: The longest that a row waits in the buffer.
@@ -93,7 +95,7 @@ class Streams:
                         size = 0
                         self._flush()
         except (Exception, SystemExit):
-            with suppress(Signalled, OSError):
+            with suppress(Signalled, OSError, DataError):
                 self._flush()  # The rows before a failing one are delivered.
             raise
         self._flush()
@@ -105,10 +107,17 @@ class Streams:
             ready = self._lines[:]
             del self._lines[: len(ready)]
             try:
-                self.write("".join(ready).encode(errors="surrogateescape"))
-            except (Signalled, OSError) as failure:
+                self._write_text("".join(ready))
+            except (Signalled, OSError, DataError) as failure:
                 self._failure = failure  # These lines are lost, so no later ones may follow them.
                 raise
+
+    def _write_text(self, text: str) -> None:
+        try:
+            self.write(text.encode(errors="surrogateescape"))  # Some surrogates stand for the bytes of a file's name.
+        except UnicodeEncodeError as error:
+            self._write_text(text[: text.rfind("\n", 0, error.start) + 1])
+            raise DataError(f"UTF-8 has no {text[error.start]!r}. JSON Lines can hold it.") from None
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -129,7 +138,7 @@ class Streams:
 
     def _watch(self, done: threading.Event) -> None:
         while not (done.wait(_FLUSH_SECONDS) or self._failure):
-            with suppress(Signalled, OSError):  # The run's own thread raises it.
+            with suppress(Signalled, OSError, DataError):  # The run's own thread raises it.
                 self._flush()
             if sys.platform != "win32" and self._has_no_reader():
                 # The run may be blocked, or never give another row, so it cannot be left to find out by writing.

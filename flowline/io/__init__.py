@@ -1,26 +1,27 @@
 """Data nodes: values that know where data is, and how to load, save and stream it unchanged."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flowline.io.base import IO, Rows, data_node
-    from flowline.io.bytes import Bytes
     from flowline.io.csv import CSV
+    from flowline.io.documents.bytes import Bytes
+    from flowline.io.documents.json import JSON, JSONLines
+    from flowline.io.documents.numpy import NumPy
+    from flowline.io.documents.pickle import Pickle
+    from flowline.io.documents.text import Text
+    from flowline.io.documents.yaml import YAML
     from flowline.io.errors import DataError
     from flowline.io.excel import Excel
     from flowline.io.file import File
     from flowline.io.files import Files
     from flowline.io.generic import Generic
-    from flowline.io.json import JSON, JSONLines
     from flowline.io.mongo import Mongo
-    from flowline.io.numpy import NumPy
     from flowline.io.parquet import Parquet
-    from flowline.io.pickle import Pickle
     from flowline.io.sql import SQL
-    from flowline.io.text import Text
     from flowline.io.value import Value
-    from flowline.io.yaml import YAML
 
 __all__ = [
     "CSV",
@@ -45,7 +46,11 @@ __all__ = [
     "data_node",
 ]
 # Each name is imported on first use, from the module that is named after it unless listed here.
-_MODULES = {"IO": "base", "Rows": "base", "data_node": "base", "DataError": "errors", "JSONLines": "json"}
+_MODULES = {"IO": "base", "Rows": "base", "data_node": "base", "DataError": "errors"}
+_DOCUMENTS = "Bytes", "JSON", "NumPy", "Pickle", "Text", "YAML"
+_MODULES |= {name: f"documents.{name.lower()}" for name in _DOCUMENTS} | {"JSONLines": "documents.json"}
+# Stored scenarios and pickles name classes by the modules that they were first released in.
+sys.modules.update({f"{__name__}.{name.lower()}": sys.modules[__name__] for name in _DOCUMENTS if name != "Pickle"})
 
 if not TYPE_CHECKING:
 

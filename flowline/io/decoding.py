@@ -47,7 +47,8 @@ def _wrapped(file: BinaryIO, encoding: str | None, newline: str | None = "") -> 
 @contextmanager
 def as_text(file: BinaryIO, encoding: str | None, newline: str | None = None) -> Iterator[io.TextIOWrapper]:
     """Yield the file as text, from its start and without a byte-order mark, and leave it open."""
-    file.seek(0)
+    if file.seekable():
+        file.seek(0)
     with _wrapped(file, "utf-8-sig" if is_utf8(encoding) else encoding, newline) as text:
         yield text
 

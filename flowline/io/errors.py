@@ -18,6 +18,8 @@ def located(place: str) -> Iterator[None]:
     """Start the message of a `DataError` with the place that it is about, unless an inner block has."""
     try:
         yield
+    except GeneratorExit:  # At Python's exit, this module's names may be gone by now.
+        raise
     except DataError as error:
         if not hasattr(error, "place"):
             vars(error)["place"] = place

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, BinaryIO
 
 from flowline import storage
@@ -19,7 +20,7 @@ class Format:
     node: str
     #: The first is the one that a file gets if its name is left to flowline.
     extensions: tuple[str, ...]
-    #: What makes the node read and write rows of this format.
+    #: The options with which the command makes the node.
     options: Mapping[str, Any] = field(default_factory=dict)
     #: Other formats' extensions under which people also keep this one.
     also_saved_as: tuple[str, ...] = ()
@@ -37,7 +38,7 @@ FORMATS = {
     for each in (
         Format("csv", "CSV", (".csv",), also_saved_as=(".tsv", ".txt")),
         Format("tsv", "CSV", (".tsv",), {"delimiter": "\t"}),
-        Format("jsonl", "JSONLines", (".jsonl", ".ndjson"), also_saved_as=(".json", ".txt"), by_lines=True),
+        Format("jsonl", "JSONLines", (".jsonl", ".ndjson"), {"convert": True}, (".json", ".txt"), by_lines=True),
         Format("json", "JSON", (".json",), also_saved_as=(".yaml", ".yml", ".txt")),
         Format("txt", "Text", (".txt",), {"lines": True}, _TEXT, by_lines=True, has_named_columns=False),
         Format("parquet", "Parquet", (".parquet", ".pq"), is_text=False),
@@ -59,15 +60,6 @@ _FOREIGN = frozenset(
     for extension in kind.split()
 )
 
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-#: How the files start that are most often found in place of the expected one.
-_SIGNATURES = {
-    b"PK\x03\x04": "a zip archive. Unpack it, or name the file in it, as in 'zip://name::file://archive.zip'",
-    b"\x1f\x8b\x08": "compressed with gzip. End its name in .gz",
-    b"\xfd7zXZ\x00": "compressed with xz. End its name in .xz",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. End its name in .zst",
-}
-
 
 def format_of(path: storage.Locatable) -> Format | None:
     """Return the format that a file's name tells.
@@ -83,6 +75,7 @@ def format_named(name: str) -> Format | None:
     return _BY_EXTENSION.get(f".{name.lower().removeprefix('.')}")
 
 
+@lru_cache
 def format_of_node(kind: type) -> Format | None:
     """Return the format of one of flowline's classes of data node, or of a subclass of one."""
     ours = {base.__name__ for base in kind.__mro__ if base.__module__.startswith("flowline.")}
@@ -105,11 +98,9 @@ def check_start(kind: type, file: BinaryIO) -> None:
     """Name the cause if a file of one of these formats is really something else, and leave it at its start."""
     if (expected := format_of_node(kind)) is None or not file.seekable():
         return
-    start = file.read(1024)  # Git LFS allows a pointer to be no longer.
+    start = file.read(1024)
     file.seek(0)
-    if start.startswith(_LFS_POINTER) and b"\noid sha256:" in start and len(start) < 1024:
-        raise DataError("It is a Git LFS pointer, and not the data. Fetch the data with `git lfs pull`.")
-    # Workbooks and .npz files are zip archives, and their readers tell them from others.
-    for signature, what in _SIGNATURES.items():
-        if start.startswith(signature) and not (signature.startswith(b"PK") and expected.name in ("xlsx", "npy")):
-            raise DataError(f"It is {what}.")
+    if not start and not expected.is_text:
+        raise DataError("It is empty: it has no bytes at all.")
+    if cause := storage.why_not_data(start, may_be_zip=expected.name in ("xlsx", "npy")):
+        raise DataError(cause)

@@ -10,7 +10,9 @@ from flowline.storage.listing import entries, files_in, find, glob, list_again, 
 from flowline.storage.locations import Locatable, Location, child, compression_of, local_path, locate, resolve, suffix
 from flowline.storage.locks import locked
 from flowline.storage.patterns import has_wildcard, matches
+from flowline.storage.pipes import Pipe
 from flowline.storage.secrets import URL, redact
+from flowline.storage.signatures import why_not_data
 from flowline.storage.store import seekable_copy
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "DataError",
     "Locatable",
     "Location",
+    "Pipe",
     "child",
     "compression_of",
     "decompressed",
@@ -45,5 +48,6 @@ __all__ = [
     "stamp",
     "suffix",
     "updating",
+    "why_not_data",
     "writing",
 ]

@@ -6,7 +6,7 @@ import importlib
 import io
 import sys
 from collections.abc import Callable
-from typing import Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO, cast
 
 from flowline.storage.errors import DataError
 
@@ -36,12 +36,12 @@ def compressed(file: BinaryIO, extension: str) -> BinaryIO:
     return cast(BinaryIO, codec.open(file, "wb", **options))
 
 
-def decompressed(file: BinaryIO, extension: str) -> BinaryIO:
+def decompressed(file: IO[bytes], extension: str) -> BinaryIO:
     """Return the contents of `file`, which stays open when they are closed. Damage raises `DataError`."""
     codec = importlib.import_module(_MODULES[extension])
     # Some large corpora are packed with `zstd --long=31`, a wider window than the library allows unasked.
     options = {"options": {codec.DecompressionParameter.window_log_max: 31}} if extension == ".zst" else {}
-    return io.BufferedReader(_Contents(codec.open(file, "rb", **options), extension), _BUFFER_BYTES)
+    return io.BufferedReader(_Contents(codec.open(file, "rb", **options), extension, file.seekable()), _BUFFER_BYTES)
 
 
 class _Contents(io.RawIOBase):
@@ -49,14 +49,14 @@ class _Contents(io.RawIOBase):
 
     name = None  # No path leads to these bytes.
 
-    def __init__(self, file: Any, extension: str) -> None:
-        self._file, self._extension = file, extension
+    def __init__(self, file: Any, extension: str, can_seek: bool) -> None:
+        self._file, self._extension, self._can_seek = file, extension, can_seek
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
-        return bool(self._file.seekable())
+        return self._can_seek
 
     def readinto(self, buffer: Any) -> int:
         return self._checked(self._file.readinto1, buffer)

@@ -14,13 +14,16 @@ from typing import Any, BinaryIO, cast
 
 from flowline.storage.compression import compressed, decompressed, is_zstandard
 from flowline.storage.errors import DataError
-from flowline.storage.local import Local
+from flowline.storage.local import Local, open_local
 from flowline.storage.locations import Locatable, Location, compression_of, local_path, locate
+from flowline.storage.pipes import Pipe
 from flowline.storage.remote import remote
 from flowline.storage.store import Store, seekable_copy
 
 
 def store_of(location: Location) -> Store:
+    if isinstance(location, Pipe):
+        return location
     return Local(location) if isinstance(location, Path) else remote(location)
 
 
@@ -63,14 +66,21 @@ def reading(path: Locatable, *, decompress: bool = True, seekable: bool = True) 
     ...     file.read()
     b'hello'
     """
-    return _opened(_to_read(path), decompress, seekable)
+    if (name := local_path(path)) is None:
+        return _opened(_to_read(path), decompress, seekable)
+    sys.audit("flowline.open", name)
+    file = open_local(name)
+    if not seekable or file.seekable():
+        return file
+    with file:
+        return seekable_copy(file)
 
 
 @contextmanager
 def _opened(location: Location, decompress: bool = True, seekable: bool = True) -> Iterator[BinaryIO]:
     with ExitStack() as opened:
         file = opened.enter_context(store_of(location).open())
-        if seekable and not file.seekable():
+        if seekable and not file.seekable() and not isinstance(location, Pipe):
             file = opened.enter_context(seekable_copy(file))
         if decompress and (extension := compression_of(location)) and _is_compressed(file, extension):
             file = opened.enter_context(decompressed(file, extension))

@@ -38,7 +38,7 @@ class Local(Store):
             return {entry.name: entry.is_dir() for entry in entries}
 
     def open(self) -> BinaryIO:
-        return open(self._path, "rb", opener=_open_replaceable)
+        return open_local(self._path)
 
     def replace(self) -> AbstractContextManager[BinaryIO]:
         return drafted(self._path)
@@ -51,6 +51,10 @@ class Local(Store):
             yield file
             if self.status() != before:  # A plain save, or another program, takes no lock.
                 raise overtaken()
+
+
+def open_local(path: str) -> BinaryIO:
+    return open(path, "rb", opener=_open_replaceable)
 
 
 if sys.platform == "win32":

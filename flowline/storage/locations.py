@@ -64,12 +64,15 @@ def local_path(path: Locatable) -> str | None:
     """Return the path to give a library that opens files itself, or None for a URL or a compressed file."""
     if isinstance(path, URL):
         return None
-    text = os.fsdecode(path)
-    # Most paths need no parsing, which would take longer than reading a small file.
-    if ":/" in text or text[:1] == "~" or text[-5:].lower().endswith(COMPRESSIONS):
-        location = locate(path)
-        return None if isinstance(location, URL) or compression_of(location) else str(location)
-    return text
+    if _is_plain(text := os.fsdecode(path)):
+        return text
+    location = locate(path)
+    return None if isinstance(location, URL) or compression_of(location) else str(location)
+
+
+def _is_plain(text: str) -> bool:
+    """Most paths need no parsing, which would take longer than reading a small file."""
+    return not (":/" in text or text[:1] == "~" or text[-4:].lower().endswith(COMPRESSIONS))
 
 
 def child(folder: Locatable, name: str) -> Location:
@@ -99,6 +102,8 @@ def suffix(path: Locatable) -> str:
 
 def compression_of(path: Locatable) -> str | None:
     """Return the extension that tells the compression, such as `.gz`, or None."""
+    if not isinstance(path, URL) and _is_plain(os.fsdecode(path)):
+        return None
     last = os.path.splitext(_lower_name(locate(path)))[1]
     return last if last in COMPRESSIONS else None
 

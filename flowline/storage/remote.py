@@ -6,7 +6,6 @@ import errno
 import io
 import os
 import re
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
@@ -17,7 +16,7 @@ from flowline.extras import require
 from flowline.storage.errors import DataError
 from flowline.storage.ranges import RangeReader
 from flowline.storage.secrets import URL
-from flowline.storage.store import Status, Store, overtaken, seekable_copy
+from flowline.storage.store import Status, Store, overtaken, seekable_copy, sent_when_whole
 
 #: What the file systems of fsspec call a file's version and its time of writing.
 _VERSIONS = "ETag", "etag", "generation", "md5Hash", "LastModified", "Last-Modified", "last_modified", "mtime", "modify"
@@ -100,16 +99,11 @@ class Remote(Store):
     def replace(self) -> AbstractContextManager[BinaryIO]:
         return self._drafted(self._upload)
 
-    @contextmanager
-    def _drafted(self, upload: Callable[[str], None]) -> Iterator[BinaryIO]:
+    def _drafted(self, upload: Callable[[str], None]) -> AbstractContextManager[BinaryIO]:
         with suppress(PermissionError):  # Some credentials may write and not read.
             if self._url.reveal().endswith("/") or ((found := self.status()) and found.is_folder):
                 raise IsADirectoryError(errno.EISDIR, "Cannot save a file in place of a folder", str(self._url))
-        with tempfile.TemporaryDirectory(prefix="flowline-") as folder:
-            with open(draft := os.path.join(folder, "draft"), "w+b") as file:
-                yield file
-            with self._asking():
-                upload(draft)
+        return sent_when_whole(self._asking()(upload))
 
     def _upload(self, local: str) -> None:
         parent, slash, _ = self._path.rpartition("/")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any, BinaryIO, NamedTuple, cast
 
 from flowline.storage.errors import DataError
@@ -51,6 +53,15 @@ class Store(ABC):
 
 def overtaken() -> DataError:
     return DataError("Another writer changed the file meanwhile, so nothing was written. Try again.")
+
+
+@contextmanager
+def sent_when_whole(send: Callable[[str], None]) -> Iterator[BinaryIO]:
+    """Yield a temporary file, and give its path to `send` if the block ends without an error."""
+    with tempfile.TemporaryDirectory(prefix="flowline-") as folder:
+        with open(draft := os.path.join(folder, "draft"), "w+b") as file:
+            yield file
+        send(draft)
 
 
 def seekable_copy(stream: IO[bytes]) -> BinaryIO:

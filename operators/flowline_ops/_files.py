@@ -74,10 +74,12 @@ def open_source(source: Source, seekable: bool = True, decompress: bool = True) 
             if isinstance(source, str | os.PathLike):
                 file = opened.enter_context(storage.reading(source, decompress=decompress, seekable=False))
                 # Each step back in a compressed file would unpack it again from its start.
-                can_seek = file.seekable() and not (decompress and storage.compression_of(source))
+                can_seek = seekable and file.seekable() and not (decompress and storage.compression_of(source))
             else:
                 can_seek = _rewind(file := _as_file(source))
             yield opened.enter_context(storage.seekable_copy(file)) if seekable and not can_seek else file
+        except GeneratorExit:  # At Python's exit, this module's names may be gone by now.
+            raise
         except storage.DataError as error:
             raise DamagedFileError(f"Cannot read {source_name(source)}: {error}") from error
 

@@ -17,7 +17,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import IO, Any, Self
 
-from flowline import Operator
+from flowline import Operator, storage
 from flowline_ops._arguments import check_count
 from flowline_ops._damage import read_at
 from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, is_system_error, open_source, source_name
@@ -51,9 +51,9 @@ class members(Operator):
     >>> list(members("*.jpg")("shard.zip"))
     [('cats/1.JPG', b'...')]
 
-    The archive is a path, bytes or a file; a tar may be compressed with gzip, bzip2 or xz. `pattern` is one
-    shell pattern or several, matched against the whole name in any letter case; other files are not read.
-    Folders, symbolic links and the `._` files that macOS adds are left out. One file is in memory at a time.
+    The archive is a path, a URL, bytes or a file; a tar may be compressed with gzip, bzip2, xz or Zstandard.
+    `pattern` is one shell pattern or several, matched against the whole name in any letter case; other files are not
+    read. Folders, symbolic links and the `._` files that macOS adds are left out. One file is in memory at a time.
 
     Raises `DamagedFileError`, or `FileTooLargeError` for a file of more than `max_bytes`.
     """
@@ -72,8 +72,12 @@ class members(Operator):
         self.output_types = (str, bytes)
 
     def __call__(self, source: Source) -> Iterator[tuple[str, bytes]]:
-        with open_source(source) as file, ExitStack() as opened:
-            is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+        with open_source(source, decompress=False) as stored, ExitStack() as opened:
+            start, file = stored.read(4), stored
+            if storage.is_zstandard(start):  # tarfile undoes the other compressions itself.
+                stored.seek(0)
+                file = opened.enter_context(storage.decompressed(stored, ".zst"))
+            is_zip = start in (b"PK\x03\x04", b"PK\x05\x06")
             found = _zip_members(file) if is_zip else _tar_members(file, self._wants, self.max_bytes)
             opened.callback(found.close)  # An error's traceback would keep a temporary file open.
             name = None
@@ -87,6 +91,8 @@ class members(Operator):
                             f"the limit of {self.max_bytes:,}. To allow it, pass max_bytes={size:_}."
                         )
                     yield name, read()
+            except GeneratorExit:  # At Python's exit, this module's names may be gone by now.
+                raise
             except _DAMAGE as error:
                 if isinstance(error, FileTooLargeError) or is_system_error(error):
                     raise
@@ -174,7 +180,11 @@ def _open_tar(file: IO[bytes]) -> tarfile.TarFile:
         # Reading on past the end marker takes in archives that were joined, and reaches gzip's checksum.
         return tarfile.open(fileobj=file, ignore_zeros=True, tarinfo=_StrictHeader)
     except tarfile.ReadError as error:
-        raise ValueError("it does not begin as a tar or zip archive does") from error
+        file.seek(0)
+        if not (start := file.read(1024)):
+            raise ValueError("it is empty") from error
+        cause = storage.why_not_data(start) if start.isascii() else None
+        raise ValueError(cause or "it does not begin as a tar or zip archive does") from error
 
 
 class _StrictHeader(tarfile.TarInfo):

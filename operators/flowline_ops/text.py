@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 
-from flowline import Operator
+from flowline import Operator, storage
 from flowline_ops._arguments import check_count, is_whole
 from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, open_source, source_name
 
@@ -53,6 +53,8 @@ class lines(Operator):
             while more:
                 # No block is longer than the limit, so only a line that began in an earlier one can pass it.
                 more = bool(data := read(min(_BLOCK_BYTES, self.max_length)))
+                if at_start and (cause := storage.why_not_data(data[:1024])):
+                    raise DamagedFileError(f"Cannot read {source_name(source)} as text. {cause}")
                 try:
                     text = decoder.decode(data, final=not more)
                 except UnicodeError as error:

@@ -31,7 +31,7 @@ def test_a_table_can_go_to_standard_output(here):
 
 
 @pytest.mark.heavy
-def test_json_lines_are_strict_json_and_the_same_in_a_file(here):
+def test_json_lines_can_be_strict_json_and_are_the_same_in_a_file(here):
     here.script(
         """
         import datetime as dt, numpy as np
@@ -43,7 +43,8 @@ def test_json_lines_are_strict_json_and_the_same_in_a_file(here):
         p = pipe.input("v").output("v")
         """
     )
-    assert [row["v"] for row in here.rows("p.py", "-i", "p.py:values")] == [
+    strict = "--output-option", "allow_nan=false"
+    assert [row["v"] for row in here.rows("p.py", "-i", "p.py:values", *strict)] == [
         [[1.5, None], [math.inf, -math.inf]], 3, "AP8=", {"1": ["YQ=="]}, "2024-01-31T12:00:00", "2024-01-31", 90.0,
         'NaN \\" Infinity\n\u00e9\udce9', ["NaN\\", None], 2**70,
     ]  # fmt: skip
@@ -62,7 +63,7 @@ def test_what_is_no_line_of_text_is_refused_after_the_lines_before_it(here, valu
     here.script(f'p, rows = pipe.input("line").output("line"), ["first", {value}]')
     done = here.flowline("run", "p.py", "-i", "p.py:rows", "--output-format", "txt")
     assert (done.returncode, done.stdout) == (1, "first\n")
-    assert done.stderr.endswith("jsonl can hold it.\n")
+    assert done.stderr.endswith("JSON Lines can hold it.\n")
 
 
 @pytest.mark.heavy

@@ -23,7 +23,7 @@ def serve():
         "cli.jobs",
         "jobs.skipping",
         "observing.profiling",
-        "io.tabular.incoming",
+        "io.table.incoming",
     ):
         importlib.import_module(f"flowline.{name}")
     importlib.import_module("pandas")

@@ -82,7 +82,7 @@ def test_a_table_keeps_its_old_rows_and_index(db, method, extra, moment):
     execute(db, "CREATE INDEX by_n ON t (n)")
     rows = [row | {"more": 1} for row in NEW] if method == "save" else NEW
     if moment == "among the rows":
-        kill_at("flowline.io.tabular.sql_writing:_Change._parameters", node, method, rows, *extra, calls=15)
+        kill_at("flowline.io.sql.writing:_Change._parameters", node, method, rows, *extra, calls=15)
     else:
         kill_at("sqlalchemy:Connection.commit", node, method, rows, *extra)
     assert list(node.rows()) == OLD

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Generator
 from dataclasses import field
 from datetime import date, datetime
 from decimal import Decimal
@@ -12,7 +13,7 @@ from typing import Any, BinaryIO
 from flowline.extras import require
 from flowline.io.base import data_node
 from flowline.io.decoding import as_text, write_text
-from flowline.io.errors import DataError, as_data_error, brief
+from flowline.io.errors import DataError, as_data_error, brief, located
 from flowline.io.file import File
 from flowline.io.numbers import float_or_decimal
 from flowline.io.plain import builtin_base, decimal_as_number, simplifier
@@ -54,6 +55,14 @@ class YAML(File):
                 written = "".join(whole.splitlines()[line : line + 1])
                 problem = ", ".join(filter(None, (error.context, error.problem)))
                 raise DataError(f"Not valid YAML on line {line + 1}, {brief(written)}: {problem}.") from None
+
+    def _rows(self) -> Generator[Any, None, None]:
+        document = self.load()
+        with located(self.place):
+            if document is None:
+                raise DataError("It is empty, where a list of rows was expected. A list of no rows is written [].")
+            rows = items_of(document)
+        yield from rows
 
     def write(self, file: BinaryIO, data: Any) -> None:
         yaml = require("yaml", extra="data")

@@ -32,6 +32,9 @@ class NumPy(File):
 
         with as_data_error("Not a whole NumPy file of plain values", ValueError, EOFError, zipfile.BadZipFile):
             if storage.suffix(self._location) != ".npz":
+                if file.read(2) == b"PK":
+                    raise DataError("It is a zip archive. If it holds named arrays, end its name in .npz.")
+                file.seek(0)
                 return np.lib.format.read_array(file, allow_pickle=False)
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 return dict(arrays)

@@ -10,11 +10,11 @@ from more_itertools import chunked
 
 from flowline.io.base import data_node
 from flowline.io.decoding import append_lines, as_text, write_text
+from flowline.io.documents.json_reading import decoder, loads
+from flowline.io.documents.json_writing import dumps
 from flowline.io.errors import DataError, brief
 from flowline.io.exposed import Documents
 from flowline.io.file import File, saving
-from flowline.io.json_reading import decoder, loads
-from flowline.io.json_writing import dumps
 from flowline.io.records import is_a, is_frame, is_lazy, is_numbered, items_of, one_or_many
 
 
@@ -60,6 +60,10 @@ class JSONLines(Documents, File):
     """
 
     encoding: str | None = field(default=None, kw_only=True)
+    #: False writes strict JSON: null for NaN, and 1e999 for infinity.
+    allow_nan: bool = field(default=True, kw_only=True)
+    #: True writes bytes as Base64, durations as seconds and any key as text, where False refuses them.
+    convert: bool = field(default=False, kw_only=True)
 
     def _documents(self) -> Generator[Any, None, None]:
         parse = decoder.raw_decode
@@ -69,6 +73,8 @@ class JSONLines(Documents, File):
                     continue
                 try:
                     value, end = parse(line)
+                except DataError as error:
+                    raise DataError(f"Line {number}: {error}") from None
                 except (ValueError, ArithmeticError, RecursionError) as error:
                     raise _bad_line(number, line, getattr(error, "msg", str(error))) from None
                 if end < len(line):
@@ -76,17 +82,31 @@ class JSONLines(Documents, File):
                 yield value
 
     def write(self, file: BinaryIO, data: Any) -> None:
-        write_text(file, _lines(data), self.encoding)
+        write_text(file, self._lines(data), self.encoding)
 
     def append(self, data: Any) -> None:
         with saving(self, data):
-            append_lines(self._location, _lines(one_or_many(data)), self.encoding)
+            append_lines(self._location, self._lines(one_or_many(data)), self.encoding)
+
+    def _lines(self, data: Any) -> Iterator[str]:
+        if is_a(data, "pandas", "Series") and not is_numbered(data):  # Its labels are part of the data.
+            data = data.to_frame("value" if data.name is None else data.name)
+        allow_nan, convert = self.allow_nan, self.convert
+        for row in items_of(data):
+            try:
+                line = dumps(row, allow_nan, convert)
+            except DataError:
+                _blame_a_column(row, convert)
+                raise
+            yield line + "\n"
 
 
-def _lines(data: Any) -> Iterator[str]:
-    if is_a(data, "pandas", "Series") and not is_numbered(data):  # Its labels are part of the data.
-        data = data.to_frame("value" if data.name is None else data.name)
-    return (dumps(row) + "\n" for row in items_of(data))
+def _blame_a_column(row: Any, convert: bool) -> None:
+    for name, value in row.items() if isinstance(row, dict) else ():
+        try:
+            dumps(value, convert=convert)
+        except DataError as error:
+            raise DataError(f"In the column {name!r}: {error}") from None
 
 
 def _bad_line(number: int, line: str, reason: str) -> DataError:

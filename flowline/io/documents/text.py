@@ -15,6 +15,8 @@ from flowline.io.errors import DataError, brief
 from flowline.io.file import File, saving
 from flowline.io.records import items_of
 
+_LINES_AT_ONCE = 256
+
 
 @data_node
 class Text(File):
@@ -39,23 +41,24 @@ class Text(File):
     def write(self, file: BinaryIO, data: Any) -> None:
         if not self.lines and not isinstance(data, str):
             raise DataError(f"Text saves a str, but got {type(data).__name__}. For a list of lines, pass lines=True.")
-        write_text(file, _ended(data) if self.lines else [data], self.encoding)
+        write_text(file, self._lines(data, _LINES_AT_ONCE) if self.lines else [data], self.encoding)
 
     def append(self, data: Any) -> None:
         """Add a line, or several, to a node with `lines=True`."""
         if not self.lines:
             raise TypeError(f"{self!r} cannot be appended to. Pass lines=True to add lines.")
         with saving(self, data):
-            append_lines(self._location, _ended([data] if isinstance(data, str) else data), self.encoding)
+            lines = self._lines([data] if isinstance(data, str) else data, _LINES_AT_ONCE)
+            append_lines(self._location, lines, self.encoding)
 
     def _rows(self) -> Generator[str, None, None]:
         with self._reading() as file, as_text(file, self.encoding) as text:
             yield from map(str.removesuffix, text, repeat("\n"))
 
-
-def _ended(data: Any) -> Iterator[str]:
-    for lines in chunked(items_of(data, bare=True), 256):
-        for line in lines:
-            if not isinstance(line, str) or "\n" in line or "\r" in line:
-                raise DataError(f"A line is a str without a line break, but got {brief(line)}. JSONLines can save it.")
-        yield "\n".join(lines) + "\n"
+    def _lines(self, data: Any, at_once: int = 1) -> Iterator[str]:
+        for lines in chunked(items_of(data, bare=True), at_once):
+            for line in lines:
+                if not isinstance(line, str) or "\n" in line or "\r" in line:
+                    problem = f"A line is a str without a line break, but got {brief(line)}"
+                    raise DataError(f"{problem}. JSON Lines can hold it.")
+            yield "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""The formats whose files hold Python values rather than typed tables."""
