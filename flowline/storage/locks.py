@@ -34,8 +34,13 @@ def _acquire(path: str, timeout: float) -> Any:
     from filelock import FileLock
 
     opened: list[os.stat_result] = []
-    # Anyone who may write in the folder must be able to wait for the lock.
-    lock = FileLock(path, mode=0o666, thread_local=False, on_acquired=lambda held: opened.append(os.fstat(held)))
+    lock = FileLock(
+        path,
+        mode=0o666,  # Anyone who may write in the folder must be able to wait for the lock.
+        thread_local=False,
+        fallback_to_soft=False,  # A soft lock would outlive a process that is killed.
+        on_acquired=lambda held: opened.append(os.fstat(held)),
+    )
     while True:
         try:
             lock.acquire(timeout, _POLL_SECONDS)
