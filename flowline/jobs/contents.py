@@ -40,7 +40,7 @@ class Contents:
             if method is Files.fingerprint and isinstance(data, Files):
                 return self._of_files(*data._listing())
             if method is Parquet.fingerprint and path.is_dir():
-                from flowline.io.tabular.parquet_files import parts_of
+                from flowline.io.parquet.folders import parts_of
 
                 return self._of_files(path, parts_of(path))
             if method in (AtPath.fingerprint, Parquet.fingerprint, Excel.fingerprint):

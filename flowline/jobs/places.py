@@ -74,7 +74,7 @@ def _lacks_file(data: SQL) -> bool:
 def _lacks_table(data: SQL) -> bool:
     if data.query:
         return _lacks_file(data)
-    from flowline.io.tabular.sql_reading import NoSuchTableError
+    from flowline.io.sql.reading import NoSuchTableError
 
     try:
         with closing(data._batches(lambda names: names[:1])) as batches:
@@ -85,7 +85,7 @@ def _lacks_table(data: SQL) -> bool:
 
 
 def _lacks_sheet(data: Excel) -> bool:
-    from flowline.io.tabular.workbook_reading import NoSuchSheetError, Workbook
+    from flowline.io.excel.reading import NoSuchSheetError, Workbook
 
     try:
         with data._reading() as file:
@@ -128,7 +128,7 @@ class Overlaps:
 
     def _under_view(self, data: IO) -> Iterator[IO]:
         if isinstance(data, SQL) and data.table and (tables := self._within.get(container(data), {}).get(str)):
-            from flowline.io.tabular.sql_reading import is_view
+            from flowline.io.sql.reading import is_view
 
             if all(table.place != data.place for table in tables) and not _lacks_file(data) and is_view(data):
                 yield from tables

@@ -55,7 +55,7 @@ def values_in(column: Any) -> Iterator[Any]:
 
 
 def _values_of(array: Any) -> Iterable[Any]:
-    from flowline.io.tabular.values import values_of
+    from flowline.io.table.values import values_of
 
     if (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)) and not array.null_count:
         return array.to_numpy().tolist()  # type: ignore[no-any-return]

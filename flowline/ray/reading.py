@@ -46,7 +46,7 @@ def read(data: IO, *, blocks: int | None = None) -> Any:
     if isinstance(source, Files):
         pieces: list[Piece] = [partial(_paths, list(part)) for part in divide(min(count, len(paths)) or 1, paths)]
     elif isinstance(source, Parquet):
-        from flowline.io.tabular import parquet_files
+        from flowline.io.parquet import files as parquet_files
 
         with located(source.place):
             groups = parquet_files.pieces(source._location, source.types)
@@ -96,8 +96,8 @@ def _table(source: Table) -> Iterator[Any]:
 
 def _as_ray_reads_it(batch: Any) -> Any:
     """Ray knows nothing of the marks by which flowline stores arrays and JSON, and would give lists and text."""
-    from flowline.io.tabular.kinds import holds_arrays, is_json
-    from flowline.io.tabular.rows import without_index
+    from flowline.io.table.kinds import holds_arrays, is_json
+    from flowline.io.table.rows import without_index
 
     batch = without_index(batch).replace_schema_metadata(None)
     for index, kind in enumerate(batch.schema.types):

@@ -274,3 +274,25 @@ def test_declared_types_name_the_columns_of_a_file_without_rows(kind):
 def test_a_file_name_that_is_not_unicode_is_shown_in_the_error():
     with pytest.raises(DataError, match=r"photos/caf.udce9\.jpg.*rename"):
         Parquet("t").save([{"path": "photos/caf\udce9.jpg"}])
+
+
+def test_a_table_is_missing_until_it_is_saved(node):
+    assert node.is_missing()
+    node.save(ROWS)
+    assert (node.is_missing(), node.is_durable(), node.is_writable()) == (False, True, True)
+
+
+@pytest.mark.parametrize("part", [lambda name: Excel("t.xlsx", name), lambda name: SQL("t.db", name)])
+def test_sheets_and_tables_are_parts_of_their_file(part):
+    (one := part("one")).save(ROWS)
+    other = part("other")
+    assert (one.is_missing(), other.is_missing()) == (False, True)
+    assert (one.container_place(), one.part_kind()) == (other.container_place(), str)
+    assert exposing(one, "arrow").moved_to(other) == exposing(other, "arrow")
+
+
+def test_a_parquet_folder_includes_the_files_under_it():
+    (part := Parquet("data/year=2024/a.parquet")).save(ROWS)
+    assert Parquet("data").includes_place(part.place)
+    assert not Parquet("dat").includes_place(part.place)
+    assert Parquet("data").source_files() == part.source_files() == [str(part.path)]

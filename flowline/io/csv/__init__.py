@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from flowline.io import storage
+from flowline import storage
 from flowline.io.base import data_node
 from flowline.io.csv.options import CSVOptions
 from flowline.io.table.node import Pick

@@ -11,8 +11,8 @@ from itertools import compress, count, islice
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from flowline import storage
 from flowline.extras import require
-from flowline.io import storage
 from flowline.io.csv.options import CSVOptions
 from flowline.io.decoding import undecodable
 from flowline.io.errors import DataError

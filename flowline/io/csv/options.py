@@ -13,8 +13,6 @@ from flowline.io.table.sheet import Sheet
 class CSVOptions(Sheet):
     """Says how the file is laid out, wherever that is not to be found from the file itself."""
 
-    _extension = ".csv"
-
     header: bool = True
     _: KW_ONLY
     delimiter: str | None = None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from flowline.io import storage
-from flowline.io.base import data_node, digest_of
+from flowline import storage
+from flowline.io.base import IO, data_node, digest_of
 from flowline.io.errors import DataError, located
 from flowline.io.excel.options import ExcelOptions
 from flowline.io.exposed import require_arrow
@@ -31,6 +32,24 @@ class Excel(ExcelOptions):
     def place(self) -> str:
         sheet = self.sheet.casefold() if isinstance(self.sheet, str) else self.sheet
         return super().place if sheet is None else f"{super().place}#{sheet}"
+
+    def part_kind(self) -> type | None:
+        return None if self.sheet is None else type(self.sheet)
+
+    def moved_to(self, other: IO) -> IO:
+        return replace(self, path=other.path, sheet=other.sheet) if isinstance(other, type(self)) else other
+
+    def is_missing(self) -> bool:
+        if (missing := super().is_missing()) or self.sheet is None:
+            return missing
+        require_arrow()
+        from flowline.io.excel.reading import Workbook
+
+        with self._reading() as file:
+            return Workbook(file.read()).find(self.sheet, loosely=True) is None
+
+    def source_files(self) -> list[str] | None:
+        return [str(self._location)] if type(self).fingerprint is Excel.fingerprint else None
 
     def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
         from flowline.io.excel.reading import Worksheet

@@ -12,8 +12,6 @@ from flowline.io.table.sheet import Sheet
 class ExcelOptions(Sheet):
     """Says which sheet of the workbook is meant, and whether it has a header."""
 
-    _extension = ".xlsx"
-
     sheet: str | int | None = None
     _: KW_ONLY
     header: bool = True

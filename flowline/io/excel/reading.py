@@ -50,18 +50,21 @@ class Workbook:
                 self._sheets[name] = self._book.get_sheet_by_name(name, load_merged_cells=False)
         return self._sheets[name]
 
-    def name_of(self, sheet: str | int | None, *, loosely: bool = True) -> str:
-        """Return the name of the sheet that is meant. None means the first that shows anything."""
+    def find(self, sheet: str | int | None, *, loosely: bool = False) -> str | None:
+        """Return the name of the sheet that is meant, if it exists. None means the first that shows anything."""
         names: list[str] = self._book.sheet_names
         if sheet is None:
             return self._first_table() or names[0]
-        if isinstance(sheet, int) and -len(names) <= sheet < len(names):
-            return names[sheet]
-        if isinstance(sheet, str):
-            matches = [name for name in names if name.casefold() == sheet.casefold()]
-            if matches := matches or list(match_names([sheet], names if loosely else []).values()):
-                return matches[0]
-        raise NoSuchSheetError(f"There is no sheet {sheet!r}. The sheets are: {listed(names)}.")
+        if isinstance(sheet, int):
+            return names[sheet] if -len(names) <= sheet < len(names) else None
+        # A workbook cannot have two sheets whose names differ only in letter case.
+        same = next((name for name in names if name.lower() == sheet.lower()), None)
+        return same or (match_names([sheet], names).get(sheet) if loosely else None)
+
+    def name_of(self, sheet: str | int | None) -> str:
+        if (name := self.find(sheet, loosely=True)) is None:
+            raise NoSuchSheetError(f"There is no sheet {sheet!r}. The sheets are: {listed(self._book.sheet_names)}.")
+        return name
 
     def _first_table(self) -> str | None:
         shown = (calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible)

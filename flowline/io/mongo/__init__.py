@@ -15,7 +15,7 @@ from flowline.io.exposed import Documents
 from flowline.io.file import saving
 from flowline.io.names import as_names
 from flowline.io.records import cells_by_name, one_or_many
-from flowline.io.secrets import URL
+from flowline.storage import URL
 
 
 @data_node
@@ -33,6 +33,9 @@ class Mongo(Documents):
     @property
     def place(self) -> str:
         return f"{re.sub(r'(?<!/)(/(?!/)|[?]).*', '', str(self.url))}/{self.database}#{self.collection}"
+
+    def is_durable(self) -> bool:
+        return True
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:

@@ -7,11 +7,12 @@ import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from flowline.io import storage
+from flowline import storage
 from flowline.io.base import data_node, digest_of
 from flowline.io.errors import DataError, located
 from flowline.io.exposed import require_arrow
 from flowline.io.file import AtPath
+from flowline.io.parquet.folders import parts_of
 from flowline.io.table.node import Pick, Table
 
 if TYPE_CHECKING:
@@ -26,8 +27,6 @@ class Parquet(Table, AtPath):
     >>> Parquet("scores.parquet", exposed_type="records").load()
     [{'id': 1, 'tags': ['a'], 'score': None}, {'id': 2, 'tags': None, 'score': 0.5}]
     """
-
-    _extension = ".parquet"
 
     _flat: ClassVar[bool] = False
 
@@ -72,12 +71,19 @@ class Parquet(Table, AtPath):
             with storage.updating(self._location) as (old, new):
                 files.extend(old, new, spool)
 
-    def fingerprint(self) -> str | None:
-        if not storage.is_folder(self._location):
-            return super().fingerprint()
-        require_arrow()
-        from flowline.io.parquet.files import parts_of
+    def place_prefix(self) -> str:
+        return self.place.rstrip("/") + ("/" if "://" in self.place else os.sep)
 
-        return digest_of(
-            (name, storage.digest(storage.child(self._location, name))) for name in parts_of(self._location)
-        )
+    def includes_place(self, place: str) -> bool:
+        return place.startswith(self.place_prefix())
+
+    def source_files(self) -> list[str] | None:
+        if type(self).fingerprint is not Parquet.fingerprint:
+            return None
+        is_folder = storage.is_folder(self._location)
+        return storage.paths_in(self._location, parts_of(self._location)) if is_folder else [str(self._location)]
+
+    def fingerprint(self) -> str | None:
+        if not storage.is_folder(folder := self._location):
+            return super().fingerprint()
+        return digest_of((name, storage.digest(storage.child(folder, name))) for name in parts_of(folder))

@@ -17,9 +17,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from more_itertools import peekable
 
-from flowline.io import storage
+from flowline import storage
 from flowline.io.errors import DataError, as_data_error, located
 from flowline.io.names import check_names, match_names
+from flowline.io.parquet.folders import parts_of
 from flowline.io.table import inference, spelling
 from flowline.io.table.converting import with_declared_types
 from flowline.io.table.kinds import is_plain
@@ -31,17 +32,6 @@ from flowline.io.table.widening import common_schema, conform
 Keys = dict[str, pa.Scalar]
 _GROUP_ROWS, _GROUP_BYTES = 1 << 18, 32 << 20
 _BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
-
-
-def parts_of(folder: storage.Location) -> list[str]:
-    """The data files, without the notes that writers leave beside them, such as `_SUCCESS`."""
-
-    def is_data(name: str) -> bool:
-        *folders, file = name.split("/")
-        hidden = file.startswith("_") or any(part.startswith("_") and "=" not in part for part in folders)
-        return not hidden and not file.lower().endswith((".md", ".txt", ".json", ".yaml", ".yml", ".crc"))
-
-    return list(filter(is_data, storage.files_in(folder)))
 
 
 @contextmanager

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flowline.io.base import data_node
+from flowline.io.base import IO, data_node
 from flowline.io.errors import located
 from flowline.io.exposed import require_arrow
+from flowline.io.file import SCENARIO, with_scenario
 from flowline.io.names import as_names
 from flowline.io.sql.options import SQLOptions
 from flowline.io.table.node import Pick
@@ -27,6 +30,31 @@ class SQL(SQLOptions):
     >>> SQL("shop.db", query=query, params={"least": 5}, exposed_type="values").load()
     ['0042']
     """
+
+    def is_writable(self) -> bool:
+        return not self.query
+
+    def is_durable(self) -> bool:
+        return True
+
+    def container_place(self) -> str:
+        return self.place.rpartition("#")[0]
+
+    def part_kind(self) -> type | None:
+        return str if self.table else None
+
+    def in_scenario(self, name: str, folder: Path) -> IO:
+        return replace(self, db=with_scenario(self.db, name)) if SCENARIO in str(self.db) else self
+
+    def moved_to(self, other: IO) -> IO:
+        return replace(other, exposed_type=self.exposed_type, types=self.types) if isinstance(other, SQL) else other
+
+    def is_missing(self) -> bool:
+        require_arrow()
+        from flowline.io.sql.reading import is_missing
+
+        with located(self.place):
+            return is_missing(self)
 
     def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
         from flowline.io.sql.reading import scan

@@ -12,8 +12,8 @@ from typing import Any
 from flowline.extras import require
 from flowline.io.errors import DataError, as_data_error
 from flowline.io.json_reading import loads
-from flowline.io.secrets import URL
 from flowline.io.sql.options import SQLOptions
+from flowline.storage import URL
 
 sa = require("sqlalchemy", extra="data")
 _WAIT_SECONDS = 600

@@ -9,10 +9,10 @@ from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import Any
 
-from flowline.io import storage
+from flowline import storage
 from flowline.io.base import FrozenDict, data_node, digest_of
-from flowline.io.secrets import URL, redact
 from flowline.io.table.node import Table
+from flowline.storage import URL, redact
 
 
 @data_node

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
 from itertools import chain, count
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -168,6 +169,15 @@ def _restored(column: pa.ChunkedArray, holds: pa.DataType) -> Any:
     with suppress(pa.ArrowInvalid):
         return column.cast(holds)
     return column.cast(pa.timestamp("us", "UTC"))
+
+
+def is_missing(node: SQLOptions) -> bool:
+    if isinstance(node._database, Path) and not node._database.exists():
+        return True
+    if node.query:
+        return False
+    with transaction(node, write=False) as connection:
+        return columns_of(connection, node) is None
 
 
 def is_view(node: SQLOptions) -> bool:

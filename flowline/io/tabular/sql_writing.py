@@ -1,3 +1,0 @@
-"""Moved to `flowline.io.sql.writing`."""
-
-from flowline.io.sql.writing import _Change as _Change

@@ -1,4 +1,0 @@
-"""Moved to `flowline.io.excel.reading`."""
-
-from flowline.io.excel.reading import NoSuchSheetError as NoSuchSheetError
-from flowline.io.excel.reading import Workbook as Workbook
