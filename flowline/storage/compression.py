@@ -41,7 +41,10 @@ def decompressed(file: IO[bytes], extension: str) -> BinaryIO:
     codec = importlib.import_module(_MODULES[extension])
     # Some large corpora are packed with `zstd --long=31`, a wider window than the library allows unasked.
     options = {"options": {codec.DecompressionParameter.window_log_max: 31}} if extension == ".zst" else {}
-    return io.BufferedReader(_Contents(codec.open(file, "rb", **options), extension, file.seekable()), _BUFFER_BYTES)
+    contents = codec.open(file, "rb", **options)
+    # Tools such as pbzip2 join many streams. Python would take a damaged one for junk after the end, and stop silently.
+    contents._buffer.raw._trailing_error = ()
+    return io.BufferedReader(_Contents(contents, extension, file.seekable()), _BUFFER_BYTES)
 
 
 class _Contents(io.RawIOBase):

@@ -6,13 +6,13 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 
 @contextmanager
-def drafted(path: str) -> Iterator[BinaryIO]:
+def drafted(path: str, last_check: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
     """Yield a hidden file beside `path`, which is synced and takes its place if the block ends without an error."""
     target = os.path.realpath(path)
     folder, name = os.path.split(target)
@@ -31,6 +31,7 @@ def drafted(path: str) -> Iterator[BinaryIO]:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+        last_check()
         _replace(draft, target)
     except BaseException:
         with suppress(OSError):

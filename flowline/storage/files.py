@@ -17,7 +17,7 @@ from flowline.storage.errors import DataError
 from flowline.storage.local import Local, open_local
 from flowline.storage.locations import Locatable, Location, compression_of, local_path, locate
 from flowline.storage.pipes import Pipe
-from flowline.storage.remote import remote
+from flowline.storage.protocols import remote
 from flowline.storage.store import Store, seekable_copy
 
 
@@ -57,8 +57,12 @@ def digest(path: Locatable) -> str:
         return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
 
 
-def reading(path: Locatable, *, decompress: bool = True, seekable: bool = True) -> AbstractContextManager[BinaryIO]:
+def reading(
+    path: Locatable, *, decompress: bool = True, seekable: bool = True, sparse: bool = False
+) -> AbstractContextManager[BinaryIO]:
     """Give a binary file of the contents, uncompressed. To be `seekable`, a named pipe is copied first.
+
+    Pass `sparse` to read only some parts of a file: a URL is then fetched in small ranges rather than large ones.
 
     >>> with writing("notes/a.txt.zst") as file:
     ...     _ = file.write(b"hello")
@@ -67,7 +71,7 @@ def reading(path: Locatable, *, decompress: bool = True, seekable: bool = True) 
     b'hello'
     """
     if (name := local_path(path)) is None:
-        return _opened(_to_read(path), decompress, seekable)
+        return _opened(_to_read(path), decompress, seekable, sparse)
     sys.audit("flowline.open", name)
     file = open_local(name)
     if not seekable or file.seekable():
@@ -77,9 +81,11 @@ def reading(path: Locatable, *, decompress: bool = True, seekable: bool = True) 
 
 
 @contextmanager
-def _opened(location: Location, decompress: bool = True, seekable: bool = True) -> Iterator[BinaryIO]:
+def _opened(
+    location: Location, decompress: bool = True, seekable: bool = True, sparse: bool = False
+) -> Iterator[BinaryIO]:
     with ExitStack() as opened:
-        file = opened.enter_context(store_of(location).open())
+        file = opened.enter_context(store_of(location).open(sparse))
         if seekable and not file.seekable() and not isinstance(location, Pipe):
             file = opened.enter_context(seekable_copy(file))
         if decompress and (extension := compression_of(location)) and _is_compressed(file, extension):

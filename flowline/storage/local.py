@@ -37,7 +37,7 @@ class Local(Store):
         with os.scandir(self._path) as entries:
             return {entry.name: entry.is_dir() for entry in entries}
 
-    def open(self) -> BinaryIO:
+    def open(self, sparse: bool = False) -> BinaryIO:
         return open_local(self._path)
 
     def replace(self) -> AbstractContextManager[BinaryIO]:
@@ -45,12 +45,15 @@ class Local(Store):
 
     @contextmanager
     def update(self) -> Iterator[BinaryIO]:
-        folder, name = os.path.split(os.path.realpath(self._path))
-        with locked(os.path.join(folder, f".{name[:40]}.lock")), drafted(self._path) as file:
-            before = self.status()
-            yield file
+        def check_unchanged() -> None:
             if self.status() != before:  # A plain save, or another program, takes no lock.
                 raise overtaken()
+
+        folder, name = os.path.split(os.path.realpath(self._path))
+        with locked(os.path.join(folder, f".{name[:40]}.lock")):
+            before = self.status()
+            with drafted(self._path, check_unchanged) as file:
+                yield file
 
 
 def open_local(path: str) -> BinaryIO:

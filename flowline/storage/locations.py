@@ -46,8 +46,8 @@ def locate(path: Locatable) -> Location:
 
 def _path_in_file_url(text: str) -> str:
     if _WINDOWS:
-        if re.match(r"/?[A-Za-z]:", text):
-            text = text.removeprefix("/")
+        if drive := re.match(r"/?([A-Za-z])(?::|%3[Aa])", text):
+            text = f"{drive[1]}:{text[drive.end() :]}"
         elif not text.startswith(("/", ".", "~")):
             text = f"//{text}"  # It starts with a server's name.
     # `Path.as_uri` escapes a name, and fsspec does not.

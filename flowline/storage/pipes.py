@@ -31,7 +31,7 @@ class Pipe(URL, Store):
     def entries(self) -> dict[str, bool]:
         raise NotADirectoryError(str(self))
 
-    def open(self) -> AbstractContextManager[BinaryIO]:
+    def open(self, sparse: bool = False) -> AbstractContextManager[BinaryIO]:
         if not self._is_live:
             return open(os.path.join(self._folder_of_copy.name, "copy"), "rb")
         # A second reader, such as a search for a column, gets nothing: it would take rows from the first.

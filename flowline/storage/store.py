@@ -39,8 +39,8 @@ class Store(ABC):
         return None
 
     @abstractmethod
-    def open(self) -> AbstractContextManager[BinaryIO]:
-        """Open the stored bytes for reading."""
+    def open(self, sparse: bool = False) -> AbstractContextManager[BinaryIO]:
+        """Open the stored bytes for reading. `sparse` says that most of them will be skipped."""
 
     @abstractmethod
     def replace(self) -> AbstractContextManager[BinaryIO]:

@@ -43,7 +43,7 @@ def _parsed(file: BinaryIO, name: str = "") -> Iterator[pq.ParquetFile]:
 
 @contextmanager
 def _opened(location: storage.Location, name: str = "") -> Iterator[pq.ParquetFile]:
-    with storage.reading(storage.child(location, name) if name else location) as file:
+    with storage.reading(storage.child(location, name) if name else location, sparse=True) as file:
         # Arrow's own file needs no interpreter lock, so columns are read side by side.
         local = isinstance(file, io.BufferedReader) and isinstance(file.name, str)
         with pa.OSFile(file.name) if local else file as source, _parsed(source, name) as parquet:

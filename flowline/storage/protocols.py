@@ -1,0 +1,53 @@
+"""Chooses the kind of store for a URL."""
+
+from __future__ import annotations
+
+import errno
+import io
+import re
+from contextlib import AbstractContextManager, ExitStack
+from typing import BinaryIO
+
+from flowline.storage.object_stores import S3, ObjectStore
+from flowline.storage.remote import Remote
+from flowline.storage.secrets import URL
+from flowline.storage.web import Web
+
+
+class Memory(Remote):
+    """fsspec's files in memory, which no other process can reach."""
+
+    def _open(self, opened: ExitStack, sparse: bool) -> BinaryIO:
+        return io.BytesIO(self._system.cat_file(self._path))  # All who open one would share a position in it.
+
+    def _upload(self, local: str) -> None:
+        with open(local, "rb") as file:
+            self._system.pipe_file(self._path, file.read())
+
+    def update(self) -> AbstractContextManager[BinaryIO]:
+        return self._updating(lambda local, _: self._upload(local))
+
+
+class Chained(Remote):
+    """A file in an archive or behind a cache, such as `zip://a.csv::s3://bucket/all.zip`."""
+
+    def replace(self) -> AbstractContextManager[BinaryIO]:
+        caches = re.match(r"(\w+cache::)+", self._url.reveal())
+        if not caches:
+            raise PermissionError(errno.EROFS, "A file in an archive can only be read", str(self._url))
+        return remote(URL(self._url.reveal()[caches.end() :])).replace()
+
+
+_STORES: dict[str, type[Remote]] = {
+    **dict.fromkeys(("gs", "gcs", "az", "abfs", "abfss", "oss", "oci", "lakefs", "hf"), ObjectStore),
+    "s3": S3,
+    "s3a": S3,
+    "memory": Memory,
+    "http": Web,
+    "https": Web,
+}
+
+
+def remote(url: URL) -> Remote:
+    text = url.reveal()
+    return (Chained if re.search(r"::\w+://", text) else _STORES.get(text.partition(":")[0], Remote))(url)

@@ -1,0 +1,217 @@
+"""Reading, replacing and updating one file. These tests need no compiled library, so they also run under Wine."""
+
+import bz2
+import errno
+import gzip
+import io
+import lzma
+import os
+import subprocess
+import sys
+import threading
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from flowline import storage
+from flowline.io import JSON, Bytes, DataError, JSONLines, Text
+
+TEXT = b"".join(b"line %d\n" % n for n in range(2000))
+
+
+def write(path, contents):
+    with storage.writing(path) as file:
+        file.write(contents)
+
+
+def read(path, **options):
+    with storage.reading(path, **options) as file:
+        return file.read()
+
+
+def packed(extension, contents):
+    write(f"packed{extension}", contents)
+    return read(f"packed{extension}", decompress=False)
+
+
+@pytest.mark.parametrize(("extension", "codec"), [(".gz", gzip), (".BZ2", bz2), (".xz", lzma)])
+def test_a_name_says_how_a_file_is_compressed(extension, codec):
+    assert codec.decompress(packed(extension, TEXT)) == TEXT
+
+
+def test_zstandard_is_that_of_other_programs():
+    pa = pytest.importorskip("pyarrow")
+    assert pa.input_stream(io.BytesIO(packed(".zst", TEXT)), compression="zstd").read() == TEXT
+    notes = b"\x50\x2a\x4d\x18\x02\0\0\0hi"  # pzstd starts with such a frame.
+    Path("a.zst").write_bytes(notes + pa.compress(TEXT, "zstd", asbytes=True))
+    assert read("a.zst") == TEXT
+
+
+def test_plain_text_that_the_first_release_saved_under_a_zst_name_still_loads():
+    Path("log.jsonl.zst").write_bytes(b"1\n2\n")
+    JSONLines("log.jsonl.zst").append([3])
+    assert JSONLines("log.jsonl.zst").load() == [1, 2, 3]
+    assert storage.is_zstandard(Path("log.jsonl.zst").read_bytes()[:4])
+
+
+@pytest.mark.parametrize("extension", storage.COMPRESSIONS)
+class TestCompressed:
+    def test_no_contents_come_back_as_none(self, extension):
+        assert packed(extension, b"")
+        assert read(f"packed{extension}") == b""
+
+    def test_joined_files_are_read_whole(self, extension):
+        Path(f"a{extension}").write_bytes(packed(extension, TEXT) * 2)
+        assert read(f"a{extension}") == TEXT * 2
+
+    def test_a_file_that_is_cut_anywhere_is_refused(self, extension):
+        whole = packed(extension, b"short\n")
+        for length in range(1, len(whole)):
+            Path(f"a{extension}").write_bytes(whole[:length])
+            with pytest.raises(DataError, match="Not a whole"):
+                read(f"a{extension}")
+
+    @pytest.mark.parametrize("at", [0, 12])
+    def test_damage_in_a_later_stream_is_not_taken_for_the_end(self, extension, at):
+        second = bytearray(first := packed(extension, TEXT))
+        second[at] ^= 0xFF
+        Path(f"a{extension}").write_bytes(first + second)
+        with pytest.raises(DataError, match="Not a whole"):
+            read(f"a{extension}")
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else():
+    write("a", b"old")
+    with pytest.raises(ZeroDivisionError), storage.writing("a") as file:
+        file.write(b"new")
+        raise ZeroDivisionError
+    assert (read("a"), os.listdir()) == (b"old", ["a"])
+
+
+def test_a_file_is_appended_to_and_replaced_while_it_is_being_read():
+    log = JSONLines("log.jsonl")
+    log.save(range(50_000))
+    rows = iter(log.rows())
+    assert next(rows) == 0
+    log.append([-1])
+    assert log.load()[-2:] == [49_999, -1]
+    log.save([7])
+    assert (list(rows), log.load()) == (list(range(1, 50_000)), [7])
+    assert os.listdir() == ["log.jsonl"]
+
+
+def test_an_update_does_not_undo_a_save_made_while_its_draft_is_synced(monkeypatch):
+    def save_meanwhile(descriptor):
+        monkeypatch.setattr(os, "fsync", sync)
+        write("log.jsonl", b'"saved"\n')
+
+    write("log.jsonl", b"1\n")
+    sync = os.fsync
+    monkeypatch.setattr(os, "fsync", save_meanwhile)
+    with pytest.raises(DataError, match="Another writer changed the file"):
+        JSONLines("log.jsonl").append([2])
+    assert (JSONLines("log.jsonl").load(), os.listdir()) == (["saved"], ["log.jsonl"])
+
+
+def test_processes_that_append_at_once_lose_no_row():
+    code = "import sys\nfrom flowline.io import JSONLines\nprint(flush=True)\nsys.stdin.read()\n"
+    code += "for n in range(20): JSONLines('log.jsonl').append([sys.argv[1] + str(n)])"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-c", code, name], **pipes) for name in "abc"]
+    for writer in writers:
+        with writer.stdout:
+            writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.close()
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    assert sorted(JSONLines("log.jsonl").load()) == sorted(f"{name}{n}" for name in "abc" for n in range(20))
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_an_append_is_refused_where_the_lock_fails(number, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    write("log.jsonl", b"1\n")
+    pytest.importorskip("filelock")
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    with pytest.raises(OSError, match="Cannot lock out other writers"):
+        JSONLines("log.jsonl").append([2])
+    assert read("log.jsonl") == b"1\n"
+
+
+def test_a_lock_is_waited_for_until_the_timeout_and_leaves_no_file():
+    errors = []
+
+    def wait():
+        try:
+            with storage.locked("locks/a", timeout=0):
+                pass
+        except TimeoutError as error:
+            errors.append(error)
+
+    with storage.locked("locks/a"):
+        (thread := threading.Thread(target=wait)).start()
+        thread.join()
+    wait()
+    assert (len(errors), os.listdir("locks")) == (1, [])
+
+
+def test_a_lock_ends_with_its_process():
+    code = "import sys\nfrom flowline import storage\nwith storage.locked('a'):\n print(flush=True)\n sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        with pytest.raises(TimeoutError), storage.locked("a", timeout=0):
+            pass
+        holder.kill()
+    with storage.locked("a", timeout=30):
+        pass
+
+
+def test_a_file_in_a_zip_is_read_but_not_written():
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        archive.writestr("in/a.json.gz", gzip.compress(b"[1]"))
+    assert JSON("zip://in/a.json.gz::file://all.zip").load() == [1]
+    assert [JSON(path).load() for path in storage.glob("zip://in/*.json.gz::file://all.zip")] == [[1]]
+    with pytest.raises(OSError, match="can only be read"):
+        JSON("zip://in/b.json::file://all.zip").save([2])
+
+
+def test_a_store_with_real_folders_saves_without_leaving_a_draft_and_refuses_to_append():
+    from fsspec import register_implementation
+    from fsspec.implementations.local import LocalFileSystem
+
+    class Share(LocalFileSystem):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("share://"))
+
+    register_implementation("share", Share, clobber=True)
+    log = JSONLines(f"share://{Path.cwd().as_posix()}/new/log.jsonl")
+    log.save([1])
+    with pytest.raises(DataError, match="no lock and no conditional write"):
+        log.append([2])
+    assert (log.load(), os.listdir("new")) == ([1], ["log.jsonl"])
+
+
+def test_reads_and_listings_are_reported_and_writes_are_not():
+    code = """
+import os, sys
+from flowline.io import Files, Text
+def report(event, arguments):
+    if event.startswith("flowline."):
+        print(event, os.path.basename(arguments[0]))
+sys.addaudithook(report)
+Text("in/a.txt").save(""), Text("in/a.txt").load(), list(Files("in/*.txt").rows())
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert result.stdout.splitlines() == ["flowline.open a.txt", "flowline.list *.txt"]
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.txt.lz4", "a.tgz", "a.parquet", "a.PNG", "a.xlsx.gz"])
+def test_a_name_gets_no_bytes_of_another_format(name):
+    with pytest.raises(DataError, match=r"Text does not write .* End the name in \.txt"):
+        Text(name).save("hello")
+    assert os.listdir() == []
+    Bytes(name).save(b"whatever the user has made")
