@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from flowline.api.chain import Chain, pipe
 from flowline.api.pipeline import Pipeline
-from flowline.errors import LateRowError, SchemaError, UnpairedRowError, WorkerError
+from flowline.errors import IncompleteError, LateRowError, SchemaError, UnpairedRowError, WorkerError
 from flowline.extras import require
 from flowline.markers import EMPTY, STREAM
 from flowline.model.array import Array
@@ -65,6 +65,7 @@ __all__ = [
     "Chain",
     "Dataset",
     "Failure",
+    "IncompleteError",
     "LateRowError",
     "Operator",
     "Pipeline",

@@ -15,3 +15,7 @@ class LateRowError(ValueError):
 
 class WorkerError(RuntimeError):
     """A worker process died, or a value could not travel to or from one."""
+
+
+class IncompleteError(RuntimeError):
+    """Rows were asked for that would pass for all of them and are not, as those of a stream that was closed."""

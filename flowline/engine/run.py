@@ -19,6 +19,7 @@ from flowline.engine.bell import Bell, Stopped
 from flowline.engine.weight import weigh
 from flowline.model.failures import Failed, Failure, forget_locals, traceback_as_text, with_note
 from flowline.model.iterators import stop
+from flowline.model.run_group import current_groups
 from flowline.model.step import Step
 
 if TYPE_CHECKING:
@@ -231,6 +232,8 @@ class Run:
             if len(self.failures) >= _MAX_TRACEBACKS:
                 traceback_as_text(error)
             self.failures.append(failure)
+            for group in current_groups():
+                group.add_failure(failure)
             for seen in list(bystanders.values()) if (own := witness.get()) is None else [own]:
                 if len(seen) < MAX_FAILURES:
                     seen.append(failure)

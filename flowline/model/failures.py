@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from flowline.errors import UnpairedRowError
+from flowline.errors import IncompleteError, UnpairedRowError
 from flowline.markers import EMPTY
-from flowline.model.preview import preview_row
+from flowline.model.preview import preview, preview_row
 from flowline.model.step import Step
+
+#: `.failures` keeps the first so many. All are logged and counted.
+MAX_FAILURES = 1000
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,28 @@ class Failed(NamedTuple):
     def is_ordinary(self) -> bool:
         """Whether it may be tried again or skipped."""
         return isinstance(self.error, Exception) and not self.is_fatal
+
+
+class Outages:
+    """Finds the steps that skip failed rows and have failed on every one, as when a service is down."""
+
+    def __init__(self) -> None:
+        self._first_errors: dict[Step, str] = {}
+        self._working: set[Step] = set()
+
+    def note_failure(self, step: Step, error: BaseException) -> None:
+        if step not in self._first_errors:
+            self._first_errors[step] = preview(error)
+
+    def note_success(self, step: Step) -> None:
+        self._working.add(step)
+
+    def check(self) -> None:
+        for step, error in self._first_errors.copy().items():
+            if step not in self._working:
+                raise IncompleteError(
+                    f"{step} failed on every row that it got, so the output is not saved. The first error: {error}"
+                )
 
 
 def with_note(error: BaseException, step: Step, row: int, view: str) -> BaseException:
