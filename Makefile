@@ -39,13 +39,17 @@ reference: .venv-heavy/heavy.installed
 	.venv-heavy/bin/python docs/write_reference.py
 
 # Every benchmark, or those in ONLY="rows photos". It fails if a target is missed.
-bench: .venv-bench/bench.installed .venv-jobs/peers .venv-ffmpeg
+bench: .venv-bench/bench.installed .venv-ffmpeg $(foreach peer,jobs torchvision dali tensorflow,.venv-$(peer)/peers)
 	LD_LIBRARY_PATH="$(CURDIR)/.venv-ffmpeg/lib" benchmarks/offline .venv-bench/bin/python -m benchmarks $(ONLY)
 
-# Taipy pins old versions of pandas and pyarrow, so the peers of jobs live apart.
-.venv-jobs/peers:
+# These peers live apart, because they pin their own versions of pandas, pyarrow, torch or protobuf. Together: 8 GB.
+.venv-jobs/peers: PEERS = ordeq==1.4.2 taipy-core==4.1.1 taipy-common==4.1.1 more-itertools cloudpickle
+.venv-torchvision/peers: PEERS = torch==2.14.1 torchvision==0.29.1
+.venv-dali/peers: PEERS = nvidia-dali-cuda120==2.4.0 numpy
+.venv-tensorflow/peers: PEERS = tensorflow-cpu==2.21.0
+%/peers:
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet ordeq==1.4.2 taipy-core==4.1.1 taipy-common==4.1.1 more-itertools cloudpickle
+	$(@D)/bin/python -m pip install --quiet $(PEERS)
 	touch $@
 
 # SPDL's decoder needs a recent FFmpeg.

@@ -1,4 +1,4 @@
-"""Shuffled, augmented epochs beside DataLoader and Grain; the wait between epochs; and the cost of resuming."""
+"""The wait between epochs and epochs of small arrays, beside DataLoader; and the cost of resuming."""
 
 from __future__ import annotations
 
@@ -9,72 +9,32 @@ from itertools import islice
 
 import numpy as np
 import torch
-from PIL import Image
 
-from benchmarks import photo_peers as peers
 from benchmarks import photos
-from benchmarks.bench_photos import rows_for
 from benchmarks.harness import race, target
+from benchmarks.photo_contenders.with_flowline import augmented
+from benchmarks.photo_contenders.with_grain import augment
+from benchmarks.photo_contenders.work import BATCH, CORES, normalized
 from flowline import STREAM, pipe
 from flowline.torch import as_torch
-from flowline_ops import collate, image
-
-CROP = image.random_resized_crop(224)
+from flowline_ops import collate
 
 
-def augmented(**options):
-    return (
-        pipe.input("path", "label")
-        .map("path", "img", image.load(crop=CROP, **options))
-        .map("img", "img", image.random_flip())
-        .window(("img", "label"), ("x", "y"), 32, 32, collate.stack())
-        .map("x", "x", image.normalize())
-        .output("x", "y")
-    )
-
-
-def augment_with_torch(path, rng=None):
-    """Pillow's decoder and torch's SIMD uint8 resize, with boxes drawn as flowline draws them."""
-    rng = rng or np.random.default_rng()
-    with Image.open(path) as photo:
-        photo.decodermaxblock = 1 << 24
-        pixels = torch.from_numpy(np.array(photo.crop(CROP.draw_box((photo.height, photo.width), rng))))
-    resized = torch.nn.functional.interpolate(
-        pixels.permute(2, 0, 1)[None], (224, 224), mode="bilinear", antialias=True
-    )
-    return (resized.flip(-1) if rng.random() < 0.5 else resized)[0].permute(1, 2, 0).numpy()
-
-
-def photo_epochs(size):
-    rows = rows_for(size)
-    ours, draft = (augmented(draft=draft).dataset(rows, shuffle=True) for draft in (False, True))
-    others = {
-        "DataLoader": peers.dataloader(rows, augment_with_torch, shuffle=True),
-        "Grain": peers.grain_threads(rows, augment_with_torch, shuffle=True),
-    }
-
-    def epoch(batches):
-        return [(x.shape, x.dtype, float(x[0].std()), y.tolist()) for x, y in batches()]
-
-    def check(name, batches):
-        labels = [label for *_, y in batches for label in y]
-        assert sorted(labels) == list(range(len(rows))) != labels, name
-        assert all(
-            (shape, dtype) == ((32, 3, 224, 224), np.float32) and spread > 0 for shape, dtype, spread, _ in batches
-        ), name
-
-    contenders = {"flowline": lambda: ours, "flowline, draft=True": lambda: draft, **others}
-    timed = {name: (lambda batches=batches: epoch(batches), len(rows)) for name, batches in contenders.items()}
-    rates = race(f"Shuffled epochs of {size[0]}×{size[1]}: random crop, flip, normalise", "images", timed, check, 3)
-    best = max(map(rates.get, others))
-    print(f"  with draft=True, {rates['flowline, draft=True'] / best:.2f}× the best peer")
-    target(f"epochs of {size[0]}×{size[1]}, times the best peer", rates["flowline"] / best, at_least=2)
+def augmented_batch(rows):
+    images, labels = zip(*rows, strict=True)
+    return torch.from_numpy(np.stack([augment(path) for path in images])), torch.tensor(labels)
 
 
 def first_batch():
     rows = photos.rows(photos.SIZES[0], 128)
-    ours = augmented().dataset(rows, shuffle=True)
-    contenders = {"flowline": lambda: ours, "DataLoader": peers.dataloader(rows, augment_with_torch, shuffle=True)}
+    ours = augmented().output("x", "y").dataset(rows, shuffle=True)
+    loader = torch.utils.data.DataLoader(
+        rows, BATCH, shuffle=True, num_workers=CORES, persistent_workers=True, collate_fn=augmented_batch
+    )
+    contenders = {
+        "flowline": lambda: ours,
+        "DataLoader": lambda: (normalized(list(zip(x.numpy(), y.tolist(), strict=True))) for x, y in loader),
+    }
     waits = {name: [] for name in contenders}
     for _ in range(8):
         for name, batches in contenders.items():
@@ -97,7 +57,7 @@ def arrays():
         f"DataLoader, {workers} workers": torch.utils.data.DataLoader(
             tensors, 256, shuffle=True, num_workers=workers, persistent_workers=workers > 0
         )
-        for workers in (0, peers.CORES)
+        for workers in (0, CORES)
     }
 
     def check(name, batches):
@@ -141,8 +101,6 @@ def resume():
 
 
 def main():
-    for size in photos.SIZES:
-        photo_epochs(size)
     first_batch()
     arrays()
     resume()

@@ -1,4 +1,4 @@
-"""Each image operator beside its Pillow equivalent, and decode, resize and crop as separate steps beside the peers.
+"""Each image operator beside its Pillow equivalent.
 
 The equivalent takes and gives what the operator does, which is arrays. Where Pillow can also work on its own
 images and convert nothing, that is shown too.
@@ -19,7 +19,7 @@ from PIL import Image, ImageEnhance, ImageOps, ImageSequence
 
 from benchmarks import harness, photos
 from flowline.atomic import atomic_write
-from flowline_ops import collate, image
+from flowline_ops import image
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
@@ -150,27 +150,6 @@ def operators(size: tuple[int, int]) -> None:
     beside_pillow("normalize (beside plain NumPy)", size, normalize, normalize_plainly)
 
 
-def separate_steps(size: tuple[int, int]) -> None:
-    from benchmarks import bench_photos  # The peers' threads and memory stay out of the races above.
-    from flowline import pipe
-
-    p = (
-        pipe.input("path", "label")
-        .map("path", "img", image.decode())
-        .map("img", "img", image.resize(256))
-        .map("img", "img", image.center_crop(224))
-        .window(("img", "label"), ("x", "y"), 32, 32, collate.stack())
-        .map("x", "x", image.normalize())
-        .output("x", "y")
-    )
-    rows = bench_photos.rows_for(size)
-    title, peers = f"separate steps, {size[0]}×{size[1]}", bench_photos.peers_for(rows)
-    rates = bench_photos.race(title, rows, {"flowline": lambda: p.stream(rows), **peers})
-    harness.target(f"{title}, times the best peer", rates["flowline"] / max(map(rates.get, peers)), at_least=1)
-
-
 def main() -> None:
     for size in (500, 375), (2000, 1500):
         operators(size)
-    for size in photos.SIZES:
-        separate_steps(size)

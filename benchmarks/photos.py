@@ -11,13 +11,13 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
+from benchmarks.photo_contenders.work import MEAN as MEAN
+from benchmarks.photo_contenders.work import SIDE, centre_corner, resized_size
+from benchmarks.photo_contenders.work import STD as STD
 from flowline.atomic import atomic_write
 
 SIZES = ((500, 375), (1920, 1080), (4000, 3000))
-MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-STD = np.array([0.229, 0.224, 0.225], np.float32)
-
-_FOLDER = Path(__file__).parent.parent / "build" / "photos"
+FOLDER = Path(__file__).parent.parent / "build" / "photos"
 _COLOUR_PHOTOS = (
     "astronaut.png",
     "chelsea.png",
@@ -33,12 +33,21 @@ _COLOUR_PHOTOS = (
 def rows(size: tuple[int, int], count: int) -> list[tuple[str, int]]:
     """Return `count` rows of (path, label), cycling through up to 64 different JPEGs, which are made once."""
     different = 64 if size[0] * size[1] < 1_000_000 else 16
-    paths = [_FOLDER / f"{size[0]}x{size[1]}" / f"{seed:02}.jpg" for seed in range(different)]
+    paths = [FOLDER / f"{size[0]}x{size[1]}" / f"{seed:02}.jpg" for seed in range(different)]
     for seed, path in enumerate(paths):
         if not path.exists():
             with atomic_write(path) as file:
                 mosaic(size, seed).save(file, "JPEG", quality=90)
     return [(str(paths[label % different]), label) for label in range(count)]
+
+
+def array_rows(size: tuple[int, int], count: int) -> list[tuple[str, int]]:
+    """Like `rows`, but of .npy files that hold the decoded pixels."""
+    listed = [(Path(path), label) for path, label in rows(size, count)]
+    for path in {path for path, _ in listed}:
+        with Image.open(path) as photo, atomic_write(path.with_suffix(".npy")) as file:
+            np.save(file, np.array(photo))
+    return [(str(path.with_suffix(".npy")), label) for path, label in listed]
 
 
 def mosaic(size: tuple[int, int], seed: int = 0) -> Image.Image:
@@ -49,7 +58,7 @@ def mosaic(size: tuple[int, int], seed: int = 0) -> Image.Image:
     for top in range(0, size[1], tile_height):
         for left in range(0, size[0], tile_width):
             photo = _shipped_photo(rng.choice(_COLOUR_PHOTOS))
-            x, y = rng.integers(photo.width - tile_width), rng.integers(photo.height - tile_height)
+            x, y = int(rng.integers(photo.width - tile_width)), int(rng.integers(photo.height - tile_height))
             canvas.paste(photo.crop((x, y, x + tile_width, y + tile_height)), (left, top))
     return canvas
 
@@ -60,19 +69,13 @@ def _shipped_photo(name: str) -> Image.Image:
         return photo.convert("RGB")
 
 
-def resized_size(size: tuple[int, int]) -> tuple[int, int]:
-    """The (width, height) whose short side is 256, as torchvision rounds it."""
-    width, height = size
-    return (256, int(256 * height / width)) if width <= height else (int(256 * width / height), 256)
-
-
 def standard_recipe(path: str | IO[bytes]) -> np.ndarray:
     """Pillow's plain decode, bilinear resize to 256 and centre crop to 224, which is what torchvision runs."""
     with Image.open(path) as file:
         photo = file.convert("RGB")
+    left, top = centre_corner(photo.size)
     photo = photo.resize(resized_size(photo.size), Image.Resampling.BILINEAR)
-    left, top = round((photo.width - 224) / 2), round((photo.height - 224) / 2)
-    return np.array(photo.crop((left, top, left + 224, top + 224)))
+    return np.array(photo.crop((left, top, left + SIDE, top + SIDE)))
 
 
 def decibels(pixels: np.ndarray, expected: np.ndarray) -> float:

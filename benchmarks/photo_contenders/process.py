@@ -1,0 +1,81 @@
+"""Keeps one library's contenders in a process of its own, so that no other's threads, heap or versions touch them."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.photo_contenders.work import Epoch, Work
+
+ROOT = Path(__file__).parents[2]
+
+
+class Library:
+    """The process of the module `with_NAME`, in the virtual environment `environment` or else in this one."""
+
+    def __init__(self, name: str, environment: str | None = None) -> None:
+        python = ROOT / environment / "bin" / "python" if environment else Path(sys.executable)
+        if not python.exists():
+            sys.exit(f"The photo benchmark needs {name}. Install it with: make {environment}/peers")
+        self.name = name
+        self._process = subprocess.Popen(
+            [python, "-m", __spec__.name, name], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT
+        )
+        self.pid = self._process.pid
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Call a method of `_Contenders` in the process."""
+        try:
+            pickle.dump((method, arguments), self._process.stdin)
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except (EOFError, BrokenPipeError):
+            sys.exit(f"The process of {self.name} ended with status {self._process.wait()}. Its error is above.")
+
+    def close(self) -> None:
+        self._process.communicate()
+
+
+class _Contenders:
+    def __init__(self, name: str) -> None:
+        self._module = importlib.import_module(f"{__package__}.with_{name}")
+        self._epochs: dict[str, Epoch] = {}
+
+    def prepare(self, work: Work) -> list[str]:
+        """Drop the last work's contenders, build this one's, and return their names."""
+        self._epochs.clear()
+        gc.collect()
+        self._epochs = self._module.contenders(work)
+        return list(self._epochs)
+
+    def epoch(self, name: str, keep: int = 0) -> tuple[list[np.ndarray], np.ndarray]:
+        """Run an epoch. Return the images of its first `keep` batches, and all its labels."""
+        images, labels = [], []
+        for x, y in self._epochs[name]():
+            if len(images) < keep:
+                images.append(np.asarray(x).copy())
+            labels.append(np.asarray(y).copy())
+        return images, np.concatenate(labels)
+
+
+def _serve(name: str) -> None:
+    # Whatever a library prints must not get among the replies.
+    with os.fdopen(os.dup(1), "wb") as replies:
+        os.dup2(2, 1)
+        contenders = _Contenders(name)
+        while sys.stdin.buffer.peek():
+            method, arguments = pickle.load(sys.stdin.buffer)
+            pickle.dump(getattr(contenders, method)(*arguments), replies)
+            replies.flush()
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])
