@@ -12,6 +12,7 @@ from flowline.cli.errors import say
 from flowline.cli.inputs import opened_input
 from flowline.cli.outputs import STANDARD_OUTPUT, saver
 from flowline.cli.streams import Streams
+from flowline.model.run_group import saving
 
 
 def run_pipeline(pipeline: Pipeline, options: Namespace, streams: Streams) -> None:
@@ -22,7 +23,8 @@ def run_pipeline(pipeline: Pipeline, options: Namespace, streams: Streams) -> No
         with chdir(options.folder):
             given = stack.enter_context(opened_input(pipeline, options, streams))
             save = saver(options, list(pipeline.output_schema), given, streams)
-        with pipeline.stream(given.rows(), live=given.is_live, seed=options.seed, progress=progress) as stream:
+        stream = pipeline.stream(given.rows(), live=given.is_live, seed=options.seed, progress=progress)
+        with stream, saving(stream):  # Rows on standard output cannot be taken back, but the exit status can tell.
             save(stream)
         report_skipped(stream.stats())
 

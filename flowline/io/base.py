@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 from flowline.io.errors import located
 from flowline.io.records import cells_by_name, items_of
+from flowline.io.saving import guarded
 from flowline.storage import URL
 
 T = TypeVar("T")
@@ -24,7 +26,17 @@ def data_node(cls: type[T]) -> type[T]:
 
 @data_node
 class IO(ABC):
-    """Knows where data is, and how to read and write it. Equal to another of its class, place and options."""
+    """Knows where data is, and how to read and write it. Equal to another of its class, place and options.
+
+    A subclass's `save`, `append` and `upsert` are wrapped, so that the rows of an incomplete run raise as they end.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in "save", "append", "upsert":
+            method = inspect.getattr_static(cls, name, None)
+            if inspect.isfunction(method) and method is not vars(IO).get(name) and not hasattr(method, "is_guarded"):
+                setattr(cls, name, guarded(method))
 
     def __post_init__(self) -> None:  # noqa: B027
         """Check and normalise the options."""
@@ -93,6 +105,9 @@ class IO(ABC):
     def moved_to(self, other: IO) -> IO:
         """Return this node's options at the place of another, which a run has swapped in, or else `other` itself."""
         return other
+
+    def _check_saving(self) -> None:  # noqa: B027
+        """Refuse, before any data is read, a save that cannot be right."""
 
     def _rows(self) -> Generator[Any, None, None]:
         data = self.load()

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from flowline import storage
 from flowline.io.errors import DataError
+from flowline.model.run_group import saving
 
 
 def is_utf8(encoding: str | None) -> bool:
@@ -85,15 +86,18 @@ def continue_text(old: BinaryIO, new: BinaryIO, pieces: Iterable[str], encoding:
     _write(new, chain(copied(), pieces), encoding)
 
 
-def append_lines(location: storage.Location, lines: Iterable[str], encoding: str | None) -> None:
-    """Add lines to a file, all or nothing."""
+def append_lines(location: storage.Location, data: object, lines: Iterable[str], encoding: str | None) -> None:
+    """Add the lines that are made from `data` to a file, all or nothing. No lock is held while they are made."""
     with tempfile.SpooledTemporaryFile(1 << 22, "w+", encoding="utf-8", errors="surrogatepass", newline="") as ready:
-        for line in lines:
-            ready.write(line)
+        with saving(data):
+            for line in lines:
+                ready.write(line)
         ready.seek(0)
         pieces = iter(lambda: ready.read(1 << 18), "")
         with storage.updating(location) as (old, new):
             if old is None:
                 write_text(new, pieces, encoding)
+            elif cause := storage.why_not_data(old.read(1024)):
+                raise DataError(cause)
             else:
                 continue_text(old, new, pieces, encoding)

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 from flowline import storage
 from flowline.io.base import IO, data_node
 from flowline.io.errors import located
-from flowline.io.formats import check_name, check_start, format_of_node
-from flowline.io.records import stop
+from flowline.io.formats import check_name, check_start, format_of_node, stock_format
+from flowline.model.run_group import saving
 from flowline.storage import URL
 
 #: In a path, it stands for the name of the scenario.
@@ -98,10 +98,13 @@ class AtPath(IO):
     def moved_to(self, other: IO) -> IO:
         return replace(self, path=other.path) if isinstance(other, AtPath) and type(other) is type(self) else other
 
+    def _check_saving(self) -> None:
+        check_name(stock_format(type(self), "write"), self._location)
+
     @contextmanager
     def _reading(self) -> Iterator[BinaryIO]:
         with located(self.place), storage.reading(self._location) as file:
-            check_start(type(self), file)
+            check_start(stock_format(type(self), "read"), file)
             yield file
 
 
@@ -125,17 +128,5 @@ class File(AtPath):
             return self.read(file)
 
     def save(self, data: Any) -> None:
-        with saving(self, data), storage.writing(self._location) as file:
+        with storage.writing(self._location) as file, saving(data):
             self.write(file, data)
-
-
-@contextmanager
-def saving(node: IO, data: Any) -> Iterator[None]:
-    """Name the node in errors, and end a pipeline's run however the save ends."""
-    try:
-        with located(node.place):
-            if isinstance(node, AtPath):
-                check_name(type(node), node._location)
-            yield
-    finally:
-        stop(data)

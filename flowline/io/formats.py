@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from flowline import storage
 from flowline.io.errors import DataError
+from flowline.storage.signatures import START_BYTES, is_encrypted
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Format:
     #: Other formats' extensions under which people also keep this one.
     also_saved_as: tuple[str, ...] = ()
     is_text: bool = True
+    may_be_zip: bool = False
     #: Whether each row is a line, so that rows can be read from a pipe as they come.
     by_lines: bool = False
     has_named_columns: bool = True
@@ -42,9 +44,9 @@ FORMATS = {
         Format("json", "JSON", (".json",), also_saved_as=(".yaml", ".yml", ".txt")),
         Format("txt", "Text", (".txt",), {"lines": True}, _TEXT, by_lines=True, has_named_columns=False),
         Format("parquet", "Parquet", (".parquet", ".pq"), is_text=False),
-        Format("xlsx", "Excel", (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"), is_text=False),
+        Format("xlsx", "Excel", (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"), is_text=False, may_be_zip=True),
         Format("yaml", "YAML", (".yaml", ".yml"), also_saved_as=(".txt",)),
-        Format("npy", "NumPy", (".npy",), is_text=False, has_named_columns=False),
+        Format("npy", "NumPy", (".npy",), {}, (".npz",), is_text=False, may_be_zip=True, has_named_columns=False),
         Format("pickle", "Pickle", (".p", ".pkl", ".pickle"), is_text=False, runs_code=True),
     )
 }
@@ -82,25 +84,34 @@ def format_of_node(kind: type) -> Format | None:
     return next((each for each in FORMATS.values() if each.node in ours), None)
 
 
-def check_name(kind: type, path: storage.Locatable) -> None:
+def stock_format(kind: type, method: str) -> Format | None:
+    """As `format_of_node`, but None for a user's subclass that has its own `read` or `write`, as `method` says."""
+    is_ours = getattr(kind, method, format_of).__module__.startswith("flowline.")
+    return format_of_node(kind) if is_ours else None
+
+
+def check_name(written: Format | None, path: storage.Locatable) -> None:
     """Refuse to save one format under a name that promises another."""
-    written, extension = format_of_node(kind), storage.suffix(path)
+    extension = storage.suffix(path)
     if written is None or extension in (*written.extensions, *written.also_saved_as):
         return
-    if extension in _BY_EXTENSION or (extension in _FOREIGN and (written.name, extension) != ("npy", ".npz")):
+    if extension in _BY_EXTENSION or extension in _FOREIGN:
         raise DataError(
             f"{written.node} does not write {extension} files, so other programs could not read this one. End the name "
             f"in {written.extensions[0]}, and to compress it add one of {', '.join(storage.COMPRESSIONS)}."
         )
 
 
-def check_start(kind: type, file: BinaryIO) -> None:
+def check_start(expected: Format | None, file: BinaryIO) -> None:
     """Name the cause if a file of one of these formats is really something else, and leave it at its start."""
-    if (expected := format_of_node(kind)) is None or not file.seekable():
+    if expected is None or not file.seekable():
         return
-    start = file.read(1024)
     file.seek(0)
+    start = file.read(START_BYTES)
     if not start and not expected.is_text:
         raise DataError("It is empty: it has no bytes at all.")
-    if cause := storage.why_not_data(start, may_be_zip=expected.name in ("xlsx", "npy")):
+    if not expected.is_text and is_encrypted(start, file):
+        raise DataError("It is encrypted, and needs a password or a key. Save a copy without one.")
+    if cause := storage.why_not_data(start, may_be_packed=expected.may_be_zip and start.startswith(b"PK")):
         raise DataError(cause)
+    file.seek(0)

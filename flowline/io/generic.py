@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from flowline.io.base import IO, data_node
-from flowline.io.file import saving
 from flowline.io.value import Value
 
 
@@ -45,8 +44,7 @@ class Generic(IO):
     def save(self, data: Any) -> None:
         if self.write is None:
             raise TypeError(f"{self!r} is read-only. Give it write=.")
-        with saving(self, data):
-            self.write(data)
+        self.write(data)
 
     def is_writable(self) -> bool:
         return self.write is not None

@@ -11,6 +11,7 @@ from typing import Any
 from flowline.io.base import IO
 from flowline.io.errors import brief
 from flowline.io.records import materialised
+from flowline.model.run_group import saving
 
 _NOTHING: Any = object()
 
@@ -47,7 +48,9 @@ class Value(IO):
 
     def save(self, data: Any) -> None:
         """Keep `data`. A generator or a stream is read into a list, so that every load sees all of it."""
-        self._held[:] = [materialised(data)]
+        with saving(data):
+            value = materialised(data)
+        self._held[:] = [value]
 
     def is_missing(self) -> bool:
         return not self._held

@@ -3,7 +3,7 @@
 Each read raises the audit event `flowline.open`, and each listing `flowline.list`, with the location as text.
 """
 
-from flowline.storage.compression import COMPRESSIONS, decompressed, is_zstandard
+from flowline.storage.compression import COMPRESSIONS, compression_in, decompressed
 from flowline.storage.errors import DataError
 from flowline.storage.files import digest, exists, is_folder, read_if_small, reading, stamp, updating, writing
 from flowline.storage.listing import entries, files_in, find, glob, list_again, paths_in
@@ -23,6 +23,7 @@ __all__ = [
     "Location",
     "Pipe",
     "child",
+    "compression_in",
     "compression_of",
     "decompressed",
     "digest",
@@ -33,7 +34,6 @@ __all__ = [
     "glob",
     "has_wildcard",
     "is_folder",
-    "is_zstandard",
     "list_again",
     "local_path",
     "locate",

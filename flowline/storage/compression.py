@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import re
 import sys
 from collections.abc import Callable
 from typing import IO, Any, BinaryIO, cast
@@ -16,14 +17,20 @@ _MODULES = {
     ".xz": "lzma",
     ".zst": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
 }
+_SIGNATURES = {
+    ".gz": rb"\x1f\x8b\x08",
+    ".bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    ".xz": rb"\xfd7zXZ\0",
+    ".zst": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # A frame of data, or one of notes.
+}
 #: The extensions of compressed files.
 COMPRESSIONS = tuple(_MODULES)
 _BUFFER_BYTES = 1 << 16
 
 
-def is_zstandard(start: bytes) -> bool:
-    """Whether a file that starts with these four bytes starts with a frame of data, or with one of notes."""
-    return start == b"\x28\xb5\x2f\xfd" or (start[1:] == b"\x2a\x4d\x18" and start[0] >> 4 == 5)
+def compression_in(start: bytes) -> str | None:
+    """Return the extension for the compression that a file's first ten bytes show, or None."""
+    return next((extension for extension, signature in _SIGNATURES.items() if re.match(signature, start)), None)
 
 
 def compressed(file: BinaryIO, extension: str) -> BinaryIO:

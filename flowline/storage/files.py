@@ -12,12 +12,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from flowline.storage.compression import compressed, decompressed, is_zstandard
+from flowline.storage.compression import compressed, compression_in, decompressed
 from flowline.storage.errors import DataError
 from flowline.storage.local import Local, open_local
 from flowline.storage.locations import Locatable, Location, compression_of, local_path, locate
 from flowline.storage.pipes import Pipe
 from flowline.storage.protocols import remote
+from flowline.storage.signatures import START_BYTES, why_not_data
 from flowline.storage.store import Store, seekable_copy
 
 
@@ -96,11 +97,15 @@ def _opened(
 def _is_compressed(file: BinaryIO, extension: str) -> bool:
     if not file.seekable():
         return True
-    start = file.read(4)
+    start = file.read(START_BYTES)
     file.seek(0)
+    if compression_in(start) == extension:
+        return True
+    if cause := why_not_data(start):
+        raise DataError(f"Not a {extension} file. {cause}")
     if extension == ".zst":
         # The first release saved plain bytes under such a name. A file that ends within the signature is cut.
-        return is_zstandard(start) or (0 < len(start) < 4 and is_zstandard(start + b"\x28\xb5\x2f\xfd"[len(start) :]))
+        return bool(start) and b"\x28\xb5\x2f".startswith(start)
     if not start:  # The gzip module would take it for a whole file of no contents.
         raise DataError(f"Not a whole {extension} file: it is empty.")
     return True

@@ -14,6 +14,7 @@ from flowline.storage.errors import DataError
 #: A name that ends in one of these always names a secret.
 _SURE_WORDS = (
     "password|passwd|passphrase|pwd|secret|credential|authorization|secret_value|(?:db|user|admin|smtp)_pass"
+    r"|(?<![a-z])pw|(?<![\w-])pass"
     "|(?:api|access|account|private|secret)[_-]?key|(?:api|access|auth|bearer|refresh)[_-]?token"
 )
 #: These also name columns and a tokenizer's marks, so outside a URL the value must look random too.

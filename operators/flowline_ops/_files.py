@@ -54,8 +54,17 @@ def local_path(source: Source) -> str | None:
 def contents_if_small(source: Source, most_bytes: int) -> bytes | None:
     """Return the contents of bytes or of a small local file, and otherwise `None`: then use `open_source`."""
     if isinstance(source, str | os.PathLike):
-        return storage.read_if_small(source, most_bytes)
-    return source if isinstance(source, bytes) else None
+        contents = storage.read_if_small(source, most_bytes)
+    else:
+        contents = source if isinstance(source, bytes) else None
+    if contents:
+        _refuse_pointer(source, contents)
+    return contents
+
+
+def _refuse_pointer(source: Source, start: bytes) -> None:
+    if cause := storage.why_not_data(start, may_be_packed=True):
+        raise DamagedFileError(f"Cannot read {source_name(source)}. {cause}")
 
 
 @contextmanager
@@ -77,7 +86,11 @@ def open_source(source: Source, seekable: bool = True, decompress: bool = True) 
                 can_seek = seekable and file.seekable() and not (decompress and storage.compression_of(source))
             else:
                 can_seek = _rewind(file := _as_file(source))
-            yield opened.enter_context(storage.seekable_copy(file)) if seekable and not can_seek else file
+            if seekable:
+                file = file if can_seek else opened.enter_context(storage.seekable_copy(file))
+                _refuse_pointer(source, file.read(1024))
+                file.seek(0)
+            yield file
         except GeneratorExit:  # At Python's exit, this module's names may be gone by now.
             raise
         except storage.DataError as error:

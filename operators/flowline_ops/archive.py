@@ -74,7 +74,7 @@ class members(Operator):
     def __call__(self, source: Source) -> Iterator[tuple[str, bytes]]:
         with open_source(source, decompress=False) as stored, ExitStack() as opened:
             start, file = stored.read(4), stored
-            if storage.is_zstandard(start):  # tarfile undoes the other compressions itself.
+            if storage.compression_in(start) == ".zst":  # tarfile undoes the other compressions itself.
                 stored.seek(0)
                 file = opened.enter_context(storage.decompressed(stored, ".zst"))
             is_zip = start in (b"PK\x03\x04", b"PK\x05\x06")
@@ -181,10 +181,7 @@ def _open_tar(file: IO[bytes]) -> tarfile.TarFile:
         return tarfile.open(fileobj=file, ignore_zeros=True, tarinfo=_StrictHeader)
     except tarfile.ReadError as error:
         file.seek(0)
-        if not (start := file.read(1024)):
-            raise ValueError("it is empty") from error
-        cause = storage.why_not_data(start) if start.isascii() else None
-        raise ValueError(cause or "it does not begin as a tar or zip archive does") from error
+        raise ValueError("it does not begin as a tar or zip archive does" if file.read(1) else "it is empty") from error
 
 
 class _StrictHeader(tarfile.TarInfo):

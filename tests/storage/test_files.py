@@ -52,7 +52,7 @@ def test_plain_text_that_the_first_release_saved_under_a_zst_name_still_loads():
     Path("log.jsonl.zst").write_bytes(b"1\n2\n")
     JSONLines("log.jsonl.zst").append([3])
     assert JSONLines("log.jsonl.zst").load() == [1, 2, 3]
-    assert storage.is_zstandard(Path("log.jsonl.zst").read_bytes()[:4])
+    assert storage.compression_in(Path("log.jsonl.zst").read_bytes()) == ".zst"
 
 
 @pytest.mark.parametrize("extension", storage.COMPRESSIONS)

@@ -69,7 +69,7 @@ def test_any_name_is_saved_listed_and_read_as_it_is(s3, name):
 @pytest.mark.parametrize("start", ["", "simplecache::"])
 @pytest.mark.parametrize("method", ["save", "append"])
 def test_a_mistyped_bucket_is_not_created(s3, start, method):
-    with pytest.raises((FileNotFoundError, DataError), match="bucket does not exist|no conditional write"):
+    with pytest.raises((FileNotFoundError, DataError), match=r"bucket does not exist|no conditional write"):
         getattr(JSONLines(f"{start}{s3.url}x/new/log.jsonl"), method)([1])
     assert f"{s3.url[5:]}x" not in [bucket["Name"] for bucket in s3.client.list_buckets()["Buckets"]]
 

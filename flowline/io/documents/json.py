@@ -14,7 +14,7 @@ from flowline.io.documents.json_reading import decoder, loads
 from flowline.io.documents.json_writing import dumps
 from flowline.io.errors import DataError, brief
 from flowline.io.exposed import Documents
-from flowline.io.file import File, saving
+from flowline.io.file import File
 from flowline.io.records import is_a, is_frame, is_lazy, is_numbered, items_of, one_or_many
 
 
@@ -85,8 +85,7 @@ class JSONLines(Documents, File):
         write_text(file, self._lines(data), self.encoding)
 
     def append(self, data: Any) -> None:
-        with saving(self, data):
-            append_lines(self._location, self._lines(one_or_many(data)), self.encoding)
+        append_lines(self._location, data, self._lines(one_or_many(data)), self.encoding)
 
     def _lines(self, data: Any) -> Iterator[str]:
         if is_a(data, "pandas", "Series") and not is_numbered(data):  # Its labels are part of the data.

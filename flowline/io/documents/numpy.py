@@ -37,7 +37,10 @@ class NumPy(File):
                 file.seek(0)
                 return np.lib.format.read_array(file, allow_pickle=False)
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                return dict(arrays)
+                named = dict(arrays)
+        if others := [name for name, values in named.items() if not isinstance(values, np.ndarray)]:
+            raise DataError(f"It is a zip archive of other files than arrays, such as {others[0]!r}.")
+        return named
 
     def write(self, file: BinaryIO, data: Any) -> None:
         import numpy as np

@@ -12,7 +12,7 @@ from more_itertools import chunked
 from flowline.io.base import data_node
 from flowline.io.decoding import append_lines, as_text, write_text
 from flowline.io.errors import DataError, brief
-from flowline.io.file import File, saving
+from flowline.io.file import File
 from flowline.io.records import items_of
 
 _LINES_AT_ONCE = 256
@@ -47,9 +47,8 @@ class Text(File):
         """Add a line, or several, to a node with `lines=True`."""
         if not self.lines:
             raise TypeError(f"{self!r} cannot be appended to. Pass lines=True to add lines.")
-        with saving(self, data):
-            lines = self._lines([data] if isinstance(data, str) else data, _LINES_AT_ONCE)
-            append_lines(self._location, lines, self.encoding)
+        lines = self._lines([data] if isinstance(data, str) else data, _LINES_AT_ONCE)
+        append_lines(self._location, data, lines, self.encoding)
 
     def _rows(self) -> Generator[str, None, None]:
         with self._reading() as file, as_text(file, self.encoding) as text:

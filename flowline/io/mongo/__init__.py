@@ -12,7 +12,6 @@ from flowline.extras import require
 from flowline.io.base import data_node, digest_of
 from flowline.io.errors import as_data_error, located
 from flowline.io.exposed import Documents
-from flowline.io.file import saving
 from flowline.io.names import as_names
 from flowline.io.records import cells_by_name, one_or_many
 from flowline.storage import URL
@@ -89,7 +88,7 @@ class Mongo(Documents):
 
     @contextmanager
     def _changing(self, data: Any) -> Iterator[Any]:
-        with saving(self, data), self._connected() as collection:
+        with self._connected() as collection:
             from flowline.io.mongo.changes import Change
 
             with closing(Change(collection)) as change:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import io
 import json
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain
@@ -19,6 +20,7 @@ from more_itertools import peekable
 
 from flowline import storage
 from flowline.io.errors import DataError, as_data_error, located
+from flowline.io.formats import FORMATS, check_start
 from flowline.io.names import check_names, match_names
 from flowline.io.parquet.folders import parts_of
 from flowline.io.table import inference, spelling
@@ -43,11 +45,17 @@ def _parsed(file: BinaryIO, name: str = "") -> Iterator[pq.ParquetFile]:
 
 @contextmanager
 def _opened(location: storage.Location, name: str = "") -> Iterator[pq.ParquetFile]:
-    with storage.reading(storage.child(location, name) if name else location, sparse=True) as file:
-        # Arrow's own file needs no interpreter lock, so columns are read side by side.
-        local = isinstance(file, io.BufferedReader) and isinstance(file.name, str)
-        with pa.OSFile(file.name) if local else file as source, _parsed(source, name) as parquet:
-            yield parquet
+    location = storage.child(location, name) if name else location
+    with storage.reading(location, sparse=True) as file:
+        # Arrow's own file needs no interpreter lock, so columns are read side by side. On Windows it blocks a save.
+        local = isinstance(file, io.BufferedReader) and isinstance(file.name, str) and os.name != "nt"
+        try:
+            with pa.OSFile(file.name) if local else nullcontext(file) as source, _parsed(source, name) as parquet:
+                yield parquet
+        except (DataError, OSError):
+            with located(storage.resolve(location)):
+                check_start(FORMATS["parquet"], file)  # Only now, since at a URL it costs a request.
+            raise
 
 
 def _named_range(schema: pa.Schema) -> dict[str, Any] | None:

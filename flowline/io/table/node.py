@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from flowline.io.base import FrozenDict, Rows, data_node
 from flowline.io.errors import located
 from flowline.io.exposed import Exposed, require_arrow
-from flowline.io.file import AtPath, saving
+from flowline.io.file import AtPath
 from flowline.io.names import columns_to_read
 from flowline.io.table.declared import declared_types, type_name
+from flowline.model.run_group import saving
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -95,8 +96,9 @@ class Table(Exposed):
 
         source = data.source if isinstance(data, Rows) else data
         incoming = Incoming(source, types=self.types, flat=self._flat, bare=self.exposed_type == "values")
-        with saving(self, data), closing(Spool()) as spool:
-            incoming.fill(spool)
+        with closing(Spool()) as spool:
+            with saving(data):
+                incoming.fill(spool)
             # A file is replaced whole, so where no row names its columns, the declared ones are all that it has.
             if not (spool.schema.names or adding) and isinstance(self, AtPath) and isinstance(self.types, Mapping):
                 Incoming({name: [] for name in self.types} or [], types=self.types, flat=self._flat).fill(spool)

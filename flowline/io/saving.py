@@ -1,0 +1,50 @@
+"""Keeps the rows of an incomplete run out of every data node, the user's own included."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any
+
+from flowline.io.errors import located
+from flowline.io.records import stop
+from flowline.model.run_group import RunGroup, saving
+
+
+def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a node's `save` or `append`, to check its data, name it in errors and end a pipeline's run however it ends.
+
+    A node commits once its rows have ended, and that is where the rows of an incomplete run raise.
+    """
+    parameters = list(inspect.signature(method).parameters)[1:2]
+
+    @wraps(method)
+    def guard(node: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if not arguments and parameters and parameters[0] in keywords:
+            arguments = (keywords.pop(parameters[0]),)
+        if not arguments:
+            return method(node, **keywords)
+        data, *others = arguments
+        try:
+            with located(node.place), saving(data), RunGroup(adopts=False) as runs:
+                node._check_saving()
+                return method(node, _checked_at_end(data, runs), *others, **keywords)
+        finally:
+            stop(data)
+
+    vars(guard)["is_guarded"] = True
+    return guard
+
+
+def _checked_at_end(data: Any, runs: RunGroup) -> Any:
+    """A stream checks itself. A generator or a `map` may hide one, and has no other methods that a node could miss."""
+    if not (isinstance(data, Iterator) and type(data).__module__ in ("builtins", "itertools")):
+        return data
+
+    def rows() -> Iterator[Any]:
+        for row in data:  # noqa: UP028 (`yield from` would close the caller's generator along with this one.)
+            yield row
+        runs.raise_if_incomplete()
+
+    return rows()
