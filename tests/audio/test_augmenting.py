@@ -120,7 +120,8 @@ def test_a_speed_that_makes_no_sense_is_refused(factors):
     ("operator", "axis", "widths"),
     [
         (audio.spec_augment(1, 6, 0, zero_masking=True), 0, range(6)),
-        (audio.spec_augment(1, 100, 0, zero_masking=True, max_time_share=0.1), 0, range(3)),
+        (audio.spec_augment(1, 100, 0, zero_masking=True, max_share=0.1), 0, range(3)),
+        (audio.spec_augment(0, 0, 1, 27, zero_masking=True, max_share=0.1), 1, range(2)),
         (audio.spec_augment(0, 0, 1, 4, zero_masking=True), 1, range(4)),
     ],
 )

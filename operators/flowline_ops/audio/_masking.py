@@ -15,9 +15,9 @@ from flowline_ops.audio._stft import Features
 class spec_augment(RandomOperator):
     """Hide random stretches of time and random runs of bands, as torchaudio's `SpecAugment` does: features → features.
 
-    Features are shaped (..., bands, time). Each mask's width is drawn from 0 up to its `..._mask_param`, and a time
-    mask covers at most `max_time_share` of the time. Hidden values become the mean, or 0 with `zero_masking`. Each
-    channel, or row of a batch, has masks of its own unless `iid_masks=False`.
+    Features are shaped (..., bands, time). Each mask's width is drawn from 0 up to its `..._mask_param`, and
+    to at most `max_share` of its axis, which torchaudio calls `p`. Hidden values become the mean, or 0 with
+    `zero_masking`. Each channel, or row of a batch, has masks of its own unless `iid_masks=False`.
 
     >>> hidden = spec_augment(zero_masking=True)(np.ones((80, 500)), rng=np.random.default_rng(0)) == 0
     >>> bool(hidden.all(axis=0).any() and hidden.all(axis=1).any())
@@ -30,14 +30,14 @@ class spec_augment(RandomOperator):
     freq_mask_param: int = 27
     _: KW_ONLY
     iid_masks: bool = True
-    max_time_share: float = 1
+    max_share: float = 1
     zero_masking: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in "n_time_masks", "time_mask_param", "n_freq_masks", "freq_mask_param":
             check_count(name, getattr(self, name), at_least=0)
-        check_probability("max_time_share", self.max_time_share)
+        check_probability("max_share", self.max_share)
 
     def __call__(self, features: Features, *, rng: np.random.Generator | None = None) -> Features:
         masked, rng = np.array(features), np.random.default_rng(rng)
@@ -49,19 +49,17 @@ class spec_augment(RandomOperator):
         if not (masked.size and happens(self.p, rng)):
             return masked
         bands, time = masked.shape[-2:]
-        longest = self.time_mask_param
-        if self.max_time_share < 1:
-            longest = min(longest, int(time * self.max_time_share))
         fill = 0 if self.zero_masking else masked.mean()
         for index in np.ndindex(masked.shape[:-2] if self.iid_masks else ()):
             for _ in range(self.n_time_masks):
-                masked[index][..., _draw_mask(longest, time, rng)] = fill
+                masked[index][..., self._draw_mask(self.time_mask_param, time, rng)] = fill
             for _ in range(self.n_freq_masks):
-                masked[index][..., _draw_mask(self.freq_mask_param, bands, rng), :] = fill
+                masked[index][..., self._draw_mask(self.freq_mask_param, bands, rng), :] = fill
         return masked
 
-
-def _draw_mask(widest: int, length: int, rng: np.random.Generator) -> slice:
-    width = rng.random() * widest
-    start = int(rng.random() * max(length - width, 0))
-    return slice(start, start + int(width))
+    def _draw_mask(self, widest: int, length: int, rng: np.random.Generator) -> slice:
+        if self.max_share < 1:
+            widest = min(widest, int(length * self.max_share))
+        width = rng.random() * widest
+        start = int(rng.random() * max(length - width, 0))
+        return slice(start, start + int(width))
