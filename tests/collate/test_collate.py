@@ -200,6 +200,34 @@ def test_a_column_that_may_be_a_mask_needs_a_fill_of_its_own(one):
     assert [batch[1].tolist() for batch in collate.pad([9, 0])(ids, mask)] == [[7, 9], [1, 0]]
 
 
+@pytest.mark.parametrize(
+    ("axis", "values", "masks"),
+    [
+        (-1, [np.full((80, n), -3.5) for n in (5, 2)], [np.ones(n, int) for n in (5, 2)]),
+        ([0, (0, 1)], [np.arange(n) + 4 for n in (5, 2)], [np.tri(n, dtype=int) for n in (5, 2)]),
+    ],
+    ids=["beside spectrograms", "square"],
+)
+def test_a_mask_is_known_whatever_the_layout(axis, values, masks):
+    with pytest.raises(ValueError, match=r"column 1 .* as a mask does"):
+        collate.pad(-100, axis=axis)(values, masks)
+    assert collate.pad([-100, 0], axis=axis)(values, masks)[1].min() == 0
+
+
+def test_a_pixel_mask_gets_zeros_and_a_map_of_two_classes_gets_the_fill():
+    rows = [{"image": np.full((n, n, 3), 7), "pixel_mask": np.ones((n, n)), "classes": np.eye(n)} for n in (5, 2)]
+    batch = collate.pad(255, axis=(0, 1))(rows)
+    assert (batch["pixel_mask"][1].sum(), batch["classes"][1, -1, -1]) == (4, 255)
+
+
+@pytest.mark.parametrize("width", [2, 5, 6, 8, 9])
+def test_points_and_boxes_with_classes_or_angles_keep_their_width(width):
+    boxes = [np.ones((count, width)) for count in (3, 1)]
+    assert collate.pad(axis=(0, 1), multiple_of=16)(IMAGES, boxes)[1].shape == (2, 16, width)
+    with pytest.raises(ValueError, match="may be boxes"):
+        collate.pad(axis=-1, multiple_of=16)([{"mel": np.ones((8, 20)), "boxes": boxes[0]}])
+
+
 def test_one_fill_serves_every_column_that_is_no_mask():
     assert [batch[1].tolist() for batch in collate.pad(-1)([[5, 6], [7]], [[0, 3], [1]])] == [[7, -1], [1, -1]]
     assert collate.pad(-1)([[1, 1], [0]], [3, 4])[0].tolist() == [[1, 1], [0, -1]]
