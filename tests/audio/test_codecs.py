@@ -1,5 +1,10 @@
 """A whole file decodes whichever codec its container holds, and a cut one is refused."""
 
+import gzip
+import io
+import re
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -68,10 +73,38 @@ def test_mpeg_audio_in_a_wav_is_refused_if_cut_or_holed(by_ffmpeg, noise, read, 
 
 @pytest.mark.parametrize(
     ("format", "codec"),
-    [("aiff", "pcm_s16be"), ("au", "pcm_s16be"), ("wv", "wavpack"), ("ac3", "ac3"), ("wav", "g722")],
+    [("aiff", "pcm_s16be"), ("au", "pcm_s16be"), ("wv", "wavpack"), ("ac3", "ac3"), ("eac3", "eac3"), ("wav", "g722")],
 )
 def test_the_video_reader_refuses_a_sound_file_that_is_cut_short(by_ffmpeg, noise, format, codec):
     contents, expected = by_ffmpeg(noise(70000), 16000 if codec == "g722" else 44100, format, codec)
     assert sum(len(row[0]) for row in video.audio_chunks(1)(contents)) == len(expected)
     with pytest.raises(DamagedFileError):
         list(video.audio_chunks(1)(contents[:-100]))
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"), [("wav", "aac"), ("wav", "ac3"), ("wav", "g722"), ("caf", "alac"), ("ipod", "aac")]
+)
+def test_another_codec_is_not_called_damaged_and_the_operator_that_the_error_names_reads_it(
+    by_ffmpeg, tone, format, codec
+):
+    contents, _ = by_ffmpeg(tone(), 48000, format, codec)
+    with pytest.raises(DamagedFileError, match=r"use video\.audio_chunks") as raised:
+        audio.decode()(contents)
+    assert not re.search("damaged|corrupt|malformed", str(raised.value), re.IGNORECASE)
+    samples, _, _ = next(video.audio_chunks(0.5)(contents))
+    assert samples[4000:].std() == pytest.approx(tone().std(), rel=0.1)
+
+
+@pytest.mark.parametrize("read", [*READERS, video.frames()], ids=["audio", "soundtrack", "frames"])
+def test_what_stands_in_a_files_place_is_named(by_ffmpeg, tone, read):
+    contents, _ = by_ffmpeg(tone(), 48000, "mp3", "libmp3lame")
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        archive.writestr("a.mp3", contents)
+    for source, cause in [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:" + 64 * b"0" + b"\nsize 9\n", "Git LFS pointer"),
+        (gzip.compress(contents), r"compressed\. End its name in \.gz\.$"),
+        (zipped, "zip archive"),
+    ]:
+        with pytest.raises(DamagedFileError, match=cause):
+            list(read(source))

@@ -4,7 +4,9 @@ import errno
 import gzip
 import io
 import os
+from pathlib import Path
 
+import av
 import fsspec
 import numpy as np
 import pytest
@@ -30,7 +32,7 @@ class Ranged(AbstractFileSystem):
     """Serves one file in ranges, counts the bytes, and fails rather than serve more than `budget`."""
 
     protocol, cachable = "ranged", False
-    contents, served, budget = b"", 0, 0
+    contents, served, budget, refusals = b"", 0, 0, 0
 
     def info(self, path, **options):
         return {"name": path, "type": "file", "size": len(Ranged.contents)}
@@ -42,6 +44,7 @@ class Ranged(AbstractFileSystem):
 class RangedFile(AbstractBufferedFile):
     def _fetch_range(self, start, end):
         if Ranged.served + end - start > Ranged.budget:
+            Ranged.refusals += 1
             raise ConnectionError("The server is busy")
         Ranged.served += len(data := Ranged.contents[start:end])
         return data
@@ -50,7 +53,7 @@ class RangedFile(AbstractBufferedFile):
 @pytest.fixture
 def serve():
     def put(contents, budget=2**62):
-        Ranged.contents, Ranged.served, Ranged.budget = contents, 0, budget
+        Ranged.contents, Ranged.served, Ranged.budget, Ranged.refusals = contents, 0, budget, 0
         return "ranged://file"
 
     fsspec.register_implementation("ranged", Ranged, clobber=True)
@@ -92,6 +95,21 @@ def test_a_remote_file_is_fetched_about_once_and_a_failure_is_not_called_damage(
         assert len(contents) <= Ranged.served < 1.3 * len(contents)
         with pytest.raises(OSError, match="The server is busy"):
             list(read(serve(contents, budget=len(contents) // 2)))
+
+
+@pytest.mark.parametrize("flags", ["faststart", "frag_keyframe+empty_moov", "frag_keyframe"])
+def test_a_remote_film_is_fetched_about_once_and_a_failing_server_is_asked_once(serve, capfd, flags):
+    with av.open("noise.mov", "w", options={"movflags": flags}) as film:
+        stream = film.add_stream("png", 1, {"compression_level": "0"}, width=512, height=512, pix_fmt="rgb24")
+        for pixels in np.random.default_rng(0).integers(256, size=(24, 512, 512, 3), dtype=np.uint8):
+            film.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        film.mux(stream.encode())
+    contents, frames = Path("noise.mov").read_bytes(), video.frames(resize=8)
+    np.testing.assert_equal(list(frames(serve(contents))), list(frames(contents)))
+    assert len(contents) <= Ranged.served < 1.5 * len(contents)
+    with pytest.raises(OSError, match="The server is busy"):
+        list(frames(serve(contents, budget=len(contents) * 3 // 4)))
+    assert (Ranged.refusals, capfd.readouterr().err) == (1, "")
 
 
 def test_a_file_object_that_fails_does_not_pass_for_a_shorter_sound(encoded, noise):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +14,7 @@ import soundfile  # type: ignore[import-untyped]
 
 from flowline_ops._damage import Damage, read_at
 from flowline_ops._files import DamagedFileError, Source, contents_if_small, local_path, source_name
-from flowline_ops._media import open_media
+from flowline_ops._media import check_is_media, open_media
 from flowline_ops._mpeg import after_id3
 from flowline_ops._ogg import ogg_streams
 from flowline_ops._scratch import scratch
@@ -26,6 +27,8 @@ from flowline_ops.audio._streams import Stream, flac_stream, libsndfile_stream, 
 _MOST_READ_AT_ONCE = 1 << 19
 # The samples that NumPy reads as they are stored, by a WAV file's format tag and bits.
 _PLAIN_TYPES = {(1, 16): "<i2", (1, 32): "<i4", (3, 32): "<f4"}
+# libsndfile calls a WAV file's description malformed whenever it does not know the codec.
+_UNKNOWN_CODEC = re.compile("unsupported encoding|unimplemented format|Malformed 'fmt '")
 
 
 class Recording(NamedTuple):
@@ -58,7 +61,11 @@ def open_recording(source: Source, mono: bool) -> Iterator[Recording]:
 def _in_plain_words(error: Any) -> str:
     # Code 7 speaks of a missing file, and is what libsndfile says of anything that it took for an MP3 in vain.
     if error.code in (1, 7):
-        return "it is damaged, or not WAV, FLAC, OGG or MP3. For M4A, AAC, WebM and MP4, use video.audio_chunks"
+        return (
+            "it is not WAV, FLAC, OGG or MP3, or has lost its start. For M4A, AAC, WebM and MP4, use video.audio_chunks"
+        )
+    if _UNKNOWN_CODEC.search(error.error_string):
+        return "it names a codec that this operator lacks. For AAC, AC-3, ALAC, G.722 and more, use video.audio_chunks"
     return str(error.error_string).rstrip(".")
 
 
@@ -89,6 +96,7 @@ class _Reader:
         if mark in (b"fLaC", b".snd", b"caff", b"riff"):
             self._is_flac = mark == b"fLaC"
             return [self._whole]
+        check_is_media(self._file)
         return mpeg_parts(self._file, 0, size)  # It has no mark, and one recorded from a stream begins anywhere.
 
     def _wav_parts(self, size: int) -> list[Part]:

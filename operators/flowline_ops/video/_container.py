@@ -43,6 +43,25 @@ def pixel_guard(max_pixels: int) -> dict[str, str]:
     return {"max_pixels": str(min(2 * max_pixels + (1 << 16), 2**31 - 1))}
 
 
+class _FailingOnce:
+    """A file that seems to end once a read has failed.
+
+    PyAV raises that failure only when FFmpeg returns. Until then FFmpeg would ask a failing server again and again,
+    and PyAV would print each error.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._has_failed = file, False
+        self.seek, self.tell, self.name = file.seek, file.tell, getattr(file, "name", "<none>")
+
+    def read(self, size: int) -> bytes:
+        try:
+            return b"" if self._has_failed else self._file.read(size)
+        except BaseException:
+            self._has_failed = True
+            raise
+
+
 @contextmanager
 def open_container(file: IO[bytes], max_pixels: int = MAX_PIXELS) -> Iterator[Any]:
     file.seek(0)
@@ -51,7 +70,7 @@ def open_container(file: IO[bytes], max_pixels: int = MAX_PIXELS) -> Iterator[An
     av = pyav()
     # Before version 19, which dropped the argument, PyAV refuses a file whose title is not UTF-8.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-    with av.open(file, "r", options=options, **lenient) as container:
+    with av.open(_FailingOnce(file), "r", options=options, **lenient) as container:
         if container.format.name in _NOT_VIDEO:
             raise Damage("it is not a video")
         yield container
@@ -97,6 +116,8 @@ class Track:
             return True
         if name == "ac3":
             return bool(before and last.size < before.size - 2)  # Its frames differ by one word of padding at most.
+        if name == "eac3" and count:
+            return bool(last.size < 2 * ((int.from_bytes(bytes(last)[2:4]) & 0x7FF) + 1))  # It states its 16-bit words.
         if name in ("au", "wv"):
             return reached < self.end
         if self.is_mp4 or name == "ivf":

@@ -7,6 +7,7 @@ import struct
 from typing import IO
 
 from flowline_ops._damage import Damage, read_at
+from flowline_ops._media import check_is_media
 from flowline_ops._mpeg import after_id3, mpeg_streams, parse_header
 from flowline_ops._ogg import ogg_streams
 from flowline_ops._wav import MPEG_TAGS, check_nist, wav_data
@@ -50,6 +51,7 @@ def check_structure(file: IO[bytes]) -> None:
     elif head.startswith(_MXF):
         end = _mxf_end(file)
     else:
+        check_is_media(file)
         _check_sound_file(file, size, head)
         end = _broadcast_end(file, size)
     if not size:
