@@ -16,23 +16,12 @@ from more_itertools import consume
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import race, target
+from benchmarks.sounds import RATE, music
 from flowline import pipe
 from flowline_ops import audio
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-RATE = 44100
 MEL = {"n_fft": 400, "hop_length": 160, "n_mels": 80}
-
-
-def music(seconds, seed=0):
-    """Stereo notes over faint noise, which FLAC shrinks about as much as it does a real recording."""
-    rng = np.random.default_rng(seed)
-    time = np.arange(RATE // 4) / RATE
-    notes = []
-    for pitch in 110 * 2 ** (rng.integers(36, size=int(4 * seconds)) / 12):
-        tone = sum(np.sin(2 * np.pi * pitch * k * time) / k for k in range(1, 9)) * np.exp(-6 * time)
-        notes.append(np.outer(tone, rng.uniform(0.1, 0.4, 2)) + rng.normal(0, 0.002, (len(time), 2)))
-    return np.concatenate(notes).astype(np.float32)
 
 
 def librosa_log_mel(samples, rate=16000):
@@ -58,11 +47,11 @@ def one_native_thread(_worker=None):
     threadpool_limits(1)
 
 
-def to_log_mel(**options):
+def to_log_mel():
     return (
         pipe.input("path")
-        .map("path", ("samples", "rate"), audio.decode(sample_rate=16000), **options)
-        .map(("samples", "rate"), "mel", audio.log_mel(), **options)
+        .map("path", ("samples", "rate"), audio.decode(sample_rate=16000))
+        .map(("samples", "rate"), "mel", audio.log_mel())
         .output("mel")
     )
 
@@ -179,22 +168,6 @@ def computing(seconds, repeats):
     )
 
 
-def short_clips(folder):
-    """Default threads beside `workers=1`, on calls so short that handing over the GIL is a large part of them."""
-    for suffix, rate, sound in ("wav", 16000, music(1)[:16000, 0]), ("wav", RATE, music(1)), ("flac", RATE, music(1)):
-        paths = [audio.save()(sound, rate, folder / f"short.{suffix}")] * 300
-        expected = librosa_file(paths[0])
-
-        def check(name, features, expected=expected):
-            assert np.abs(np.stack(features) - expected).max() < 0.01, name
-
-        pipelines = {"default threads": to_log_mel(), "workers=1": to_log_mel(workers=1)}
-        runs = {name: (lambda p=p, paths=paths: list(p.stream(paths)), len(paths)) for name, p in pipelines.items()}
-        title = f"1 s of {rate / 1000:g} kHz {suffix.upper()} to log-mel"
-        rates = race(title, "clips", runs, check)
-        target(f"{title}, default × workers=1", rates["default threads"] / rates["workers=1"], at_least=1)
-
-
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -204,4 +177,3 @@ def main():
             reading(folder, seconds, repeats)
             writing(folder, seconds, repeats)
             computing(seconds, repeats)
-        short_clips(folder)

@@ -1,4 +1,4 @@
-"""Text, collate, archives and long recordings, tiny and huge, beside the code that one would write by hand."""
+"""Text, collate, augmentations, archives and long recordings, tiny and huge, beside the code that one would write by hand."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ import soundfile
 import soxr
 from more_itertools import consume
 
-from benchmarks.bench_audio import RATE, music
 from benchmarks.harness import race, target
+from benchmarks.sounds import RATE, music
 from flowline import pipe
 from flowline_ops import archive, audio, collate, text
 
@@ -152,6 +152,45 @@ def batches():
         duel(f"pad: {title}", partial(pad, rows), partial(pad_by_hand, rows), repeats)
 
 
+def mixup_by_hand(x, y, rng):
+    share, scores = float(rng.beta(1, 1)), np.zeros((len(y), 1000), np.float32)
+    scores[np.arange(len(y)), y] = 1
+    return tuple(share * each + (1 - share) * np.roll(each, 1, axis=0) for each in (x, scores))
+
+
+def spec_augment_by_hand(mel, rng):
+    masked, mean = mel.copy(), mel.mean()
+    for rows, widest in (masked.T, 100), (masked.T, 100), (masked, 27), (masked, 27):
+        width = rng.random() * widest
+        start = int(rng.random() * (len(rows) - width))
+        rows[start : start + int(width)] = mean
+    return masked
+
+
+def mix_noise_by_hand(sound, noise, rng):
+    ratio, start = 10 ** (rng.uniform(10, 30) / 10), rng.integers(len(noise) - len(sound) + 1)
+    stretch = noise[start : start + len(sound)]
+    return sound + stretch * (float(np.square(sound).sum()) / float(np.square(stretch).sum()) / ratio) ** 0.5
+
+
+def augmentations():
+    def seeded(function, *arguments):
+        return lambda: function(*arguments, rng=np.random.default_rng(0))
+
+    def race_seeded(title, ours, by_hand, arguments, repeats):
+        duel(title, seeded(ours, *arguments), seeded(by_hand, *arguments), repeats)
+
+    rng = np.random.default_rng(0)
+    batch = rng.random((32, 3, 224, 224), np.float32), np.arange(32)
+    race_seeded("mixup: 32 images", collate.mixup(num_classes=1000), mixup_by_hand, batch, 5)
+    noise = rng.standard_normal(16000 * 60, np.float32)
+    for seconds, repeats in (1, 1000), (30, 100):
+        sound = rng.standard_normal(16000 * seconds, np.float32)
+        mel = audio.log_mel()(sound, 16000)
+        race_seeded(f"spec_augment: {seconds} s", audio.spec_augment(), spec_augment_by_hand, [mel], repeats)
+        race_seeded(f"mix_noise: {seconds} s", audio.mix_noise(), mix_noise_by_hand, [sound, noise], repeats)
+
+
 def read_tar(path):
     with tarfile.open(path) as shard:
         return [(m.name, shard.extractfile(m).read()) for m in shard if m.isfile() or m.islnk()]
@@ -269,5 +308,6 @@ def main():
         folder = Path(name)
         texts(folder)
         batches()
+        augmentations()
         shards(folder)
         recordings(folder)
