@@ -1,4 +1,4 @@
-"""Text, collate, augmentations, archives and long recordings, tiny and huge, beside the code that one would write by hand."""
+"""Text, collate, augmentations, archives and long recordings, tiny and huge, beside code written by hand."""
 
 from __future__ import annotations
 
