@@ -17,7 +17,7 @@ def brightness(frames):
 
 def loudness(chunks):
     """In decibels below full scale."""
-    return float(10 * np.log10(np.mean(np.concatenate(chunks) ** 2) + 1e-10))
+    return float(10 * np.log10(np.mean(np.concatenate(chunks) ** 2, dtype=float) + 1e-10))
 
 
 film = pipe.input("film")
