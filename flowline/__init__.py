@@ -46,7 +46,7 @@ else:
     }
 
     def __getattr__(name):
-        if name in ("io", "ray", "torch"):
+        if name in ("io", "ray", "storage", "torch"):
             return __import__(f"flowline.{name}", fromlist=[name])
         if name not in _LAZY:
             raise AttributeError(f"module 'flowline' has no attribute {name!r}")

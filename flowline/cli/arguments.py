@@ -125,7 +125,7 @@ def _input(command: ArgumentParser) -> None:
     add = command.add_argument_group("a pipeline's input").add_argument
     what = "files, folders, globs, - for standard input, or rows as file.py:name; by default, what is piped in"
     add("-i", "--input", metavar="PATH", nargs="+", action="extend", help=what)
-    formats = "csv, tsv, jsonl, json, txt, parquet, xlsx, yaml, npy, pickle, or paths for the files' own paths"
+    formats = "a format such as csv, txt or parquet, or paths for the files' own paths"
     add("--input-format", metavar="FORMAT", help=f"in place of the extension: {formats}; for a pipe, jsonl by default")
     add("--input-option", **_PAIRS, help="an option of its data node, such as encoding=cp1252")
     add("--column", **_PAIRS, help="fill the pipeline's column NAME from the input's column VALUE")

@@ -63,7 +63,7 @@ def _ask(path: str) -> str:
 
 
 def _has_column(path: str, column: str) -> bool:
-    if not (found := format_of(path)) or found.name not in ("csv", "tsv", "jsonl", "parquet", "xlsx"):
+    if not (found := format_of(path)) or found.runs_code or not found.has_named_columns:
         return False
     with suppress(DataError, SchemaError, ImportError), closing(iter(node_at(path, found, None, "").rows())) as rows:
         return isinstance(first := next(rows, None), Mapping) and bool(match_names([column], first))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from flowline.storage import DataError as DataError
@@ -14,14 +15,19 @@ brief = _short.repr
 
 
 @contextmanager
-def located(place: str) -> Iterator[None]:
+def located(place: str, is_exiting: Callable[[], bool] = sys.is_finalizing) -> Iterator[None]:
     """Start the message of a `DataError` with the place that it is about, unless an inner block has."""
     try:
         yield
-    except GeneratorExit:  # At Python's exit, this module's names may be gone by now.
-        raise
-    except DataError as error:
-        if not hasattr(error, "place"):
+    except Exception as error:
+        if is_exiting():
+            # Python closes unfinished readers after it has emptied their modules, so any line of theirs may fail.
+            first: BaseException = error
+            while first.__context__:
+                first = first.__context__
+            if isinstance(first, GeneratorExit):
+                return
+        elif isinstance(error, DataError) and not hasattr(error, "place"):
             vars(error)["place"] = place
             error.args = (f"{place}: {error}",)
         raise

@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 
 from flowline.io.errors import located
 from flowline.io.records import stop
 from flowline.model.run_group import RunGroup, saving
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,8 +35,13 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             stop(data)
 
-    vars(guard)["is_guarded"] = True
-    return guard
+    return guards_itself(guard)
+
+
+def guards_itself(method: Method) -> Method:
+    """Mark a method that `IO` need not wrap."""
+    vars(method)["is_guarded"] = True
+    return method
 
 
 def _checked_at_end(data: Any, runs: RunGroup) -> Any:

@@ -10,7 +10,8 @@ from typing import Any
 
 from flowline.io.base import IO
 from flowline.io.errors import brief
-from flowline.io.records import materialised
+from flowline.io.records import is_lazy, materialised
+from flowline.io.saving import guards_itself
 from flowline.model.run_group import saving
 
 _NOTHING: Any = object()
@@ -46,11 +47,13 @@ class Value(IO):
             raise LookupError(f"{self!r} holds nothing yet.")
         return self._held[0]
 
+    @guards_itself  # A job saves one for each node, and the wrapper would take ten times as long as this.
     def save(self, data: Any) -> None:
         """Keep `data`. A generator or a stream is read into a list, so that every load sees all of it."""
-        with saving(data):
-            value = materialised(data)
-        self._held[:] = [value]
+        if is_lazy(data):
+            with saving(data):
+                data = materialised(data)
+        self._held[:] = [data]
 
     def is_missing(self) -> bool:
         return not self._held

@@ -16,6 +16,7 @@ _EXTENSIONS = re.compile(rf"(?<=.)\.[^.]*(?:{'|'.join(map(re.escape, COMPRESSION
 
 
 def has_wildcard(text: str) -> bool:
+    """Whether a text could be a glob."""
     return any(mark in text for mark in "*?[")
 
 

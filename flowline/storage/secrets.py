@@ -88,6 +88,7 @@ class URL:
         self._url: str = url._url if isinstance(url, URL) else url
 
     def reveal(self) -> str:
+        """Return the whole URL, secrets included."""
         return self._url
 
     def __str__(self) -> str:

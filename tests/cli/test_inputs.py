@@ -1,4 +1,5 @@
 import os
+import pickle
 import threading
 from pathlib import Path
 
@@ -140,3 +141,21 @@ def test_a_seed_fixes_the_order(here):
     )
     expected = here.python("-c", "import p; print(p.first)").stdout
     assert f"{[row['n'] for row in here.rows('p.py', '-i', 'p.py:rows', '--seed', '7')]}\n" == expected
+
+
+class LeavesAMark:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+@pytest.mark.parametrize("words", [["in"], ["in/*"], ["in/*.pkl"], ["in", "--input-format", "pickle"]], ids=" ".join)
+def test_a_pickle_that_is_found_rather_than_named_is_never_loaded(here, words):
+    here.write("in/a.jsonl", "1\n")
+    (here.path / "in/model.pkl").write_bytes(pickle.dumps([LeavesAMark()]))
+    assert "Name each pickle that you trust" in here.mistake("run", "p.py", "-i", *words)
+    assert "unpickled" not in here.names()
+
+
+def test_a_pickle_that_is_named_is_loaded(here):
+    (here.path / "n.pkl").write_bytes(pickle.dumps([4]))
+    assert here.rows("p.py", "-i", "n.pkl") == [{"m": 8}]

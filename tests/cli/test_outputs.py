@@ -185,3 +185,10 @@ def test_a_reader_that_leaves_stops_the_run_quietly(here, given):
 def test_a_full_disk_is_a_failure(here):
     with open("/dev/full", "w") as full:
         assert "No space left" in here.mistake("run", "p.py", "-i", "n.jsonl", stdout=full, status=1)
+
+
+def test_the_command_writes_json_lines_as_the_library_does(here):
+    here.script('values = [float("nan"), float("inf"), "é"]\np = pipe.input("x").output("x")')
+    here.ok("run", "p.py", "-i", "p.py:values", "-o", "command.jsonl.zst")
+    JSONLines(here.path / "library.jsonl.zst").save({"x": x} for x in (math.nan, math.inf, "é"))
+    assert (here.path / "command.jsonl.zst").read_bytes() == (here.path / "library.jsonl.zst").read_bytes()

@@ -3,6 +3,7 @@
 import bz2
 import errno
 import gzip
+import importlib
 import io
 import lzma
 import os
@@ -101,6 +102,14 @@ def test_a_file_is_appended_to_and_replaced_while_it_is_being_read():
     assert os.listdir() == ["log.jsonl"]
 
 
+@pytest.mark.skipif(os.name != "nt", reason="other systems replace any open file")
+def test_a_file_that_another_program_holds_on_windows_stays_whole():
+    write("a", b"old")
+    with open("a"), pytest.raises(PermissionError):
+        write("a", b"new")
+    assert (read("a"), os.listdir()) == (b"old", ["a"])
+
+
 def test_an_update_does_not_undo_a_save_made_while_its_draft_is_synced(monkeypatch):
     def save_meanwhile(descriptor):
         monkeypatch.setattr(os, "fsync", sync)
@@ -134,7 +143,7 @@ def test_an_append_is_refused_where_the_lock_fails(number, monkeypatch):
         raise OSError(number, os.strerror(number))
 
     write("log.jsonl", b"1\n")
-    pytest.importorskip("filelock")
+    importlib.import_module("filelock")  # It may try `flock` as it is imported.
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     with pytest.raises(OSError, match="Cannot lock out other writers"):
         JSONLines("log.jsonl").append([2])
