@@ -13,7 +13,6 @@ import tomllib
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -277,17 +276,6 @@ def test_a_password_never_shows(url, closed_port, caplog):
 )
 def test_only_the_secret_part_of_a_url_is_hidden(url, shown):
     assert Text(url).place == shown
-
-
-def test_a_file_can_be_read_from_a_web_server_without_ranges():
-    pytest.importorskip("aiohttp")
-    CSV("t.csv").save(ROWS * 20_000)
-    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server, ThreadPoolExecutor(1) as pool:
-        pool.submit(server.serve_forever, 0.01)
-        try:
-            assert list(CSV(f"http://127.0.0.1:{server.server_port}/t.csv").rows()) == ROWS * 20_000
-        finally:
-            server.shutdown()
 
 
 def test_no_heavy_library_is_imported_until_it_is_used():

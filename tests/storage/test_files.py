@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -135,6 +136,13 @@ def test_processes_that_append_at_once_lose_no_row():
         writer.stdin.close()
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     assert sorted(JSONLines("log.jsonl").load()) == sorted(f"{name}{n}" for name in "abc" for n in range(20))
+
+
+def test_threads_that_append_in_memory_take_turns(tmp_path):
+    log = JSONLines(f"memory://{tmp_path.name}/log")
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(log.append, [[n] for n in range(100)]))
+    assert sorted(log.load()) == list(range(100))
 
 
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from flowline.extras import require
+from flowline.io.documents.json_reading import loads
 from flowline.io.errors import DataError, as_data_error
-from flowline.io.json_reading import loads
 from flowline.io.sql.options import SQLOptions
 from flowline.storage import URL
 

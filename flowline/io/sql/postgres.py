@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from flowline.extras import require
+from flowline.io.documents.json_reading import loads
+from flowline.io.documents.json_writing import dumps
 from flowline.io.errors import DataError, brief
-from flowline.io.json_reading import loads
-from flowline.io.json_writing import dumps
 from flowline.io.table.values import values_of
 
 sa = require("sqlalchemy", extra="data")

@@ -19,8 +19,8 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
+from flowline.io.documents.json_writing import dumps
 from flowline.io.errors import DataError, brief
-from flowline.io.json_writing import dumps
 from flowline.io.records import as_record
 from flowline.io.table.kinds import array_type, is_tensor
 from flowline.io.table.values import values_of

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flowline.io.documents.json_reading import loads
 from flowline.io.errors import DataError, brief
-from flowline.io.json_reading import loads
 from flowline.io.table import inference, spelling
 from flowline.io.table.columns import column_of, json_column, text_column
 from flowline.io.table.declared import declared_types

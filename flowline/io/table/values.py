@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowline.io.json_reading import loads
+from flowline.io.documents.json_reading import loads
 from flowline.io.table.kinds import holds_arrays, is_json, is_list, is_plain, is_tensor
 
 

@@ -1,3 +1,0 @@
-"""Forwards to `flowline.io.documents.json_reading`."""
-
-from flowline.io.documents.json_reading import loads as loads

@@ -1,3 +1,0 @@
-"""Forwards to `flowline.io.documents.json_writing`."""
-
-from flowline.io.documents.json_writing import dumps as dumps
