@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from flowline import pipe
-from flowline_ops import DamagedFileError, FileTooLargeError, collate, image
+from flowline_ops import DamagedFileError, FileTooLargeError, UnsupportedFileError, collate, image
 
 SHIPPED_PHOTOS = (
     *("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "hubble_deep_field.jpg", "retina.jpg"),
@@ -52,7 +52,7 @@ def main() -> None:
         for x, y in p.stream(rows):
             first, done = first or (x, y), done + len(x)
             show_progress(done, total, time.perf_counter() - start)
-    except (DamagedFileError, FileTooLargeError, OSError) as error:
+    except (DamagedFileError, FileTooLargeError, UnsupportedFileError, OSError) as error:
         sys.exit(f"\n{error}")
 
     x, y = first

@@ -4,11 +4,12 @@ import io
 from functools import cache
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageOps
 
 from benchmarks.photos import decibels, mosaic
 
-__all__ = ["decibels", "encoded", "noise", "oriented", "photo", "pillow_recipe"]
+__all__ = ["decibels", "encoded", "noise", "oriented", "photo", "pillow_recipe", "tiff"]
 
 
 @cache
@@ -23,6 +24,11 @@ def noise(*shape, seed=0):
 def encoded(picture, format="JPEG", **options):
     file = io.BytesIO()
     (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(file, format, **options)
+    return file.getvalue()
+
+
+def tiff(samples, **options):
+    tifffile.imwrite(file := io.BytesIO(), samples, **options)
     return file.getvalue()
 
 

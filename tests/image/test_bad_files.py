@@ -1,5 +1,7 @@
 import io
 import struct
+import subprocess
+import sys
 import tracemalloc
 import zlib
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from flowline_ops import DamagedFileError, FileTooLargeError, image
+from flowline_ops import DamagedFileError, FileTooLargeError, UnsupportedFileError, image
 from tests.image.helpers import encoded, noise, photo
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")
@@ -116,11 +118,11 @@ def test_what_is_no_image_says_so(tmp_path):
         image.load()(3)
 
 
-def claiming(format, width, height):
+def claiming(format, width, height, **options):
     """A small file whose header claims a great size."""
-    data = bytearray(encoded(noise(8, 8, 3), format))
+    data = bytearray(encoded(noise(8, 8, 3), format, **options))
     if format == "JPEG":
-        struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, height, width)
+        struct.pack_into(">HH", data, data.index(b"\xff\xc2" if options else b"\xff\xc0") + 5, height, width)
     elif format == "PNG":
         struct.pack_into(">II", data, 16, width, height)
         struct.pack_into(">I", data, 29, zlib.crc32(data[12:29]))
@@ -220,3 +222,36 @@ def test_a_whole_png_is_read_whatever_the_colour_of_its_last_row(mode):
         png = encoded(Image.new(mode, (5, 4), level), "PNG", bits=8)
         expected = np.atleast_3d(Image.open(io.BytesIO(png)))
         assert np.array_equal(image.decode("raw")(png), expected.view(np.uint8) > 0 if mode == "1" else expected)
+
+
+@pytest.mark.parametrize("format", ["JPEG2000", "ICO", "DDS", "EPS"])
+def test_a_whole_file_of_another_format_is_not_called_damaged(format):
+    with pytest.raises(UnsupportedFileError, match="Convert it"):
+        image.decode()(encoded(noise(16, 16, 3), format))
+
+
+REFUSE_EACH = """
+import resource, sys
+from flowline_ops import DamagedFileError, image
+
+start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+for path in sys.argv[1:]:
+    for read in image.decode(), image.decode("L"), lambda path: list(image.frames()(path)):
+        try:
+            read(path)
+        except DamagedFileError:
+            print(path, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start) // 1024)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory in Linux's unit")
+def test_a_few_bytes_that_claim_many_pixels_are_refused_in_little_memory(tmp_path):
+    files = {format: claiming(format, 13_000, 13_000) for format in ("PNG", "JPEG", "BMP", "TIFF")}
+    files["progressive"] = claiming("JPEG", 13_000, 13_000, progressive=True)
+    files["LZW"] = claiming("TIFF", 13_000, 13_000, compression="tiff_lzw")
+    files["PPM"] = b"P6 13000 13000 255 " + bytes(30)
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    lines = subprocess.check_output([sys.executable, "-c", REFUSE_EACH, *files], cwd=tmp_path, text=True).splitlines()
+    assert [line.split()[0] for line in lines] == [name for name in files for _ in range(3)]
+    assert [line for line in lines if int(line.split()[1]) > 50] == []

@@ -7,11 +7,10 @@ import zlib
 
 import numpy as np
 import pytest
-import tifffile
 from PIL import Image, ImageOps
 
-from flowline_ops import DamagedFileError, image
-from tests.image.helpers import encoded, noise, oriented, photo
+from flowline_ops import UnsupportedFileError, image
+from tests.image.helpers import encoded, noise, oriented, photo, tiff
 
 
 def png(width, depth, colour_type, samples, transparent=None):
@@ -21,12 +20,6 @@ def png(width, depth, colour_type, samples, transparent=None):
     chunks += [(b"IDAT", zlib.compress(b"\0" + samples)), (b"IEND", b"")]
     parts = (len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4) for kind, body in chunks)
     return b"\x89PNG\r\n\x1a\n" + b"".join(parts)
-
-
-def tiff(samples, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, samples, **options)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "AVIF"])
@@ -133,11 +126,9 @@ DEEP = np.array([[0, 0x4000, 0xFFFF]], np.uint16)
         (tiff(DEEP, photometric="miniswhite"), [255, 191, 0]),
         (tiff(np.dstack([DEEP] * 3), photometric="rgb", compression="zlib"), [0, 64, 255]),
         (tiff(np.array([[0, 0.25, 0.5]], np.float32)), [0, 64, 128]),
-        (tiff(np.array([[np.nan, 100, 400, 500]], np.float32)), [0, 0, 191, 255]),
-        (tiff(np.array([[-1000, 0, 3000]], np.int16)), [0, 64, 255]),
         (tiff(np.array([[False, True]]), photometric="miniswhite"), [255, 0]),
     ],
-    ids=["png", "pgm", "tiff", "big-endian", "inverted", "colour", "float", "wide float", "signed", "one bit"],
+    ids=["png", "pgm", "tiff", "big-endian", "inverted", "colour", "float", "one bit"],
 )
 def test_deep_samples_are_scaled_and_not_clipped(data, expected):
     assert image.decode()(data).tolist() == [[[level] * 3 for level in expected]]
@@ -153,11 +144,6 @@ def test_raw_gives_the_stored_samples():
     assert image.decode("raw")(encoded(Image.new("CMYK", (8, 8), (0, 255, 0, 0))))[0, 0].tolist() == [0, 255, 0, 0]
 
 
-def tiff(samples, **options):
-    tifffile.imwrite(file := io.BytesIO(), samples, **options)
-    return file.getvalue()
-
-
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "uint16", "uint32", "float32"])
 @pytest.mark.parametrize("byteorder", "<>")
 @pytest.mark.parametrize("compression", [None, "zlib"])
@@ -165,12 +151,8 @@ def test_a_tiff_reads_alike_in_any_type_byte_order_and_compression(dtype, byteor
     least, most = (0, 1) if dtype == "float32" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     samples = np.linspace(least, most, 6).astype(dtype)[None]
     data = tiff(samples, byteorder=byteorder, compression=compression)
-    if (dtype, byteorder) == ("uint32", ">"):
-        with pytest.raises(DamagedFileError, match="unknown pixel mode"):
-            image.decode()(data)
-        return
     assert image.decode("raw")(data)[..., 0].tolist() == samples.tolist()
-    assert image.decode("L")(data).ravel().tolist() == [0, 51, 102, 153, 204, 255]
+    assert image.decode("L", value_range=(least, most))(data).ravel().tolist() == [0, 51, 102, 153, 204, 255]
 
 
 @pytest.mark.parametrize("bits", [8, 16])
@@ -193,9 +175,24 @@ def test_raw_samples_stay_on_the_files_own_scale():
 
 def test_raw_never_drops_the_low_bits_of_deep_colour():
     deep = np.uint16([[[1, 2, 3]]])
-    for data in png(1, 16, 2, deep.tobytes()), tiff(deep, photometric="rgb"), b"P6 1 1 65535 " + deep.tobytes():
-        with pytest.raises(ValueError, match="16-bit samples of one channel only"):
+    assert np.array_equal(image.decode("raw")(tiff(deep, photometric="rgb")), deep)
+    for data in png(1, 16, 2, deep.tobytes()), png(1, 16, 4, bytes(4)), b"P6 1 1 65535 " + deep.tobytes():
+        with pytest.raises(UnsupportedFileError, match="every bit"):
             image.decode("raw")(data)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16", "int32"])
+def test_samples_without_a_known_white_are_never_stretched_each_to_their_own_range(dtype):
+    near, far = (tiff(np.array([levels], dtype)) for levels in ([10, 20], [1000, 3000]))
+    for read in image.decode("L"), image.load(), lambda data: next(image.frames()(data)):
+        with pytest.raises(UnsupportedFileError, match=r"from 10 to 20.*value_range"):
+            read(near)
+    scaled = image.decode("L", value_range=(0, 2550))
+    assert (scaled(near).ravel().tolist(), scaled(far).ravel().tolist()) == ([1, 2], [100, 255])
+
+
+def test_a_gap_in_a_float_image_is_black():
+    assert image.decode("L")(tiff(np.float32([[np.nan, 0.5, np.inf]]))).ravel().tolist() == [0, 128, 255]
 
 
 def test_the_format_comes_from_the_contents_and_not_the_name(tmp_path):
@@ -243,5 +240,5 @@ def test_pages_may_differ_in_size_and_kind_and_a_still_has_one_frame():
 
 
 def test_importing_images_loads_no_other_modules_libraries():
-    code = "import sys, flowline_ops.image; sys.exit(bool({'soundfile', 'soxr', 'av', 'torch'} & set(sys.modules)))"
+    code = "import sys, flowline_ops.image; sys.exit(bool({'soundfile', 'soxr', 'av', 'numba'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from flowline import pipe
-from flowline_ops import DamagedFileError, image
+from flowline_ops import UnsupportedFileError, image
 
 
 def test_normalize_takes_the_list_that_batch_size_gives():
@@ -14,5 +14,5 @@ def test_normalize_takes_the_list_that_batch_size_gives():
 
 
 def test_a_phones_heif_photo_is_refused_with_the_way_to_read_it():
-    with pytest.raises(DamagedFileError, match="register_heif_opener"):
+    with pytest.raises(UnsupportedFileError, match="register_heif_opener"):
         image.decode()(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(64))

@@ -52,3 +52,36 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     (root / "dog").symlink_to(make(tmp_path / "elsewhere", "2.jpg"))
     (root / "cat" / "up").symlink_to(root)
     assert listed(image.folder(root), root) == [("cat/1.jpg", 0), ("dog/2.jpg", 1)]
+
+
+def test_files_come_before_folders_and_a_relative_root_gives_relative_paths(tmp_path, monkeypatch):
+    names = ["a/z.jpg", "a/b/y.jpg", "a/b/c/x.jpg", "a/b c/w.jpg", "a b/v.jpg"]
+    monkeypatch.chdir(make(tmp_path / "set", *names).parent)
+    assert [path for path, _ in image.folder("set")] == [os.path.join("set", *name.split("/")) for name in names]
+
+
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [
+        ("train", "val"),
+        ("Training", "holdout/"),
+        ("pets_train2017", "pets_test2017"),
+        ("train/images", "valid/images"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+    ],
+)
+@pytest.mark.parametrize("classes", [("cat", "fox"), ("cat", "dog", "elk", "fox")], ids=["lacking", "extra"])
+def test_a_folder_whose_labels_would_differ_from_its_training_siblings_is_refused(tmp_path, train, val, classes):
+    rows = image.folder(make(tmp_path / train, "cat/1.jpg", "dog/1.jpg", "fox/1.jpg"))
+    assert rows.classes == ["cat", "dog", "fox"]
+    make(tmp_path / val, *(f"{name}/1.jpg" for name in classes))
+    with pytest.raises(ValueError, match=r"'fox' would have the label [13] .* and 2 in .*classes="):
+        image.folder(f"{tmp_path}/{val}")
+    assert image.folder(tmp_path / val, classes=[*rows.classes, "elk"])[-1][1] == 2
+    assert image.folder(tmp_path / train) == rows
+
+
+def test_siblings_that_agree_or_share_no_class_or_are_no_training_set_are_no_obstacle(tmp_path):
+    make(tmp_path, "train/cat/1.jpg", "train/dog/1.jpg", "pretrained/ant/1.jpg", "pretrained/cat/1.jpg")
+    assert image.folder(make(tmp_path / "val", "cat/1.jpg")).classes == ["cat"]
+    assert image.folder(make(tmp_path / "novel", "elk/1.jpg")).classes == ["elk"]

@@ -1,7 +1,6 @@
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
 from flowline_ops import FileTooLargeError, image
-from flowline_ops.image import _resample
 from tests.image.helpers import decibels, encoded, noise, oriented, photo, pillow_recipe
 
 
@@ -85,6 +83,44 @@ def test_a_fine_pattern_is_found_in_any_kind_of_jpeg_and_in_a_part_of_it(options
 def test_a_fine_pattern_of_colour_alone_is_found():
     data = encoded(woven(np.array([60, -30, 0]), 2, False, 128), quality=90, subsampling=0)
     assert decibels(image.load(170)(data), pillow_recipe(data, 170)) >= 45
+
+
+def stripes(shape, frequency, angle, kind, colour=(1, 1, 1)):
+    """Stripes from black to white, or between two pure colours. `frequency` is in cycles a pixel."""
+    down, across = np.indices(shape)
+    wave = np.sin(2 * np.pi * frequency * (across * np.cos(angle) + down * np.sin(angle)) + 0.7)
+    wave = {"sine": wave, "square": np.sign(wave), "lines": (wave > 0.7) * 2.0 - 1}[kind]
+    return (127.5 + 127 * wave[..., None] * colour).astype(np.uint8)
+
+
+@pytest.mark.parametrize("kind", ["sine", "square", "lines"])
+@pytest.mark.parametrize(
+    ("name", "reduction"), [("bilinear", 4.25), ("bilinear", 8.45), ("bicubic", 12.1), ("lanczos", 6.85)]
+)
+def test_28_db_holds_for_the_worst_patterns_even_if_the_sample_misses_them(kind, name, reduction, monkeypatch):
+    monkeypatch.setattr("flowline_ops.image._shortcut.fine_detail", lambda *_: 0)
+    short, rng = int(256 / reduction), np.random.default_rng(0)
+    for frequency in np.arange(0.05, 0.5, 0.0125):
+        for angle, colour in (0, (1, 1, 1)), (rng.uniform(0, np.pi), rng.choice([-1, 0, 1], 3)):
+            options = {"quality": int(rng.choice([50, 90])), "subsampling": int(rng.integers(3))}
+            data = encoded(stripes((256, 256), frequency, angle, kind, colour), **options)
+            expected = pillow_recipe(data, short, resample=Image.Resampling[name.upper()])
+            assert decibels(image.load(short, interpolation=name)(data), expected) >= 28, (frequency, angle, options)
+
+
+@pytest.mark.parametrize(("frequency", "kind"), [(0.41, "sine"), (0.36, "square"), (1 / 3, "lines")])
+def test_40_db_holds_for_a_photo_with_a_band_of_stripes_wherever_it_lies(frequency, kind):
+    for top, height in (100, 24), (230, 40), (395, 64), (530, 90), (600, 16):
+        pixels = np.array(photo(900, 720))
+        pixels[top : top + height] = stripes((height, 900), frequency, 0, kind)
+        data = encoded(pixels, quality=90)
+        assert decibels(image.load(170, 150)(data), pillow_recipe(data, 170, 150)) >= 40, top
+
+
+@pytest.mark.parametrize("steps", [3, 300], ids=["8-bit steps", "16-bit steps"])
+def test_colour_stays_sharp_where_it_shares_a_quantisation_table_with_brightness(steps):
+    data = encoded(photo(1100, 900), qtables=[[3] * 63 + [steps]], subsampling=2)
+    assert decibels(image.load(200)(data), pillow_recipe(data, 200)) >= 45
 
 
 def test_an_ordinary_photo_is_decoded_small(monkeypatch):
@@ -169,20 +205,12 @@ def test_load_equals_its_three_steps_for_any_geometry(height, width, resize, cro
     assert np.abs(pixels.astype(int) - expected).max() <= 2
 
 
-@pytest.mark.parametrize("simd", [True, False])
 @settings(derandomize=True, deadline=None, max_examples=100)
 @given(sides, sides, st.tuples(sides, sides), st.tuples(sides, sides), st.integers(1, 8))
-def test_overshoot_is_clipped_as_in_pillow_for_any_geometry(simd, height, width, resize, crop, orientation):
+def test_overshoot_is_clipped_as_in_pillow_for_any_geometry(height, width, resize, crop, orientation):
     data = encoded(Image.fromarray(noise(height, width) > 127), "PNG", exif=oriented(orientation))
-    with mock.patch.object(_resample, "HAS_SIMD", simd and _resample.HAS_SIMD):
-        fast, exact = (image.load(resize, crop, interpolation="lanczos", exact=exact)(data) for exact in (False, True))
+    fast, exact = (image.load(resize, crop, interpolation="lanczos", exact=exact)(data) for exact in (False, True))
     assert np.abs(fast.astype(int) - exact).max() <= 2
-
-
-def test_without_the_simd_resizer_the_result_is_the_same(monkeypatch):
-    data = encoded(photo(1100, 900))
-    monkeypatch.setattr("flowline_ops.image._resample.HAS_SIMD", False)
-    assert decibels(image.load(200, 150)(data), pillow_recipe(data, 200, 150)) >= 45
 
 
 def test_results_share_no_memory_on_one_thread_or_many():

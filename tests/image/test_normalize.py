@@ -16,6 +16,19 @@ def test_an_image_or_a_batch_becomes_channel_first_float32(shape):
     np.testing.assert_allclose(x, np.moveaxis((pixels / 255 - MEAN) / STD, -1, -3), atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("shape", [(37, 41, 3), (2, 9, 70, 3), (2, 5, 6, 1), (5, 6, 5), (0, 4, 4, 3)])
+def test_either_type_and_either_layout_hold_the_same_numbers(dtype, channels_last, shape):
+    mean, std = np.linspace(0.3, 0.6, shape[-1]), np.linspace(0.2, 0.3, shape[-1])
+    expected = (noise(*shape) / 255 - mean) / std
+    expected = expected if channels_last else np.moveaxis(expected, -1, -3)
+    for pixels in noise(*shape), noise(*shape) / 255:
+        x = image.normalize(mean, std, dtype=dtype, channels_last=channels_last)(pixels)
+        assert (x.dtype, x.shape, x.flags.c_contiguous) == (dtype, expected.shape, True)
+        np.testing.assert_allclose(x, expected, rtol=np.finfo(dtype).eps, atol=1e-6)
+
+
 def test_every_kind_of_pixel_has_the_same_white():
     pixels, normalize = noise(4, 5, 3), image.normalize()
     for same in Image.fromarray(pixels), pixels.astype(np.uint16) * 257, pixels / 255:
@@ -39,5 +52,9 @@ def test_what_would_give_wrong_numbers_is_refused():
         image.normalize(mean=(123.7, 116.3, 103.5), std=(58.4, 57.1, 57.4))
     with pytest.raises(ValueError, match="above 0"):
         image.normalize(std=0)
+    with pytest.raises(ValueError, match="would not fit float16"):
+        image.normalize(std=1e-6, dtype="float16")
+    with pytest.raises(ValueError, match="'float32' or 'float16'"):
+        image.normalize(dtype="int8")
     with pytest.raises(ValueError, match="2 values and std 3"):
         image.normalize(mean=(0, 0))

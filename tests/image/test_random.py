@@ -15,6 +15,12 @@ OPERATORS = [
     image.random_resized_crop(20),
     image.random_flip(vertical=0.5),
     image.color_jitter(0.4, 0.4, 0.4, 0.1),
+    image.random_grayscale(0.5),
+    image.gaussian_blur(5),
+    image.random_affine(30, (0.1, 0.1), (0.8, 1.2), 10),
+    image.random_erasing(value="random"),
+    image.trivial_augment(),
+    image.rand_augment(),
 ]
 
 
@@ -26,6 +32,34 @@ def test_the_generator_decides_the_result_and_without_one_calls_differ(operator)
         assert np.array_equal(operator(pixels, rng=default_rng(seed)), copy(pixels, rng=default_rng(seed)))
     assert len({operator(pixels).tobytes() for _ in range(30)}) > 1
     assert np.array_equal(pixels, noise(30, 40, 3))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda p: image.random_crop(9, p=p),
+        lambda p: image.random_resized_crop(9, p=p),
+        lambda p: image.random_flip(p=p),
+        lambda p: image.color_jitter(brightness=(2, 3), p=p),
+        lambda p: image.random_grayscale(p=p),
+        lambda p: image.gaussian_blur(3, 1, p=p),
+        lambda p: image.random_affine((30, 40), p=p),
+        lambda p: image.random_erasing(p=p),
+        lambda p: image.rand_augment(4, 20, p=p),
+        lambda p: image.trivial_augment(2**20, p=p),
+        lambda p: image.together(image.pad(1), kinds=("image",), p=p),
+        lambda p: lambda pixels, rng: image.load(crop=image.random_crop(9, p=p))(Image.fromarray(pixels), rng=rng),
+    ],
+)
+def test_p_is_how_often_an_operator_does_anything(make):
+    pixels, rng = noise(16, 16, 3) // 2, default_rng(0)
+    never, sometimes, always = (
+        sum(not np.array_equal(operator(pixels, rng=rng), pixels) for _ in range(400))
+        for operator in map(make, (0, 0.25, 1))
+    )
+    assert never == 0 and always > 300 and sometimes == pytest.approx(always / 4, abs=30)
+    with pytest.raises(ValueError, match="p must be"):
+        make(1.5)(pixels, rng=rng)
 
 
 def test_random_crop_reaches_every_place_equally_often():
@@ -122,8 +156,18 @@ def test_a_strength_spreads_the_factor_around_one():
         lambda: image.random_flip(50),
         lambda: image.random_resized_crop(8, scale=0.5),
         lambda: image.random_crop(8, padding=-1),
+        lambda: image.gaussian_blur(4),
+        lambda: image.gaussian_blur(3, sigma=0),
+        lambda: image.random_affine(-5),
+        lambda: image.random_affine(0, translate=(20, 20)),
+        lambda: image.random_affine(0, scale=(0, 1)),
+        lambda: image.random_affine(0, shear=(1, 2, 3)),
+        lambda: image.random_erasing(scale=(0.5, 2)),
+        lambda: image.random_erasing(value="noise"),
+        lambda: image.rand_augment(magnitude=31),
+        lambda: image.trivial_augment(interpolation="bicubic"),
     ],
 )
 def test_a_wrong_argument_is_refused_at_once(make):
-    with pytest.raises(ValueError, match=r"must be|probabilities"):
+    with pytest.raises(ValueError, match=r"must be"):
         make()

@@ -12,19 +12,17 @@ seeded = settings(derandomize=True, deadline=None, max_examples=100)
 
 
 def pillow_resize(pixels, height, width, name="bilinear"):
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return np.atleast_3d(picture.resize((width, height), Image.Resampling[name.upper()]))
+    filter, planes = Image.Resampling[name.upper()], np.moveaxis(pixels, 2, 0)
+    return np.dstack([Image.fromarray(plane).resize((width, height), filter) for plane in planes])
 
 
 @seeded
-@given(sides, sides, sides, sides, st.sampled_from([1, 2, 3, 4]))
+@given(sides, sides, sides, sides, st.sampled_from([1, 2, 3, 4, 7]))
 def test_resize_follows_pillow_for_any_shape(height, width, new_height, new_width, channels):
     pixels, size = noise(height, width, channels), (new_height, new_width)
-    if channels % 2 == 0:
-        pixels[..., -1] |= 192  # Where alpha is low, dividing by it magnifies rounding.
     expected = pillow_resize(pixels, *size)
     assert np.array_equal(image.resize(size, exact=True)(pixels), expected)
-    assert np.abs(image.resize(size)(pixels).astype(int) - expected).max() <= 3
+    assert np.abs(image.resize(size)(pixels).astype(int) - expected).max() <= 1
     assert np.array_equal(image.resize(size, interpolation="nearest")(pixels), pillow_resize(pixels, *size, "nearest"))
 
 
@@ -57,9 +55,73 @@ def test_a_view_gives_what_its_copy_gives_and_is_never_returned(as_view):
         assert result.flags.c_contiguous and not np.shares_memory(result, view)
 
 
-def test_a_hidden_colour_does_not_bleed_when_resizing():
+def test_a_hidden_colour_does_not_bleed_if_the_user_or_the_image_says_that_there_is_alpha():
     half_clear = np.array([[[255, 0, 0, 255], [0, 255, 0, 0]]], np.uint8)
-    assert image.resize((1, 1))(half_clear)[0, 0, :3].tolist() == [255, 0, 0]
+    assert image.resize((1, 1), alpha=True)(half_clear).tolist() == [[[255, 0, 0, 128]]]
+    assert image.resize((1, 1))(Image.fromarray(half_clear)).tolist() == [[[255, 0, 0, 128]]]
+    with pytest.raises(TypeError, match="2 or 4 channels"):
+        image.resize(2, alpha=True)(noise(4, 4, 3))
+
+
+@pytest.mark.parametrize("bands", [2, 4])
+@pytest.mark.parametrize(
+    "operator",
+    [
+        image.resize(9),
+        image.resize(9, exact=True, interpolation="bicubic"),
+        image.random_resized_crop(9),
+        image.gaussian_blur(5),
+        image.random_affine(20, interpolation="bilinear"),
+    ],
+    ids=lambda operator: type(operator).__name__,
+)
+def test_the_last_band_is_not_otherwise_taken_for_alpha(operator, bands):
+    scene = noise(20, 24, bands)
+    alone = [operator(scene[..., band], rng=np.random.default_rng(0)) for band in range(bands)]
+    assert np.array_equal(operator(scene, rng=np.random.default_rng(0)), np.dstack(alone))
+
+
+@pytest.mark.parametrize("shape", [(600, 9), (9, 600), (1000, 31)])
+@pytest.mark.parametrize("size", [(1, 1), (3, 700), (530, 5)])
+@pytest.mark.parametrize("name", ["bilinear", "lanczos"])
+def test_great_changes_of_size_follow_pillow(shape, size, name):
+    pixels = noise(*shape, 3)
+    difference = image.resize(size, interpolation=name)(pixels).astype(int) - pillow_resize(pixels, *size, name)
+    assert np.abs(difference).max() <= 2
+
+
+def palette_mask():
+    mask = Image.fromarray(np.uint8([0, 7, 200, 255])[noise(24, 30) % 4])
+    mask.putpalette(noise(768).tobytes())
+    return mask
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        image.resize(37),
+        image.resize(11, interpolation="lanczos", exact=True),
+        image.center_crop(40),
+        image.pad(2),
+        image.random_crop(20, padding=3),
+        image.random_resized_crop(17),
+        image.random_flip(1, vertical=1),
+        image.random_affine(40, scale=(0.5, 2), interpolation="bilinear"),
+        image.together(image.resize(37), kinds=("image",)),
+        lambda mask: image.crop()(mask, (1, 1, 20, 20)),
+        lambda mask: next(image.tiles(16)(mask)),
+        *(lambda mask, to=to: image.decode("raw")(image.encode(to)(mask)) for to in ("png", "tiff", "gif", "bmp")),
+    ],
+)
+def test_a_palette_mask_keeps_its_class_ids(operator):
+    ids = operator(palette_mask())
+    assert ids.shape[2] == 1 and np.unique(ids).tolist() == [0, 7, 200, 255]
+
+
+def test_an_operator_on_colours_refuses_a_palettes_indices():
+    for operator in image.normalize(0, 1), image.color_jitter(0.1), image.trivial_augment(), image.gaussian_blur(3):
+        with pytest.raises(TypeError, match=r"palette.*image\.decode"):
+            operator(palette_mask())
 
 
 def test_resize_keeps_the_type_and_the_channels_of_any_array():
@@ -77,7 +139,7 @@ def test_resize_refuses_to_blow_up_a_thin_strip():
         image.resize(256)(noise(1, 60_000, 3))
 
 
-@pytest.mark.parametrize("mode", ["RGB", "P", "CMYK", "YCbCr"])
+@pytest.mark.parametrize("mode", ["RGB", "CMYK", "YCbCr"])
 def test_a_pillow_image_is_taken_as_the_colours_that_it_shows(mode):
     picture = photo(41, 30).convert(mode)
     assert np.array_equal(image.center_crop((30, 41))(picture), picture.convert("RGB"))

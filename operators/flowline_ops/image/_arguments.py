@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from flowline_ops._arguments import is_whole
+import numpy as np
 
 #: One number of pixels, or (height, width).
 Size: TypeAlias = int | Sequence[int]
 
 
-def check_background(colour: Any) -> None:
-    is_colour = isinstance(colour, tuple) and len(colour) == 3
-    if colour is not None and not (is_colour and all(is_whole(level) and 0 <= level <= 255 for level in colour)):
-        raise ValueError(f"background must be a tuple (red, green, blue) from 0 to 255, or None, not {colour!r}.")
+def bounds(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> tuple[float, float]:
+    """Return a pair (lowest, highest) of finite numbers, which must lie from `least` to `most`."""
+    pair = np.asarray(value)
+    if pair.shape != (2,) or pair.dtype.kind not in "uif" or not np.isfinite(pair).all():
+        raise ValueError(f"{name} must be two numbers, (lowest, highest), not {value!r}.")
+    if not least <= pair[0] <= pair[1] <= most:
+        raise ValueError(f"{name} must be (lowest, highest), within {least:g} to {most:g}, not {value!r}.")
+    return float(pair[0]), float(pair[1])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from flowline import Operator
-from flowline_ops.image._colour import shown
+from flowline_ops.image._colour import Rendering, shown
+from flowline_ops.image._jit import kernel
 from flowline_ops.image._memory import Pixels
 from flowline_ops.image._samples import typed_samples
 
@@ -22,14 +23,22 @@ class ImageOperator(Operator):
     """An operator without state, whose work is mostly done outside the GIL."""
 
     thread_safe = True
+    _kernels: ClassVar[tuple[kernel[..., Any], ...]] = ()
+
+    def setup(self) -> None:
+        """Compile or load the kernels now, so that the first row does not wait for them and pass its `timeout=`."""
+        for each in self._kernels:
+            each.compiled()
 
 
 def as_array(img: ImageLike) -> Pixels:
-    """Return an image as an array. One of (height, width) alone, such as a mask, stays as it is."""
+    """Return an image as an array. One of (height, width) alone stays so, and a palette image gives its indices."""
     if isinstance(img, Image.Image):
+        if has_palette(img):
+            return np.atleast_3d(np.array(img))
         if img.mode.startswith(("I", "F")) or (img.mode in ("L", "LA", "RGBA") and "transparency" not in img.info):
             return np.atleast_3d(typed_samples(img))
-        return shown(img, "L" if img.mode == "1" else "RGBA" if img.has_transparency_data else "RGB", None)
+        return shown(img, Rendering("L" if img.mode == "1" else "RGBA" if img.has_transparency_data else "RGB"))
     if not isinstance(img, np.ndarray):
         hint = " Read a file with image.decode() or image.load() first." if _could_be_a_file(img) else ""
         raise TypeError(f"Expected an image, as a NumPy array or a Pillow image, not {type(img).__name__}.{hint}")
@@ -41,6 +50,26 @@ def as_array(img: ImageLike) -> Pixels:
             "Put this step before normalize, or pass img.transpose(1, 2, 0)."
         )
     return img
+
+
+def has_palette(img: ImageLike) -> bool:
+    """Whether the image holds indices, such as a mask's class ids, which must never be blended."""
+    return isinstance(img, Image.Image) and img.mode in ("P", "PA")
+
+
+def has_alpha(img: ImageLike) -> bool:
+    """Whether the image itself says that its last channel is alpha, which an array cannot."""
+    return isinstance(img, Image.Image) and img.has_transparency_data and not img.mode.startswith(("I", "F", "P"))
+
+
+def as_colours(img: ImageLike) -> Pixels:
+    """Like `as_array`, for an operator that takes the values for brightness, which indices are not."""
+    if has_palette(img):
+        raise TypeError(
+            "This operator works on colours, and a palette image holds indices, which may be a mask's class ids. "
+            "If it is a picture, put image.decode() before this step."
+        )
+    return as_array(img)
 
 
 def _could_be_a_file(value: object) -> bool:

@@ -1,9 +1,9 @@
-"""Measures a JPEG's finest detail without decoding the whole file.
+"""This module measures a JPEG's finest detail without decoding the whole file, and takes that detail out.
 
 A reduced decode turns a fine, regular pattern, such as cloth, into broad stripes that look like part of the picture.
 Only the file's own coefficients tell the two apart. Its Huffman codes fall back into step soon after any byte, so
 pieces from all over the file, behind its header, decode as a small picture of typical blocks. Zeros in the
-quantisation tables leave only the fine detail in that picture.
+quantisation tables leave only the fine detail in that picture. Other zeros leave it out of the real decode.
 """
 
 from __future__ import annotations
@@ -30,27 +30,40 @@ _FREQUENCIES = [max(u, v) for _, _, u, v in sorted((u + v, u if (u + v) % 2 else
 def fine_detail(data: bytes, header: Header, shrink: int) -> float:
     """Estimate the root mean square of what would alias at 1/`shrink`. It is infinite if there is no telling."""
     parts = list(segments(data))
-    frame = next((data[start:end] for marker, start, end in parts if marker in _SEQUENTIAL_FRAMES), None)
-    # A file in several scans, such as a progressive one, cannot be read from its middle.
-    if frame is None or parts[-1][0] != SCAN or data[parts[-1][1] + 4] != frame[9]:
+    if not (place := _only_frame(data, parts)):
         return math.inf
+    frame = data[place]
     scan, share = _pieces(data, parts[-1][2])
     # The sample is one row of blocks, with some to spare. The decoder fills those with grey.
     height = 8 * max(sampling & 15 for sampling in frame[11::3])
     expected = share * math.prod(header.shape) / height / _TILE_WIDTH
     tiles = min(int(expected * 1.3) + _RUN, _MOST_TILES)
-    sample = [data[:2], frame[:5], struct.pack(">HH", height, tiles * _TILE_WIDTH), frame[9:]]
-    for marker, start, end in parts:
-        if marker == _QUANTISATION:
-            sample.append(_high_pass(data[start:end], frame[12], shrink, header.sampling == "420"))
-        elif marker in (_HUFFMAN, SCAN):
-            sample.append(data[start:end])
+    # What aliases into sight is near one cycle in `shrink` pixels: from three quarters of that up.
+    frame, tables = _filtered(frame, _tables(data, parts), header.sampling, 12 / shrink, keep_fine=True)
+    sample = [data[:2], tables, frame[:5], struct.pack(">HH", height, tiles * _TILE_WIDTH), frame[9:]]
+    sample += [data[start:end] for marker, start, end in parts if marker in (_HUFFMAN, SCAN)]
     if not share or (detail := decode_despite_damage(b"".join([*sample, scan, END]))) is None:
         return math.inf
     levels = (detail[::3] ^ 128).view(np.int8).astype(np.float32).reshape(-1, tiles, _TILE_WIDTH * 3)  # Grey is zero.
     energies = np.einsum("ytx,ytx->t", levels, levels) / levels[:, 0].size
     lasting = np.minimum.reduce([energies[first : tiles - _RUN + first + 1] for first in range(_RUN)])
     return math.sqrt(lasting.sum() / min(expected, tiles))
+
+
+def without_fine_detail(data: bytes, header: Header, shrink: int) -> bytes:
+    """Return the file less the frequencies that 1/`shrink` of its size cannot hold. Its fine detail must be finite."""
+    parts = list(segments(data))
+    place, scan = _only_frame(data, parts), parts[-1][1]
+    assert place
+    frame, tables = _filtered(data[place], _tables(data, parts), header.sampling, 8 / shrink, keep_fine=False)
+    return b"".join([data[: place.start], frame, data[place.stop : scan], tables, memoryview(data)[scan:]])
+
+
+def _only_frame(data: bytes, parts: list[tuple[int, int, int]]) -> slice | None:
+    """Return where the frame's header is, unless the file has several scans and so cannot be read from its middle."""
+    place = next((slice(start, end) for marker, start, end in parts if marker in _SEQUENTIAL_FRAMES), None)
+    marker, scan, _ = parts[-1]
+    return place if place and marker == SCAN and data[scan + 4] == data[place.start + 9] else None
 
 
 def _pieces(data: bytes, start: int) -> tuple[bytes, float]:
@@ -75,15 +88,31 @@ def _scan_length(data: bytes, start: int) -> int:
     return int(ends[0]) if len(ends) else 0
 
 
+def _tables(data: bytes, parts: list[tuple[int, int, int]]) -> bytes:
+    return b"".join([data[start + 4 : end] for marker, start, end in parts if marker == _QUANTISATION])
+
+
+def _filtered(frame: bytes, tables: bytes, sampling: str, cutoff: float, keep_fine: bool) -> tuple[bytes, bytes]:
+    """Return a frame's header and a segment of quantisation tables, which keep the frequencies on one side of `cutoff`.
+
+    Each component gets a table of its own, since colour at half the resolution has its cutoff twice as high.
+    """
+    renumbered = bytearray(frame)
+    renumbered[12::3] = range(len(frame[12::3]))
+    return bytes(renumbered), _filtered_tables(frame[12::3], tables, sampling == "420", cutoff, keep_fine)
+
+
 @lru_cache(maxsize=64)
-def _high_pass(segment: bytes, luma_table: int, shrink: int, half_chroma: bool) -> bytes:
-    """Return a segment of quantisation tables with zeros for the frequencies that 1/`shrink` of the size can hold."""
-    tables, at = bytearray(segment), 4
+def _filtered_tables(numbers: bytes, tables: bytes, half_chroma: bool, cutoff: float, keep_fine: bool) -> bytes:
+    by_number, at = {}, 0
     while at < len(tables):
-        width, number = 1 + (tables[at] > 15), tables[at] & 15
-        # What aliases into sight is near one cycle in `shrink` pixels: from three quarters of that up.
-        lowest = (24 if half_chroma and number != luma_table else 12) // shrink
-        for index in range(at + 1, min(at + 1 + 64 * width, len(tables))):
-            tables[index] *= _FREQUENCIES[(index - at - 1) // width] >= lowest
-        at += 1 + 64 * width
-    return bytes(tables)
+        # A table's first byte holds its number, and whether its 64 steps take two bytes each.
+        end = at + 1 + 64 * (1 + (tables[at] > 15))
+        by_number[tables[at] & 15], at = tables[at + 1 : end], end
+    out = bytearray()
+    for component, number in enumerate(numbers):
+        steps = by_number.get(number, b"")  # The decoder refuses a file that lacks a table.
+        width, lowest_fine = 1 + (len(steps) > 64), int(cutoff * (2 if half_chroma and component else 1))
+        out.append(16 * (width == 2) + component)
+        out += bytes(step * ((_FREQUENCIES[at // width] >= lowest_fine) == keep_fine) for at, step in enumerate(steps))
+    return struct.pack(">BBH", 0xFF, _QUANTISATION, len(out) + 2) + out

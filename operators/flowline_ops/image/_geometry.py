@@ -24,6 +24,10 @@ class Shape(NamedTuple):
     def box(self) -> Box:
         return 0, 0, self.width, self.height
 
+    @property
+    def centre(self) -> tuple[float, float]:
+        return self.width / 2, self.height / 2
+
 
 def shape_of(box: Box) -> Shape:
     return Shape(box[3] - box[1], box[2] - box[0])
@@ -70,14 +74,14 @@ def cut(pixels: Pixels, box: Box, fill: Fill = 0) -> Pixels:
     out = np.empty(shape_of(box) + pixels.shape[2:], pixels.dtype)
     # Filling by whole rows is many times faster than repeating one pixel.
     blank = np.empty(out.shape[1:], pixels.dtype)
-    blank[:] = _as_pixel(fill, pixels)
+    blank[:] = as_pixel(fill, pixels)
     out[:] = blank
     if min(shape_of(inside)) > 0:
         view(out, moved(inside, box[0], box[1]))[:] = view(pixels, inside)
     return out
 
 
-def _as_pixel(fill: Fill, pixels: Pixels) -> Pixels:
+def as_pixel(fill: Fill, pixels: Pixels, name: str = "fill") -> Pixels:
     """Return `fill` in the image's type, where NumPy would quietly round it or wrap it around."""
     levels = np.asarray(fill)
     if levels.dtype.kind in "biuf" and levels.shape in ((), (1,), pixels.shape[2:]):
@@ -86,6 +90,6 @@ def _as_pixel(fill: Fill, pixels: Pixels) -> Pixels:
         if pixels.dtype.kind == "f" or (pixel == levels).all():
             return pixel
     raise ValueError(
-        f"fill must be one number, or one for each channel, that fits {pixels.dtype} pixels "
+        f"{name} must be one number, or one for each channel, that fits {pixels.dtype} pixels "
         f"of shape {pixels.shape}, not {fill!r}."
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
 
+from flowline_ops._damage import Damage
 from flowline_ops.image._geometry import Shape
 from flowline_ops.image._memory import Pixels
 
@@ -22,6 +24,8 @@ _QUIRKS = re.compile("extraneous bytes|Invalid SOS parameters|Inconsistent progr
 _UNREAD_BYTES = re.compile(r"(\d+) extraneous bytes")
 # Cameras leave a few stray bytes. More than that means that the decoder lost its place and finished early.
 _MOST_STRAY_BYTES = 32
+# Each block of 64 pixels takes at least one bit, except in the frames whose markers say arithmetic coding.
+_MOST_PIXELS_IN_A_BYTE, _ARITHMETIC_FRAMES = 512, (0xC9, 0xCA, 0xCB)
 
 
 class Header(NamedTuple):
@@ -60,6 +64,13 @@ def exif_and_xmp(data: bytes) -> dict[str, bytes]:
         elif marker == _APP1 and data.startswith(_XMP, start + 4):
             info["xmp"] = data[start + 4 + len(_XMP) : end]
     return info
+
+
+def check_length(data: bytes, shape: Shape) -> None:
+    """Raise if the data is too short for the picture. The decoder would find out only after taking all the memory."""
+    is_short = math.prod(shape) > len(data) * _MOST_PIXELS_IN_A_BYTE
+    if is_short and not any(marker in _ARITHMETIC_FRAMES for marker, _, _ in segments(data)):
+        raise Damage(f"the file is cut short: it is too small for {shape.width:,} × {shape.height:,} pixels")
 
 
 def decode_jpeg(

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import importlib
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 from PIL import Image, ImageFile, JpegImagePlugin
 
+from flowline_ops._damage import Damage, UnsupportedFileError
 from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, is_system_error, source_name
 from flowline_ops.image._jpeg import SIGNATURE
-from flowline_ops.image._samples import note_white
+from flowline_ops.image._pillow import ppm_white
 
 #: Above the 200 megapixels of the largest phone cameras. As RGB, that many pixels take 750 MB.
 MAX_PIXELS = 250_000_000
@@ -28,6 +31,25 @@ _PLUGINS = {
     "AVIF": "Avif",
     "HEIF": None,
 }
+# How files of some other kinds start. They are not damaged, and the error should not say so.
+_OTHER_FORMATS = {
+    "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "JPEG XL": rb"\0\0\0\x0cJXL |\xff\x0a",
+    "Photoshop": rb"8BPS",
+    "OpenEXR": rb"v/1\x01",
+    "Radiance HDR": rb"#\?(RADIANCE|RGBE)",
+    "DICOM": rb".{128}DICM",
+    "FITS": rb"SIMPLE  =",
+    "icon": rb"\0\0[\x01\x02]\0[^\0]\0|icns",
+    "DDS": rb"DDS ",
+    "QOI": rb"qoif",
+    "PAM or colour PFM": rb"P[7F]\s",
+    "NumPy": rb"\x93NUMPY",
+    "SVG": rb".*<svg",
+    "PDF or PostScript": rb"%PDF|%!PS",
+}
+# How Pillow's plugins say that a file uses a part of its format that they lack, such as a JPEG of 12 bits.
+_LACKING = re.compile(r"cannot handle \d+-bit|Unsupported BMP (compression|bitfields)")
 
 
 @contextmanager
@@ -41,7 +63,9 @@ def blaming(source: Source | Image.Image) -> Iterator[None]:
         name = _name(source)
         if isinstance(error, FileTooLargeError | Image.DecompressionBombError):
             raise FileTooLargeError(f"The image {name} is too large: {error}") from None
-        raise DamagedFileError(f"Cannot read the image {name}: {str(error) or type(error).__name__}") from error
+        is_whole = isinstance(error, UnsupportedFileError) or _LACKING.match(str(error))
+        kind = UnsupportedFileError if is_whole else DamagedFileError
+        raise kind(f"Cannot read the image {name}: {str(error) or type(error).__name__}") from error
 
 
 def _name(source: Source | Image.Image) -> str:
@@ -55,16 +79,33 @@ def open_image(file: IO[bytes], max_pixels: int) -> ImageFile.ImageFile:
 
     This is not `Image.open`, whose size limit is one setting for the whole process.
     """
-    file.seek(0)
-    start = file.read(16)
-    file.seek(0)
+    start = read_start(file)
     if start.startswith(SIGNATURE):
         image: ImageFile.ImageFile = JpegImagePlugin.JpegImageFile(cast(IO[bytes], _Whole(file, reads_ahead=True)))
     else:
         image = _open_other(file, start)
-        note_white(image)
+        vars(image)["stored_white"] = _stored_white(image, start)
     check_size(image.width, image.height, max_pixels)
     return image
+
+
+def read_start(file: IO[bytes]) -> bytes:
+    """Return enough of a file's first bytes to tell its format, and leave the file at its start."""
+    file.seek(0)
+    start = file.read(1024)
+    file.seek(0)
+    return start
+
+
+def _stored_white(image: Image.Image, start: bytes) -> int | None:
+    """Return the largest sample that the file can hold, in the formats whose samples Pillow may bring to 8 bits."""
+    if image.format == "PNG":
+        depth = start.partition(b"IHDR")[2][8]
+        return None if depth == 1 else int(2**depth - 1)
+    if image.format == "AVIF":
+        flags = start.partition(b"av1C")[2][2:3]
+        return {2: 1023, 3: 4095}.get(int.from_bytes(flags) >> 5 & 3)
+    return ppm_white(image) if image.format == "PPM" else None
 
 
 def _open_other(file: IO[bytes], start: bytes) -> ImageFile.ImageFile:
@@ -78,8 +119,13 @@ def _open_other(file: IO[bytes], start: bytes) -> ImageFile.ImageFile:
     if not start:
         raise ValueError("the file is empty")
     if start[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-        raise ValueError("it is a HEIF file. Install pillow-heif, and call pillow_heif.register_heif_opener()")
-    raise ValueError(f"it starts with {start!r}, as no JPEG, PNG, WebP, GIF, TIFF or BMP file does")
+        raise UnsupportedFileError("it is a HEIF file. Install pillow-heif and call pillow_heif.register_heif_opener()")
+    for name, signature in _OTHER_FORMATS.items():
+        if re.match(signature, start, re.DOTALL):
+            raise UnsupportedFileError(f"its format is {name}, which is not read. Convert it to PNG or TIFF")
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError("it is a Git LFS pointer. Fetch the image with `git lfs pull`")
+    raise ValueError(f"it starts with {start[:16]!r}, as no JPEG, PNG, WebP, GIF, TIFF or BMP file does")
 
 
 def check_size(width: int, height: int, max_pixels: int) -> None:
@@ -103,7 +149,11 @@ class _Whole:
     def read(self, size: int = -1) -> bytes:
         data = self._file.read(size)
         if len(data) < size and not (data and self._reads_ahead):
-            raise DamagedFileError("the file is cut short")
+            raise Damage("the file is cut short")
+        if size == 0 and self._reads_ahead:  # Since 13.1, Pillow asks for no more than is left.
+            if not self._file.read(1):
+                raise Damage("the file is cut short")
+            self._file.seek(-1, os.SEEK_CUR)
         return data
 
     def __getattr__(self, name: str) -> Any:

@@ -8,7 +8,31 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from flowline_ops.image._geometry import FractionalBox, Shape
-from flowline_ops.image._memory import Pixels, copy_rgb
+from flowline_ops.image._jit import OutRows, Rows, kernel
+from flowline_ops.image._memory import Pixels, as_rows, moved_whole
+
+# A transposed copy reads this many rows at once, which stay in the cache.
+_BAND = 64
+
+
+@kernel
+def turn_rgb(source: Rows, out: OutRows, left_right: bool, top_bottom: bool, transposed: bool) -> None:
+    """Do what `Orientation` describes. NumPy takes ten times as long over pixels of three bytes."""
+    height, width = len(source), source.shape[1] // 3
+    if not transposed:
+        for y in range(height):
+            row = source[height - 1 - y if top_bottom else y]
+            for x in range(width):
+                for channel in range(3):
+                    out[y, 3 * x + channel] = row[np.uint64(3 * (width - 1 - x) + channel)]
+        return
+    for top in range(0, height, _BAND):
+        for x in range(width):
+            old_x = width - 1 - x if left_right else x
+            for y in range(top, min(top + _BAND, height)):
+                old_y = np.uint64(height - 1 - y if top_bottom else y)
+                for channel in range(3):
+                    out[x, np.uint64(3 * y + channel)] = source[old_y, np.uint64(3 * old_x + channel)]
 
 
 class Orientation(NamedTuple):
@@ -20,17 +44,19 @@ class Orientation(NamedTuple):
 
     def upright(self, stored: Pixels) -> Pixels:
         """Return the turned pixels as a new array, or `stored` itself if there is nothing to turn."""
-        if not any(self):
-            return stored
-        view = stored[:: -1 if self.top_bottom else 1, :: -1 if self.left_right else 1]
-        view = view.swapaxes(0, 1) if self.transposed else view
-        pixel_bytes = stored[0, 0].nbytes
-        if stored.ndim < 3 or not (self.left_right or self.transposed):
-            return view.copy()
-        if pixel_bytes in (2, 4, 8) and stored.strides[2] == stored.itemsize:
-            return view.view(f"u{pixel_bytes}").copy().view(stored.dtype)
-        is_rgb = pixel_bytes == 3 and stored.dtype == np.uint8
-        return copy_rgb(view, np.empty(view.shape, np.uint8)) if is_rgb else view.copy()
+        return moved_whole(stored, self._turn) if any(self) else stored
+
+    def _turn(self, stored: Pixels) -> Pixels:
+        height, width, size = stored.shape
+        if not (self.left_right or self.transposed):
+            return stored[::-1].copy()
+        shape = (width, height, size) if self.transposed else stored.shape
+        if size == 3:
+            turn_rgb(as_rows(stored), as_rows(out := np.empty(shape, np.uint8)), *self)
+            return out
+        # NumPy moves a pixel much faster as one item than byte by byte.
+        whole = as_rows(stored).view(f"V{size}")[:: -1 if self.top_bottom else 1, :: -1 if self.left_right else 1]
+        return (whole.T if self.transposed else whole).copy().view(np.uint8).reshape(shape)
 
     def turned(self, shape: Shape) -> Shape:
         """Return the upright shape for a stored one, or the reverse."""
@@ -58,10 +84,15 @@ _BY_EXIF_VALUE = {
 }
 
 
+def orientation_numbered(value: int) -> Orientation:
+    """Return the orientation that an EXIF or TIFF tag with this value stands for."""
+    return _BY_EXIF_VALUE.get(value, _AS_STORED)
+
+
 def orientation_of(image: Image.Image) -> Orientation:
     """Read the EXIF orientation. Like a viewer, show the pixels as stored if it is missing or unreadable."""
     try:
-        return _BY_EXIF_VALUE.get(image.getexif().get(ExifTags.Base.Orientation, 1), _AS_STORED)
+        return orientation_numbered(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Pillow's EXIF parser raises a different type for each fault.
         return _AS_STORED
 

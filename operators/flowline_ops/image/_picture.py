@@ -12,17 +12,29 @@ from PIL import Image, ImageFile
 
 from flowline_ops._files import Source, contents_if_small, open_source
 from flowline_ops._scratch import scratch
-from flowline_ops.image._colour import Colour, Mode, shown
+from flowline_ops.image._colour import Rendering, shown
 from flowline_ops.image._geometry import Shape
-from flowline_ops.image._jpeg import SIGNATURE, Header, check_scans, decode_jpeg, exif_and_xmp, read_header
+from flowline_ops.image._jpeg import (
+    SIGNATURE,
+    Header,
+    check_length,
+    check_scans,
+    decode_jpeg,
+    exif_and_xmp,
+    read_header,
+)
 from flowline_ops.image._memory import Pixels
-from flowline_ops.image._opening import blaming, check_size, open_image
+from flowline_ops.image._opening import blaming, check_size, open_image, read_start
 from flowline_ops.image._orientation import Orientation, orientation_in, orientation_of
-from flowline_ops.image._png import check_png
-from flowline_ops.image._quirks import prepare_page, rescale_transparent_colour, visit_frames
+from flowline_ops.image._pillow import jpeg_starts, prepare_page, visit_frames
+from flowline_ops.image._png import check_png, rescale_transparent_colour
+from flowline_ops.image._tiff import TIFF_SIGNATURES, Slice, open_if_plain, slices
 
 # A file up to this size is read at once. A larger one must first pass the size limit with its header.
 _SMALL_FILE = 1 << 24
+_MOST_LIKELY_METADATA = 1 << 22
+# This starts the segment of a JPEG file that lists further pictures.
+_MORE_PICTURES = b"MPF\0"
 
 
 @dataclass(slots=True)
@@ -32,10 +44,10 @@ class DecodedPicture:
     orientation: Orientation
     image: Image.Image
 
-    def stored(self, mode: Mode, background: Colour | None) -> Pixels:
+    def stored(self, rendering: Rendering) -> Pixels:
         """Return the pixels, before they are turned upright."""
         with blaming(self.source):
-            return shown(self.image, mode, background)
+            return shown(self.image, rendering)
 
 
 @dataclass(slots=True)
@@ -48,41 +60,60 @@ class JpegPicture:
     data: bytes
     header: Header
 
-    def stored(self, mode: Mode, background: Colour | None) -> Pixels:
+    def stored(self, rendering: Rendering) -> Pixels:
         """Return the pixels, before they are turned upright."""
-        own = self.header.mode
-        direct = own != "CMYK" and mode in ("RGB", "RGBA", own)
+        own, mode = self.header.mode, rendering.mode
+        direct = own != "CMYK" and mode in ("RGB", "RGBA", "raw", own)
         # RGBX is how Pillow holds RGB, so it can convert from the decoder's memory.
-        layout = mode if direct else "RGBX" if own == "RGB" else own
+        layout = (own if mode == "raw" else mode) if direct else "RGBX" if own == "RGB" else own
         with blaming(self.source):
+            check_length(self.data, self.stored_shape)
             pixels = decode_jpeg(self.data, self.stored_shape, layout)
             if direct and pixels is not None:
                 return pixels
-            image: Image.Image = open_image(io.BytesIO(self.data), math.prod(self.stored_shape))
+            if pixels is not None and own != "CMYK":
+                image = Image.frombuffer(layout, self.stored_shape[::-1], pixels, "raw", layout, 0, 1)
+                return shown(image, rendering)
+            image = open_image(io.BytesIO(self.data), math.prod(self.stored_shape))
             if pixels is not None and mode != "raw":
-                info = image.info
-                pixels = ~pixels if own == "CMYK" else pixels  # JPEG files store inks inverted.
-                image = Image.frombuffer(layout, image.size, pixels, "raw", layout, 0, 1)
+                info = image.info  # It holds the colour profile. JPEG files store inks inverted.
+                image = Image.frombuffer(layout, image.size, ~pixels, "raw", layout, 0, 1)
                 image.info = info
-            return shown(image, mode, background)
+            return shown(image, rendering)
 
-    def padded(self, shrink: int, rough: bool = False) -> Pixels | None:
-        """Return the stored pixels at 1/`shrink` of their size, as RGBX in scratch memory, if there is a way to."""
+    def reduced(self, shrink: int, rough: bool = False) -> Pixels | None:
+        """Return the stored pixels at 1/`shrink` of their size, as RGB in scratch memory, if there is a way to."""
         if self.header.mode == "CMYK":
             return None
         shape = Shape(-(-self.stored_shape.height // shrink), -(-self.stored_shape.width // shrink))
         with blaming(self.source):
-            return decode_jpeg(self.data, shape, "RGBX", scratch("decoded", (*shape, 4)), rough)
+            check_length(self.data, self.stored_shape)
+            return decode_jpeg(self.data, shape, "RGB", scratch("decoded", (*shape, 3)), rough)
 
 
-Picture: TypeAlias = DecodedPicture | JpegPicture
+@dataclass(slots=True)
+class SlicePicture:
+    """A slice of a TIFF file that Pillow cannot read in full."""
+
+    source: Source
+    stored_shape: Shape
+    orientation: Orientation
+    slice: Slice
+
+    def stored(self, rendering: Rendering) -> Pixels:
+        """Return the pixels, before they are turned upright."""
+        with blaming(self.source):
+            return self.slice.shown(rendering)
 
 
-def upright(picture: Picture, mode: Mode, background: Colour | None) -> Pixels:
-    return picture.orientation.upright(picture.stored(mode, background))
+Picture: TypeAlias = DecodedPicture | JpegPicture | SlicePicture
 
 
-def first_picture(source: Source | Image.Image, max_pixels: int) -> Picture:
+def upright(picture: Picture, rendering: Rendering) -> Pixels:
+    return picture.orientation.upright(picture.stored(rendering))
+
+
+def first_picture(source: Source | Image.Image, rendering: Rendering, max_pixels: int) -> Picture:
     """Return the picture in a file, or the first of several."""
     if isinstance(source, Image.Image):
         with blaming(source):
@@ -93,24 +124,55 @@ def first_picture(source: Source | Image.Image, max_pixels: int) -> Picture:
         if header and math.prod(header.shape) <= max_pixels:
             return JpegPicture(source, header.shape, orientation_in(exif_and_xmp(data)), data, header)
     with io.BytesIO(data) if data else open_source(source) as file, blaming(source):
-        return _current(source, file, _verified(file, max_pixels), max_pixels)
+        return next(_pictures(source, file, rendering, max_pixels, every_frame=False))[0]
 
 
-def every_picture(source: Source, max_pixels: int) -> Iterator[tuple[Picture, float]]:
+def every_picture(source: Source, rendering: Rendering, max_pixels: int) -> Iterator[tuple[Picture, float]]:
     """Yield each frame or page and its duration in ms. Each is valid only until the next is asked for."""
     with open_source(source) as file, blaming(source):
-        image = _verified(file, max_pixels, every_frame=True)
-        for _ in visit_frames(image, file):
-            picture = _current(source, file, image, max_pixels)
-            yield picture, image.info.get("duration", 0)
+        if not read_start(file).startswith(SIGNATURE):
+            yield from _pictures(source, file, rendering, max_pixels, every_frame=True)
+            return
+        header = _jpeg_header(file, max_pixels)
+        for start in [0] if header and _MORE_PICTURES not in _jpeg_start(file) else jpeg_starts(file):
+            file.seek(start)
+            yield from _pictures(source, io.BytesIO(file.read()), rendering, max_pixels, every_frame=False)
 
 
-def _verified(file: IO[bytes], max_pixels: int, every_frame: bool = False) -> ImageFile.ImageFile:
-    image = open_image(file, max_pixels)
+def _pictures(
+    source: Source, file: IO[bytes], rendering: Rendering, max_pixels: int, every_frame: bool
+) -> Iterator[tuple[Picture, float]]:
+    start = read_start(file)
+    if start.startswith(SIGNATURE) and (header := _jpeg_header(file, max_pixels)):
+        data = file.read()
+        yield JpegPicture(source, header.shape, orientation_in(exif_and_xmp(data)), data, header), 0
+        return
+    is_tiff = start.startswith(TIFF_SIGNATURES)
+    image = open_if_plain(file, rendering, max_pixels, every_frame) if is_tiff else open_image(file, max_pixels)
+    if image is None:
+        for each in slices(file, max_pixels, every_frame):
+            yield SlicePicture(source, Shape(*each.samples.shape[:2]), each.orientation, each), 0
+        return
     if image.format == "PNG":
         rescale_transparent_colour(image)
         check_png(image, file, every_frame)
-    return image
+    for _ in visit_frames(image, file) if every_frame else [image]:
+        picture = _current(source, file, image, max_pixels)
+        yield picture, image.info.get("duration", 0)
+
+
+def _jpeg_start(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    start = file.read(_MOST_LIKELY_METADATA)
+    file.seek(0)
+    return start
+
+
+def _jpeg_header(file: IO[bytes], max_pixels: int) -> Header | None:
+    """Hold a JPEG to the size limit without Pillow, which would apply its own. `None` leaves an odd file to Pillow."""
+    if header := read_header(_jpeg_start(file)):
+        check_size(header.shape.width, header.shape.height, max_pixels)
+    return header
 
 
 def _current(source: Source, file: IO[bytes], image: ImageFile.ImageFile, max_pixels: int) -> Picture:
@@ -120,6 +182,7 @@ def _current(source: Source, file: IO[bytes], image: ImageFile.ImageFile, max_pi
         if header := read_header(data):
             return JpegPicture(source, header.shape, orientation_of(image), data, header)
         check_size(image.width, image.height, max_pixels)
+        check_length(data, Shape(image.height, image.width))
         check_scans(data)
     if image.format == "TIFF":
         check_size(image.width, image.height, max_pixels)

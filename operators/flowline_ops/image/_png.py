@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
-from PIL import Image
+from flowline_ops.image._pillow import loads_its_last_row
 
 _SIGNATURE_BYTES = 8
 _CHANNELS_BY_COLOUR_TYPE = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
@@ -17,29 +17,31 @@ _PLAIN = ((0, 0, 1, 1),)
 _INTERLACED = (0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)
 # This much inflates to 16 MB at most.
 _PIECE_BYTES = 1 << 14
-_MARK = 91
+# Photos and drawings are rarely packed tighter than this.
+_MOST_LIKELY_PIXELS_IN_A_BYTE = 32
+
+
+def rescale_transparent_colour(png: Any) -> None:
+    """Pillow brings a PNG's samples to 8 bits, but not always the colour that stands for transparent."""
+    key, white = png.info.get("transparency"), png.stored_white
+    if key is not None and png.mode == "RGB" and white == 65535:
+        png.info["transparency"] = tuple(level >> 8 for level in key)
+    elif key is not None and png.mode == "L" and key <= white < 255:
+        png.info["transparency"] = key * 255 // white
 
 
 def check_png(png: Any, file: IO[bytes], every_frame: bool) -> None:
     """Raise for a wrong checksum, or if the first or every frame lacks rows. A still image is loaded."""
     here = file.tell()
-    for _ in _chunks(file):
-        pass
+    packed_bytes = sum(len(contents) for kind, contents in _chunks(file) if kind == b"IDAT")
     file.seek(here)
     is_plain = png.n_frames == 1 and "bbox" not in png.info and not png.info.get("interlace")
     # Counting inflates the data a second time, so it is left to the files that nothing else vouches for.
-    if not (is_plain and _loads_its_last_row(png)):
+    # It needs no memory for the pixels, so it also comes first where a few bytes claim a great many.
+    is_likely = png.width * png.height <= packed_bytes * _MOST_LIKELY_PIXELS_IN_A_BYTE
+    if not (is_plain and is_likely and loads_its_last_row(png)):
         _count_rows(file, every_frame)
         file.seek(here)
-
-
-def _loads_its_last_row(png: Any) -> bool:
-    """Load the image over a mark in its last row. A mark that is still there may also be the pixel's true colour."""
-    png.im, corner = Image.new(png.mode, png.size).im, (0, png.height - 1)
-    png.im.putpixel(corner, _MARK)
-    mark = png.im.getpixel(corner)
-    png.load()
-    return bool(png.im.getpixel(corner) != mark)
 
 
 def _chunks(file: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:

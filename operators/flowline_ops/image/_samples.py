@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from PIL import ExifTags, Image
 
+from flowline_ops._damage import UnsupportedFileError
 from flowline_ops.image._memory import Pixels
 
-_PNG_WHITES = {"2": 3, "4": 15, "16B": 65535}
 _UNSIGNED, _SIGNED = 1, 2
-
-
-def note_white(image: Any) -> None:
-    """Record the largest sample that a PNG or PPM file can hold, which Pillow forgets on loading."""
-    if image.format == "PNG" and image.tile:
-        image.stored_white = _PNG_WHITES.get(image.tile[0].args.partition(";")[2])
-    elif image.format == "PPM" and image.mode in ("L", "I", "RGB"):
-        is_rescaled = image.tile[0].codec_name != "raw"
-        image.stored_white = image.tile[0].args[-1] if is_rescaled else 65535 if image.mode == "I" else 255
 
 
 def misread_type(image: Image.Image) -> str | None:
@@ -47,9 +36,16 @@ def stored_samples(image: Image.Image) -> Pixels:
         white = 2 ** tags.get(ExifTags.Base.BitsPerSample, (8,))[0] - 1
         if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # Zero is white, and Pillow has inverted it.
             samples = 255 - samples
+    if image.format == "GIF" and image.mode not in ("L", "P"):
+        raise UnsupportedFileError(
+            "mode='raw' gives the palette indices of a GIF's first frame only, since each may have its own palette"
+        )
     if white is None or image.mode in ("P", "PA"):
         return samples
     if white > 255 and samples.dtype == np.uint8:
-        raise ValueError("mode='raw' gives 16-bit samples of one channel only. Any other mode gives their high 8 bits")
+        raise UnsupportedFileError(
+            f"mode='raw' cannot give every bit of this {image.format} file's channels, which have over 8. "
+            "Any other mode gives their high 8 bits"
+        )
     full, dtype = (255, np.uint8) if white <= 255 else (65535, np.uint16)
     return (samples if white == full else np.rint(samples * (white / full))).astype(dtype, copy=False)

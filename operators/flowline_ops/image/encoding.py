@@ -8,13 +8,14 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from flowline.atomic import atomic_write
+from flowline import storage
 from flowline_ops._arguments import check_choice, is_whole
-from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array, to_pillow
-from flowline_ops.image._colour import WHITE, shown
+from flowline_ops._files import source_name
+from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array, has_palette, to_pillow
+from flowline_ops.image._colour import WHITE, Rendering, shown
 from flowline_ops.image._jpeg import encode_jpeg
-from flowline_ops.image._memory import Pixels
 
 _FORMATS = {
     "png": "PNG",
@@ -39,6 +40,7 @@ class encode(ImageOperator):
 
     `quality`, from 1 to 100, is for JPEG and WebP. JPEG, BMP and GIF get a transparent image laid over white.
     Pixels are uint8; a PNG also takes one channel of uint16, and a TIFF one of uint16, int32 or float32.
+    A Pillow image keeps its palette and its indices in every format but JPEG and WebP.
     """
 
     format: str = "png"
@@ -50,12 +52,12 @@ class encode(ImageOperator):
         _check_quality(self.quality)
 
     def __call__(self, img: ImageLike) -> bytes:
-        return _encoded(as_array(img), self._format, self.quality)
+        return _encoded(img, self._format, self.quality)
 
 
 @dataclass(eq=False, kw_only=True)
 class save(ImageOperator):
-    """Write an image to the path in a second column, in the format of its suffix, and return the path.
+    """Write an image to the path or URL in a second column, in the format of its suffix, and return the path.
 
     >>> save()(np.zeros((8, 8, 3), np.uint8), "thumbnails/black.png")
     'thumbnails/black.png'
@@ -69,13 +71,11 @@ class save(ImageOperator):
         _check_quality(self.quality)
 
     def __call__(self, img: ImageLike, path: str | os.PathLike[Any]) -> str:
-        name = os.fsdecode(path)
-        data = _encoded(
-            as_array(img), _format_named(f"The suffix of '{name}'", os.path.splitext(name)[1]), self.quality
-        )
-        with atomic_write(name) as file:
+        format = _format_named(f"The suffix of {source_name(path)}", storage.suffix(path))
+        data = _encoded(img, format, self.quality)
+        with storage.writing(path) as file:
             file.write(data)
-        return name
+        return os.fsdecode(path)
 
 
 def _format_named(what: str, name: str) -> str:
@@ -89,8 +89,12 @@ def _check_quality(quality: int) -> None:
         raise ValueError(f"quality must be a whole number from 1 to 100, not {quality!r}.")
 
 
-def _encoded(pixels: Pixels, format: str, quality: int) -> bytes:
-    pixels = np.atleast_3d(pixels)
+def _encoded(img: ImageLike, format: str, quality: int) -> bytes:
+    if isinstance(img, Image.Image) and has_palette(img):
+        if img.mode == "P" and format not in ("JPEG", "WEBP"):
+            return _saved(img, format, optimize=False)  # Optimising a GIF would renumber the palette.
+        img = shown(img, Rendering("RGBA" if img.has_transparency_data else "RGB"))
+    pixels = np.atleast_3d(as_array(img))
     if pixels.dtype == np.bool_:
         pixels = pixels * np.uint8(255)
     channels = pixels.shape[2]
@@ -101,10 +105,15 @@ def _encoded(pixels: Pixels, format: str, quality: int) -> bytes:
             "Give it uint8, from 0 to 255, as (height, width, channels) with 1 to 4 channels."
         )
     if channels in (2, 4) and format in ("JPEG", "BMP", "GIF"):
-        pixels = shown(to_pillow(pixels), "RGB" if channels == 4 else "L", WHITE)
+        pixels = shown(to_pillow(pixels), Rendering("RGB" if channels == 4 else "L", WHITE))
     if format == "JPEG":
         return encode_jpeg(pixels, int(quality))
-    image = to_pillow(pixels)
+    if format == "WEBP":
+        return _saved(to_pillow(pixels), format, quality=int(quality))
+    return _saved(to_pillow(pixels), format, optimize=channels > 1 and format == "GIF")
+
+
+def _saved(image: Image.Image, format: str, **options: Any) -> bytes:
     file = io.BytesIO()
-    image.save(file, format, **({"quality": int(quality)} if format == "WEBP" else {}))
+    image.save(file, format, **options)
     return file.getvalue()

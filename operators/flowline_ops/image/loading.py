@@ -10,29 +10,31 @@ from PIL import Image
 
 from flowline import Array
 from flowline_ops._arguments import check_choice, check_count, height_and_width
+from flowline_ops._chance import happens
 from flowline_ops._files import Source
-from flowline_ops.image._arguments import Size, check_background
+from flowline_ops.image._arguments import Size
 from flowline_ops.image._arrays import ImageOperator
-from flowline_ops.image._colour import WHITE, Colour
-from flowline_ops.image._geometry import Box, Shape, centre_box, clipped, cut, moved, resized_shape, shape_of, view
+from flowline_ops.image._colour import WHITE, Colour, Rendering, ValueRange
+from flowline_ops.image._convolution import filter_both_ways
+from flowline_ops.image._geometry import Box, Shape, centre_box, clipped, cut, moved, resized_shape, shape_of
 from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import MAX_PIXELS, blaming, check_size
+from flowline_ops.image._orientation import turn_rgb
 from flowline_ops.image._picture import JpegPicture, Picture, first_picture, upright
 from flowline_ops.image._resample import (
     INTERPOLATIONS,
     Interpolation,
     needs_pillow,
-    overshoots,
     resample,
-    resample_padded,
+    resample_box,
 )
-from flowline_ops.image._shortcut import decode_for_resizing
+from flowline_ops.image._shortcut import decode_for_resizing, measure_roughness
 from flowline_ops.image.random_crops import random_crop, random_resized_crop
 
 
 @dataclass(eq=False)
 class load(ImageOperator):
-    """Read a path, bytes or a file as an upright RGB uint8 array (height, width, 3), resized and then cropped.
+    """Read a path, URL, bytes or file as an upright RGB uint8 array (height, width, 3), resized and then cropped.
 
     >>> Image.new("RGB", (640, 480), "teal").save("photo.jpg")
     >>> load(resize=256, crop=224)("photo.jpg").shape
@@ -43,9 +45,9 @@ class load(ImageOperator):
     `resize` is the short side, or (height, width). `crop` is the side or (height, width) of a centre crop,
     or a `random_crop` or `random_resized_crop`, which is then done on the same fast path.
 
-    The result is within 45 dB of `decode` followed by Pillow's resize and crop; `exact=True` makes it
-    identical to that, and slower. `draft=True` goes the other way: a JPEG is decoded roughly and only just large
-    enough, which is faster and about 40 dB from it. `background` and `max_pixels` are as for `decode`.
+    The result is 45 dB from `decode` followed by Pillow's resize and crop on photos, and 28 dB on the worst patterns.
+    `exact=True` makes it identical, and slower. `draft=True` goes the other way: a JPEG is decoded roughly and only
+    just large enough, which is faster and has no bound. The other arguments are as for `decode`.
     """
 
     resize: Size | None = None
@@ -55,11 +57,14 @@ class load(ImageOperator):
     exact: bool = False
     draft: bool = False
     background: Colour | None = WHITE
+    value_range: ValueRange | None = None
     max_pixels: int = MAX_PIXELS
+
+    _kernels = (filter_both_ways, measure_roughness, turn_rgb)
 
     def __post_init__(self) -> None:
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
-        check_background(self.background)
+        self._rendering = Rendering("RGB", self.background, self.value_range).checked()
         check_count("max_pixels", self.max_pixels)
         if self.exact and self.draft:
             raise ValueError("exact=True and draft=True are opposites. Choose one, or neither.")
@@ -73,13 +78,13 @@ class load(ImageOperator):
             self.interpolation = self.crop.interpolation
         self._cropped: Shape | None = None
         if isinstance(self.crop, random_crop | random_resized_crop):
-            self.random, self._cropped = True, self.crop.shape
+            self.random, self._cropped = True, self.crop.shape if self.crop.p == 1 else None
         elif self.crop is not None:
             self._cropped = Shape(*height_and_width("crop", self.crop))
         self.output_types = (Array("uint8", (*(self._cropped or (None, None)), 3)),)
 
     def __call__(self, source: Source | Image.Image, *, rng: np.random.Generator | None = None) -> Pixels:
-        picture = first_picture(source, self.max_pixels)
+        picture = first_picture(source, self._rendering, self.max_pixels)
         region, resized, window = self._plan(picture.orientation.turned(picture.stored_shape), rng)
         fill = self.crop.fill if isinstance(self.crop, random_crop) else 0
         visible = clipped(window, resized)
@@ -91,20 +96,22 @@ class load(ImageOperator):
             with blaming(source):
                 check_size(width, height, self.max_pixels)
         if plain:
-            pixels = view(upright(picture, "RGB", self.background), region)
-            if resized != pixels.shape[:2]:
-                pixels = resample(pixels, resized, self.interpolation, exact=True)
+            pixels = upright(picture, self._rendering)
+            if region != resized.box or resized != pixels.shape[:2]:
+                pixels = resample(pixels, region, resized, self.interpolation, exact=True)
             return cut(pixels, window, fill)
         pixels = self._resample_part(picture, region, resized, visible)
         return pixels if visible == window else cut(pixels, moved(window, visible[0], visible[1]), fill)
 
     def _plan(self, shape: Shape, rng: np.random.Generator | None) -> tuple[Box, Shape, Box]:
         """Return the region of the upright picture to use, the shape to resize it to, and the box to keep of that."""
-        if isinstance(self.crop, random_resized_crop):
-            return self.crop.draw_box(shape, rng), self.crop.shape, self.crop.shape.box
         resized = shape if self.resize is None else resized_shape(shape, self.resize)
-        if isinstance(self.crop, random_crop):
-            return shape.box, resized, self.crop.draw_box(resized, rng)
+        if isinstance(self.crop, random_crop | random_resized_crop):
+            if not happens(self.crop.p, rng := np.random.default_rng(rng)):
+                return shape.box, resized, resized.box
+            if isinstance(self.crop, random_crop):
+                return shape.box, resized, self.crop.draw_box(resized, rng)
+            return self.crop.draw_box(shape, rng), self.crop.shape, self.crop.shape.box
         return shape.box, resized, centre_box(resized, self._cropped) if self._cropped else resized.box
 
     def _resample_part(self, picture: Picture, region: Box, resized: Shape, part: Box) -> Pixels:
@@ -121,19 +128,14 @@ class load(ImageOperator):
         pixels, shrink = None, 1
         if isinstance(picture, JpegPicture):
             pixels, shrink = decode_for_resizing(picture, part_box, reduction, self.interpolation, self.draft)
-        resize = resample if pixels is None else resample_padded
         if pixels is None:
-            pixels, shrink = picture.stored("RGB", self.background), 1
+            pixels, shrink = picture.stored(self._rendering), 1
 
-        # Pixels outside the region must not bleed in, so they are cut off before the filter can read them.
+        # Pixels outside the region must not bleed in, so the filter may not read them.
         left, top, right, bottom = (edge / shrink for edge in orientation.stored_box(region, stored))
-        x, y = int(left), int(top)
-        pixels = view(pixels, (x, y, math.ceil(right), math.ceil(bottom)))
+        readable = int(left), int(top), math.ceil(right), math.ceil(bottom)
         left, top, right, bottom = (edge / shrink for edge in part_box)
-        box, shape = (left - x, top - y, right - x, bottom - y), orientation.turned(shape_of(part))
-        if orientation.transposed and overshoots(self.interpolation):
-            # The first pass must go across the upright picture, which is down the stored one.
-            width = pixels.shape[1]
-            pixels = resize(pixels, Shape(shape.height, width), self.interpolation, (0, box[1], width, box[3]))
-            resize, box = resample, (box[0], 0, box[2], shape.height)
-        return orientation.upright(resize(pixels, shape, self.interpolation, box))
+        box, shape = (left, top, right, bottom), orientation.turned(shape_of(part))
+        return orientation.upright(
+            resample_box(pixels, readable, box, shape, self.interpolation, sideways=orientation.transposed)
+        )

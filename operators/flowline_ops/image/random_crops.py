@@ -9,42 +9,42 @@ import numpy as np
 
 from flowline_ops._arguments import check_choice, check_count, height_and_width
 from flowline_ops.image._arguments import Size
-from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
-from flowline_ops.image._geometry import Box, Fill, Shape, cut, view
-from flowline_ops.image._memory import Pixels
-from flowline_ops.image._resample import INTERPOLATIONS, Interpolation, resample
+from flowline_ops.image._changes import Change, Cut, RandomTransform, Resize, uniforms
+from flowline_ops.image._convolution import filter_both_ways
+from flowline_ops.image._geometry import Box, Fill, Shape
+from flowline_ops.image._resample import INTERPOLATIONS, Interpolation
 
 _TRIES_TO_FIT = 10
 
 
 @dataclass(eq=False)
-class random_crop(ImageOperator):
+class random_crop(RandomTransform):
     """Cut out a box of `size`, a side or (height, width), at a random place.
 
     >>> random_crop(32, padding=4)(np.zeros((32, 32, 3), np.uint8), rng=np.random.default_rng(0)).shape
     (32, 32, 3)
 
     `padding` first adds that many pixels of `fill` on every side. An image that is still smaller
-    than `size` lands whole at a random place inside the result.
+    than `size` lands whole at a random place inside the result. `p` is the probability of cropping at all.
     """
 
     size: Size
     _: KW_ONLY
     padding: int = 0
     fill: Fill = 0
+    p: float = 1.0
 
     def __post_init__(self) -> None:
         check_count("padding", self.padding, at_least=0)
         self.shape = Shape(*height_and_width("size", self.size))
-        self.random = True
+        super().__post_init__()
 
-    def __call__(self, img: ImageLike, *, rng: np.random.Generator | None = None) -> Pixels:
-        pixels = as_array(img)
-        return cut(pixels, self.draw_box(Shape(*pixels.shape[:2]), rng), self.fill)
+    def draw(self, shape: Shape, rng: np.random.Generator) -> list[Change]:
+        return [Cut(self.draw_box(shape, rng), self.fill)]
 
     def draw_box(self, shape: tuple[int, int], rng: np.random.Generator | None = None) -> Box:
         """Draw the box (left, top, right, bottom) for an image of `shape`, (height, width)."""
-        draws = np.random.default_rng(rng).random(2).tolist()
+        draws = uniforms(rng or np.random.default_rng(), 2)
         spares = (have + 2 * self.padding - want for have, want in zip(shape, self.shape, strict=True))
         top, left = (
             min(spare, 0) + int(draw * (abs(spare) + 1)) - self.padding
@@ -54,7 +54,7 @@ class random_crop(ImageOperator):
 
 
 @dataclass(eq=False)
-class random_resized_crop(ImageOperator):
+class random_resized_crop(RandomTransform):
     """Cut out a box of random area and proportions, and resize it to `size`, a side or (height, width).
 
     >>> random_resized_crop(224)(np.zeros((375, 500, 3), np.uint8), rng=np.random.default_rng(0)).shape
@@ -62,6 +62,7 @@ class random_resized_crop(ImageOperator):
 
     `scale` bounds the box's share of the image's area, and `ratio` its width over its height.
     To crop files, `load(crop=random_resized_crop(224))` is faster than `decode` and this.
+    `alpha` is as for `resize`, and `p` is the probability of cropping and resizing at all.
     """
 
     size: Size
@@ -69,6 +70,10 @@ class random_resized_crop(ImageOperator):
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     interpolation: Interpolation = "bilinear"
+    alpha: bool = False
+    p: float = 1.0
+
+    _kernels = (filter_both_ways,)
 
     def __post_init__(self) -> None:
         for name, bounds in ("scale", self.scale), ("ratio", self.ratio):
@@ -76,19 +81,18 @@ class random_resized_crop(ImageOperator):
                 raise ValueError(f"{name} must be (lowest, highest), both above 0, not {bounds!r}.")
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
         self.shape = Shape(*height_and_width("size", self.size))
-        self.random = True
+        super().__post_init__()
 
-    def __call__(self, img: ImageLike, *, rng: np.random.Generator | None = None) -> Pixels:
-        pixels = as_array(img)
-        return resample(view(pixels, self.draw_box(Shape(*pixels.shape[:2]), rng)), self.shape, self.interpolation)
+    def draw(self, shape: Shape, rng: np.random.Generator) -> list[Change]:
+        return [Resize(self.draw_box(shape, rng), self.shape, self.interpolation)]
 
     def draw_box(self, shape: tuple[int, int], rng: np.random.Generator | None = None) -> Box:
         """Draw the box (left, top, right, bottom) for an image of `shape`, (height, width)."""
-        rng = np.random.default_rng(rng)
+        rng = rng or np.random.default_rng()
         full_height, full_width = shape
         (least, most), (tallest, widest) = self.scale, self.ratio
         for _ in range(_TRIES_TO_FIT):
-            share, slant, x, y = rng.random(4).tolist()
+            share, slant, x, y = uniforms(rng, 4)
             area = full_height * full_width * (least + share * (most - least))
             ratio = tallest * (widest / tallest) ** slant
             width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))

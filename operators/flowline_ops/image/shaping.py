@@ -8,34 +8,41 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import product
 from typing import Any, Literal
 
+import numpy as np
+
 from flowline_ops._arguments import check_choice, check_count, height_and_width
 from flowline_ops.image._arguments import Size
 from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
+from flowline_ops.image._changes import Change, Cut, Resize, Transform
+from flowline_ops.image._convolution import filter_both_ways
 from flowline_ops.image._geometry import Fill, Shape, centre_box, clipped, cut, resized_shape, shape_of
 from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import MAX_PIXELS, check_size
-from flowline_ops.image._resample import INTERPOLATIONS, Interpolation, resample
+from flowline_ops.image._resample import INTERPOLATIONS, Interpolation
 
 
 @dataclass(eq=False)
-class resize(ImageOperator):
+class resize(Transform):
     """Resize, with antialiasing, so that the short side is `size`, or to `size=(height, width)`.
 
-    >>> import numpy as np
     >>> photo = np.zeros((300, 600, 3), np.uint8)
     >>> resize(100)(photo).shape, resize((50, 60))(photo).shape, resize(200, max_size=200)(photo).shape
     ((100, 200, 3), (50, 60, 3), (100, 200, 3))
 
     `max_size` caps the long side. Use `interpolation="nearest"` for masks. uint8 results are within
     rounding of Pillow's, and `exact=True` makes them identical. A result past `max_pixels` is refused.
+    Each channel is resized on its own, unless `alpha=True` says that the last is alpha, which then weighs the colours.
     """
 
     size: Size
     _: KW_ONLY
     max_size: int | None = None
     interpolation: Interpolation = "bilinear"
+    alpha: bool = False
     exact: bool = False
     max_pixels: int = MAX_PIXELS
+
+    _kernels = (filter_both_ways,)
 
     def __post_init__(self) -> None:
         height_and_width("size", self.size)
@@ -46,18 +53,16 @@ class resize(ImageOperator):
             if isinstance(self.size, Sequence):
                 raise ValueError("max_size goes with one number as size: (height, width) already fixes both sides.")
 
-    def __call__(self, img: ImageLike) -> Pixels:
-        pixels = as_array(img)
-        shape = resized_shape(Shape(*pixels.shape[:2]), self.size, self.max_size)
-        check_size(shape.width, shape.height, self.max_pixels)
-        return resample(pixels, shape, self.interpolation, exact=self.exact)
+    def changes(self, shape: Shape, rng: np.random.Generator | None) -> list[Change]:
+        resized = resized_shape(shape, self.size, self.max_size)
+        check_size(resized.width, resized.height, self.max_pixels)
+        return [Resize(shape.box, resized, self.interpolation, self.exact)]
 
 
 @dataclass(eq=False)
-class center_crop(ImageOperator):
+class center_crop(Transform):
     """Cut `size`, a side or (height, width), out of the middle. A smaller image is padded with `fill`.
 
-    >>> import numpy as np
     >>> center_crop(2)(np.arange(16).reshape(4, 4)).tolist()
     [[5, 6], [9, 10]]
     """
@@ -69,16 +74,14 @@ class center_crop(ImageOperator):
     def __post_init__(self) -> None:
         self._shape = Shape(*height_and_width("size", self.size))
 
-    def __call__(self, img: ImageLike) -> Pixels:
-        pixels = as_array(img)
-        return cut(pixels, centre_box(Shape(*pixels.shape[:2]), self._shape), self.fill)
+    def changes(self, shape: Shape, rng: np.random.Generator | None) -> list[Change]:
+        return [Cut(centre_box(shape, self._shape), self.fill)]
 
 
 @dataclass(eq=False)
 class crop(ImageOperator):
     """Cut out the box that a second column gives, in pixels.
 
-    >>> import numpy as np
     >>> grid = np.arange(16).reshape(4, 4)
     >>> crop()(grid, (1, 0, 3, 1)).tolist(), crop("xywh")(grid, (2, 3, 5, 5)).tolist()
     ([[1, 2]], [[14, 15]])
@@ -120,10 +123,9 @@ class crop(ImageOperator):
 
 
 @dataclass(eq=False)
-class pad(ImageOperator):
+class pad(Transform):
     """Add a border of `fill`: `padding` pixels wide, or as much as it takes to reach `size` or a `multiple_of`.
 
-    >>> import numpy as np
     >>> dot = np.ones((1, 1), np.uint8)
     >>> pad((1, 0, 2, 0))(dot).tolist(), pad(size=(1, 3))(dot).tolist(), pad(multiple_of=2, center=False)(dot).tolist()
     ([[0, 1, 0, 0]], [[0, 1, 0]], [[1, 0], [0, 0]])
@@ -154,9 +156,8 @@ class pad(ImageOperator):
         if self.multiple_of is not None:
             check_count("multiple_of", self.multiple_of)
 
-    def __call__(self, img: ImageLike) -> Pixels:
-        pixels = as_array(img)
-        shape, step = Shape(*pixels.shape[:2]), self.multiple_of or 1
+    def changes(self, shape: Shape, rng: np.random.Generator | None) -> list[Change]:
+        step = self.multiple_of or 1
         least = (max(shape),) * 2 if self.size == "square" else self._least
         padded = Shape(*(math.ceil(max(sides) / step) * step for sides in zip(shape, least, strict=True)))
         left, top, right, bottom = centre_box(shape, padded) if self.center else padded.box
@@ -164,14 +165,13 @@ class pad(ImageOperator):
         box = left - border[0], top - border[1], right + border[2], bottom + border[3]
         height, width = shape_of(box)
         check_size(width, height, self.max_pixels)
-        return cut(pixels, box, self.fill)
+        return [Cut(box, self.fill)]
 
 
 @dataclass(eq=False)
 class tiles(ImageOperator):
     """For `flat_map`: yield tiles of `size`, a side or (height, width), that cover the image row by row.
 
-    >>> import numpy as np
     >>> strip = np.zeros((100, 250, 3), np.uint8)
     >>> [box for tile, box in tiles(100, boxes=True)(strip)]
     [(0, 0, 100, 100), (100, 0, 200, 100), (150, 0, 250, 100)]

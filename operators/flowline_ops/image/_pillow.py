@@ -1,4 +1,7 @@
-"""What Pillow leaves to its caller in PNG, GIF and TIFF files."""
+"""This is the only module that uses Pillow's undocumented names, and the reason for the upper bound on its version.
+
+It settles what Pillow leaves to its caller in some formats, and copies pixels out of Pillow quickly.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,13 @@ import os
 from collections.abc import Iterator
 from typing import IO, Any
 
-from PIL import ExifTags, Image, ImageSequence
+import numpy as np
+from PIL import ExifTags, Image, ImageSequence, JpegImagePlugin
 
-# For the grey PNG samples that Pillow rescales, what brings the transparent colour to the same scale.
-_PNG_KEY_SCALES = {"L;2": 85, "L;4": 17}
+from flowline_ops._damage import Damage
+from flowline_ops._scratch import scratch
+from flowline_ops.image._memory import Pixels
+
 # libtiff gives samples in the machine's byte order, and Pillow would swap these as if they were still in the file's.
 _LIBTIFF_SAMPLES = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 _UNCOMPRESSED, _LZW, _PLANES = 1, 5, 2
@@ -17,15 +23,62 @@ _TIFF_DATA_TAGS = (
     (ExifTags.Base.StripOffsets, ExifTags.Base.StripByteCounts),
     (ExifTags.Base.TileOffsets, ExifTags.Base.TileByteCounts),
 )
+_MARK = 91
+_MPO_ENTRIES = 0xB002
+# A large image is moved in strips that stay in the cache.
+_STRIP_PIXELS = 100_000
+# A smaller image is copied sooner than its memory is shared.
+_FEWEST_SHARED_PIXELS = 20_000
 
 
-def rescale_transparent_colour(png: Any) -> None:
-    """Pillow brings a PNG's samples to 8 bits, but not the colour that stands for transparent."""
-    key, samples = png.info.get("transparency"), png.tile[0][3]
-    if key is not None and samples == "RGB;16B":
-        png.info["transparency"] = tuple(level >> 8 for level in key)
-    elif key is not None and samples in _PNG_KEY_SCALES and key * _PNG_KEY_SCALES[samples] <= 255:
-        png.info["transparency"] = key * _PNG_KEY_SCALES[samples]
+def rgb_from_pillow(image: Image.Image) -> Pixels:
+    """The same as `np.array` of an RGB image, without its two full-size copies under the GIL."""
+    width, height = image.size
+    if width * height < _FEWEST_SHARED_PIXELS:
+        return np.array(image)
+    image.load()
+    out = np.empty((height, width, 3), np.uint8)
+    rows = _STRIP_PIXELS // width + 1
+    wide = scratch("widened", (min(rows, height), width, 4))
+    strip = Image.frombuffer("RGBX", (width, len(wide)), wide, "raw", "RGBX", 0, 1).im
+    for top in range(0, height, rows):
+        strip.paste(image.im, (0, -top, width, height - top))
+        _drop_fourth_bytes(wide[: height - top], out[top : top + rows])
+    return out
+
+
+def _drop_fourth_bytes(wide: Pixels, out: Pixels) -> None:
+    # NumPy copies a four-byte word ten times as fast as three bytes. Each word's last byte is overwritten by the next.
+    words = wide.reshape(-1).view(np.uint32)[:-1]
+    np.ndarray(words.shape, np.uint32, out, strides=(3,))[:] = words
+    out[-1, -1] = wide[-1, -1, :3]
+
+
+def ppm_white(ppm: Any) -> int | None:
+    """Return the largest sample that a PPM file can hold, which Pillow forgets on loading."""
+    if ppm.mode not in ("L", "I", "RGB"):
+        return None
+    is_rescaled = ppm.tile[0].codec_name != "raw"
+    return int(ppm.tile[0].args[-1]) if is_rescaled else 65535 if ppm.mode == "I" else 255
+
+
+def loads_its_last_row(png: Any) -> bool:
+    """Load the image over a mark in its last row. A mark that is still there may also be the pixel's true colour."""
+    png.im, corner = Image.new(png.mode, png.size).im, (0, png.height - 1)
+    png.im.putpixel(corner, _MARK)
+    mark = png.im.getpixel(corner)
+    png.load()
+    return bool(png.im.getpixel(corner) != mark)
+
+
+def jpeg_starts(file: IO[bytes]) -> list[int]:
+    """Return where each picture of a JPEG file starts. A stereo camera stores two. Previews do not count."""
+    file.seek(0)
+    jpeg: Any = JpegImagePlugin.jpeg_factory(file)
+    if jpeg.format != "MPO":
+        return [0]
+    others = (entry for entry in jpeg.mpinfo[_MPO_ENTRIES][1:] if "Thumbnail" not in entry["Attribute"]["MPType"])
+    return [0, *(jpeg.info["mpoffset"] + entry["DataOffset"] for entry in others)]
 
 
 def visit_frames(image: Any, file: IO[bytes]) -> Iterator[object]:
@@ -55,7 +108,7 @@ def _check_page_is_whole(tiff: Any, file: IO[bytes]) -> None:
     for offsets, lengths in _TIFF_DATA_TAGS:
         pieces = zip(tiff.tag_v2.get(offsets, ()), tiff.tag_v2.get(lengths, ()), strict=False)
         if any(offset + length > size for offset, length in pieces):
-            raise ValueError("the file is cut short")
+            raise Damage("the file is cut short")
 
 
 def prepare_page(tiff: Any, file: IO[bytes]) -> None:
