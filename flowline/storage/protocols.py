@@ -31,6 +31,13 @@ class Memory(Remote):
 class Chained(Remote):
     """A file in an archive or behind a cache, such as `zip://a.csv::s3://bucket/all.zip`."""
 
+    def _open(self, opened: ExitStack, sparse: bool) -> BinaryIO:
+        try:
+            return super()._open(opened, sparse)
+        except FileNotFoundError:
+            self._system.info(self._path)  # A cache calls any failure a missing file. This raises the real one.
+            raise
+
     def replace(self) -> AbstractContextManager[BinaryIO]:
         caches = re.match(r"(\w+cache::)+", self._url.reveal())
         if not caches:

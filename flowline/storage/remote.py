@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import io
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -51,6 +52,8 @@ class Remote(Store):
                 raise OSError(*self._explained(error), str(self._url)) from error
 
     def _explained(self, error: BaseException) -> tuple[int, str]:
+        if isinstance(error, FileNotFoundError) and re.search(r"(^|::)https?://", self._url.reveal()):
+            error = error.__cause__ or error  # fsspec calls any failure to reach a web server a missing file.
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         if (status := http_status(error)) is None:
             number = _ERRNO_OF_CLASS.get(type(error), errno.EIO)  # type: ignore[arg-type]

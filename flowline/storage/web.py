@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from importlib import import_module
 from typing import Any, BinaryIO
 
 from flowline.storage.locations import compression_of
@@ -14,10 +15,6 @@ from flowline.storage.store import seekable_copy
 
 class Web(Remote):
     """A web server, which has no folders and is only read."""
-
-    def _explained(self, error: BaseException) -> tuple[int, str]:
-        # fsspec calls any failure a missing file.
-        return super()._explained((isinstance(error, FileNotFoundError) and error.__cause__) or error)
 
     def _if_small(self) -> bytes | None:
         start = b""
@@ -53,6 +50,9 @@ class Web(Remote):
     def _response(self) -> Any:
         # Some servers call a .gz file gzip-encoded, and it would then be unpacked twice.
         options = self._as_stored({}) if compression_of(self._url) else {}
+        if "timeout" not in self._system.kwargs | self._system.client_kwargs:
+            # aiohttp would end any download after five minutes, also one that is going well.
+            options["timeout"] = import_module("aiohttp").ClientTimeout(sock_connect=30, sock_read=300)
         # Given any size, fsspec makes no request of its own for it.
         return self._system.open(self._path, "rb", block_size=0, size=-1, **options)
 

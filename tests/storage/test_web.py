@@ -83,6 +83,14 @@ def test_a_refusal_is_neither_a_missing_file_nor_a_damaged_one(site, status):
         assert type(raised.value) is (PermissionError if status < 404 else OSError)
 
 
+@pytest.mark.parametrize("start", ["simplecache::", "zip://a.txt::"])
+def test_nor_is_it_through_a_cache_or_an_archive(site, start):
+    site.status, file = 403, Text(f"{start}{site.url}/a")
+    for attempt in file.load, file.is_missing:
+        with pytest.raises(PermissionError, match="HTTP 403"):
+            attempt()
+
+
 @pytest.mark.parametrize("status", [404, 410])
 def test_what_is_absent_is_missing(site, status):
     site.status, absent = status, Text(f"{site.url}/a.txt")
@@ -91,11 +99,12 @@ def test_what_is_absent_is_missing(site, status):
         absent.load()
 
 
-def test_a_server_that_is_down_has_no_missing_file():
+@pytest.mark.parametrize("start", ["", "simplecache::", "zip://a.txt::"])
+def test_a_server_that_is_down_has_no_missing_file(start):
     with serving(Site(("127.0.0.1", 0), Handler)) as url:
         pass
     with pytest.raises(OSError, match="onnect"):
-        Text(f"{url}/a.txt").is_missing()
+        Text(f"{start}{url}/a").is_missing()
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -120,6 +129,16 @@ def test_a_file_that_is_replaced_while_it_is_read_gives_no_mixture(site):
 def test_a_file_that_is_served_with_a_content_encoding_is_unpacked_once(site, name, body):
     site.body, site.headers = gzip.compress(body, 1), {"Content-Encoding": "gzip"}
     assert Bytes(f"{site.url}/{name}").load() == body
+
+
+def test_a_download_has_no_limit_on_its_whole_time(site, monkeypatch):
+    import aiohttp
+    import fsspec
+
+    monkeypatch.setattr("aiohttp.client.DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=1e-9))
+    monkeypatch.setitem(fsspec.config.conf, "http", {"skip_instance_cache": True})
+    site.body = b"hello"
+    assert Text(f"{site.url}/a.txt").load() == "hello"
 
 
 def test_a_query_is_no_part_of_the_name_and_its_secret_never_shows(site):
