@@ -64,7 +64,7 @@ def wav_data(file: IO[bytes], size: int) -> Data | None:
             _check_tail(file, max(position + length, chunk.size + chunk.unpack_from(head)[1]), size, chunk)
             return Data(position, position + length, _format(description))
         position += length + length % 2
-    if position < size:
+    if position not in (size, size + 1):  # The last chunk may lack its padding.
         raise Damage("it is cut short before its samples")
     return None
 

@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from flowline_ops import DamagedFileError, audio, video
+from flowline_ops import DamagedFileError, UnsupportedFileError, audio, video
 
 BARE = {"write_xing": "0", "id3v2_version": "0"}
 MPEG = [("mp3", "libmp3lame", BARE), ("mp2", "mp2", {})]
@@ -83,13 +83,14 @@ def test_the_video_reader_refuses_a_sound_file_that_is_cut_short(by_ffmpeg, nois
 
 
 @pytest.mark.parametrize(
-    ("format", "codec"), [("wav", "aac"), ("wav", "ac3"), ("wav", "g722"), ("caf", "alac"), ("ipod", "aac")]
+    ("format", "codec"),
+    [("wav", "aac"), ("wav", "ac3"), ("wav", "g722"), ("caf", "alac"), ("ipod", "aac"), ("webm", "libopus")],
 )
 def test_another_codec_is_not_called_damaged_and_the_operator_that_the_error_names_reads_it(
     by_ffmpeg, tone, format, codec
 ):
     contents, _ = by_ffmpeg(tone(), 48000, format, codec)
-    with pytest.raises(DamagedFileError, match=r"use video\.audio_chunks") as raised:
+    with pytest.raises(UnsupportedFileError, match=r"use video\.audio_chunks") as raised:
         audio.decode()(contents)
     assert not re.search("damaged|corrupt|malformed", str(raised.value), re.IGNORECASE)
     samples, _, _ = next(video.audio_chunks(0.5)(contents))
@@ -108,3 +109,10 @@ def test_what_stands_in_a_files_place_is_named(by_ffmpeg, tone, read):
     ]:
         with pytest.raises(DamagedFileError, match=cause):
             list(read(source))
+
+
+def test_a_codec_that_ffmpeg_lacks_is_not_called_damage(encoded, tone):
+    contents = encoded(tone(0.1))
+    for read in READERS:
+        with pytest.raises(UnsupportedFileError, match=r"codec|no decoder"):
+            list(read(contents[:20] + b"\x77\x77" + contents[22:]))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from flowline_ops import audio
+from flowline_ops import UnsupportedFileError, audio
 from flowline_ops._files import DamagedFileError, FileTooLargeError
 
 MP3_FRAME = 1152
@@ -44,7 +44,7 @@ def test_a_file_that_is_cut_short_is_refused_by_name(tmp_path, encoded, noise, f
 
 @pytest.mark.parametrize("format", ["VOC", "IRCAM", "PAF", "MAT5"])
 def test_a_format_in_which_a_cut_would_go_unseen_is_refused(encoded, noise, format):
-    with pytest.raises(DamagedFileError, match=f"its format is {format}"):
+    with pytest.raises(UnsupportedFileError, match=f"its format is {format}"):
         audio.decode()(encoded(noise(500), format=format))
 
 
@@ -202,7 +202,7 @@ def test_a_wav_with_any_one_byte_of_its_header_changed_is_refused_or_read_as_lib
             changed = contents[:position] + bytes([value]) + contents[position + 1 :]
             try:
                 samples, rate = audio.decode(mono=False)(changed)
-            except DamagedFileError:
+            except (DamagedFileError, UnsupportedFileError):
                 continue
             expected, expected_rate = soundfile.read(io.BytesIO(changed), always_2d=True)
             assert rate == expected_rate

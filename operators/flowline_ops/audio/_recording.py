@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 import soundfile  # type: ignore[import-untyped]
 
-from flowline_ops._damage import Damage, read_at
+from flowline_ops._damage import Damage, UnsupportedFileError, read_at
 from flowline_ops._files import DamagedFileError, Source, contents_if_small, local_path, source_name
 from flowline_ops._media import check_is_media, open_media
 from flowline_ops._mpeg import after_id3
@@ -25,6 +25,7 @@ from flowline_ops.audio._parts import Layout, Part, PartFile
 from flowline_ops.audio._streams import Stream, flac_stream, libsndfile_stream, ogg_flac_stream, plain_stream
 
 _MOST_READ_AT_ONCE = 1 << 19
+_MATROSKA = b"\x1a\x45\xdf\xa3"
 # The samples that NumPy reads as they are stored, by a WAV file's format tag and bits.
 _PLAIN_TYPES = {(1, 16): "<i2", (1, 32): "<i4", (3, 32): "<f4"}
 # libsndfile calls a WAV file's description malformed whenever it does not know the codec.
@@ -53,20 +54,19 @@ def open_recording(source: Source, mono: bool) -> Iterator[Recording]:
             opened.callback(blocks.close)
             frames = sum(part.frames.stop for part in reader.parts if part.frames) or first.frames or 0
             yield Recording(first.layout.rate, first.layout.channels, frames, blocks)
-    except (Damage, soundfile.LibsndfileError) as error:
-        reason = error if isinstance(error, Damage) else _in_plain_words(error)
-        raise DamagedFileError(f"Cannot read {source_name(source)} as audio: {reason}.") from None
+    except (Damage, UnsupportedFileError, soundfile.LibsndfileError) as error:
+        reason = _in_plain_words(error) if isinstance(error, soundfile.LibsndfileError) else error
+        kind = DamagedFileError if isinstance(reason, Damage) else UnsupportedFileError
+        raise kind(f"Cannot read {source_name(source)} as audio: {reason}.") from None
 
 
-def _in_plain_words(error: Any) -> str:
+def _in_plain_words(error: Any) -> Exception:
     # Code 7 speaks of a missing file, and is what libsndfile says of anything that it took for an MP3 in vain.
     if error.code in (1, 7):
-        return (
-            "it is not WAV, FLAC, OGG or MP3, or has lost its start. For M4A, AAC, WebM and MP4, use video.audio_chunks"
-        )
+        return Damage("it is not WAV, FLAC, OGG or MP3, or has lost its start. For other kinds, use video.audio_chunks")
     if _UNKNOWN_CODEC.search(error.error_string):
-        return "it names a codec that this operator lacks. For AAC, AC-3, ALAC, G.722 and more, use video.audio_chunks"
-    return str(error.error_string).rstrip(".")
+        return UnsupportedFileError("it has another codec. For AAC, AC-3, ALAC, G.722 and more, use video.audio_chunks")
+    return Damage(str(error.error_string).rstrip("."))
 
 
 class _Reader:
@@ -96,6 +96,8 @@ class _Reader:
         if mark in (b"fLaC", b".snd", b"caff", b"riff"):
             self._is_flac = mark == b"fLaC"
             return [self._whole]
+        if mark == _MATROSKA or read_at(self._file, 4, 4) == b"ftyp":
+            raise UnsupportedFileError("for M4A, MP4, WebM and Matroska, use video.audio_chunks")
         check_is_media(self._file)
         return mpeg_parts(self._file, 0, size)  # It has no mark, and one recorded from a stream begins anywhere.
 

@@ -14,7 +14,7 @@ import numpy as np
 import soundfile  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
-from flowline_ops._damage import Damage
+from flowline_ops._damage import Damage, UnsupportedFileError
 from flowline_ops._ogg import ogg_track
 from flowline_ops.audio._parts import Layout, Part, PartFile
 
@@ -119,7 +119,7 @@ def libsndfile_stream(source: str | PartFile, opened: ExitStack) -> Stream:
     name = os.fsencode(source) if isinstance(source, str) and sys.platform != "win32" else source
     sound = call(lambda: opened.enter_context(ForwardFile(name)))
     if sound.format not in _FORMATS:
-        raise Damage(f"its format is {sound.format}. Convert it to WAV or FLAC")
+        raise UnsupportedFileError(f"its format is {sound.format}. Convert it to WAV or FLAC")
     if sound.format in ("AU", "W64", "CAF"):
         for wanted, held in _WRONG_SIZE.findall(sound.extra_info):
             if int(wanted) > int(held):

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import IO, Any
 
 from flowline import require
-from flowline_ops._damage import Damage
+from flowline_ops._damage import Damage, UnsupportedFileError
 from flowline_ops._files import DamagedFileError, Source, source_name
 from flowline_ops._media import open_media
 from flowline_ops.video._structure import check_structure
@@ -33,6 +33,8 @@ def open_video(source: Source) -> Iterator[IO[bytes]]:
         with open_media(source) as file:
             check_structure(file)
             yield file
+    except UnsupportedFileError as error:
+        raise UnsupportedFileError(f"Cannot read {source_name(source)} as video: {error}.") from None
     except (Damage, av.FFmpegError) as error:
         reason = error if isinstance(error, Damage) else f"it is damaged, or not a video ({error.strerror})"
         raise DamagedFileError(f"Cannot read {source_name(source)} as video: {reason}.") from None
@@ -81,7 +83,7 @@ class Track:
 
     def __init__(self, container: Any, stream: Any) -> None:
         if stream.codec_context is None:
-            raise Damage(f"PyAV has no decoder for its {stream.type} track")
+            raise UnsupportedFileError(f"PyAV has no decoder for its {stream.type} track")
         self.container, self.stream, self.decoder = container, stream, stream.codec_context
         self.tick: Fraction = stream.time_base
         self.is_mp4 = "mp4" in container.format.name
