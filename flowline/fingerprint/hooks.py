@@ -2,16 +2,18 @@
 
 Python's audit events tell of opened files, listed folders, executed modules and started programs. There is no event
 for `os.stat`, which is behind `exists` and `getsize`, nor for reading `os.environ`, nor for importing a loaded module
-by its name. So those are wrapped, for as long as some recording is open.
+by its name. So those are wrapped, for as long as some recording is open. So is `os.path.expanduser`, which is the
+last that Python sees of a path before Arrow or Polars opens it natively.
 """
 
 from __future__ import annotations
 
+import glob
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any, Protocol
@@ -21,13 +23,14 @@ from flowline.fingerprint.observing import Kind
 #: These only pass a request on, so the code that called them is the one that asked.
 _RELAYS = frozenset(
     {"os", "genericpath", "posixpath", "ntpath", "pathlib", "glob", "shutil", "collections", "_collections_abc"}
-    | {"tokenize", "pickle", "subprocess", "multiprocessing", "concurrent", "asyncio", "joblib"}
+    | {"tokenize", "pickle", "subprocess", "multiprocessing", "concurrent", "asyncio", "joblib", "configparser"}
 )
-#: What these read decides no result: they find code, show it, or keep logs and scratch files.
+#: What these read decides no result: they find code, show it, or keep logs and scratch files, or log in.
 _HOUSEKEEPING = (
     *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata", "zipimport"),
     *("linecache", "inspect", "logging", "tempfile", "filelock", "coverage", "_pytest"),
-    "flowline.fingerprint.observing",
+    *("botocore", "aiobotocore", "google.auth"),
+    *("flowline.fingerprint.hooks", "flowline.fingerprint.named"),
 )
 _TRANSPORT = ("flowline.engine", "flowline.ray", "ray.", "cloudpickle")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -58,6 +61,7 @@ class Hooks:
                 self._is_listening = True
             if not self._wrapped:
                 self._wrap(os, "stat", _on_stat)
+                self._wrap(os.path, "expanduser", _on_expand)
                 self._wrap(type(os.environ), "__getitem__", _on_variable)
                 self._wrap(type(os.environ), "__iter__", _on_variable)
                 self._wrap(vars(importlib)["_bootstrap"], "_gcd_import", _on_import_by_name)
@@ -124,6 +128,18 @@ def _is_library(frame: FrameType) -> bool:
     return top in ("flowline", "flowline_ops") or "-packages" in file or file.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
+def is_asked_by(functions: Collection[Callable[..., Any]]) -> bool:
+    """Whether one of these functions is running on this thread, with only libraries between it and here."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and (_is_library(frame) or frame.f_code.co_filename == "<string>"):  # As SQLAlchemy generates.
+        if any(frame.f_code is function.__code__ for function in functions):
+            return True
+        if _module(frame) == "__main__":
+            break
+        frame = frame.f_back
+    return False
+
+
 def _matters(frame: FrameType, *also_not: str) -> bool:
     frame = _asker(frame)
     return not (_module(frame).startswith((*_HOUSEKEEPING, *also_not)) and _is_library(frame))
@@ -145,13 +161,28 @@ def _on_open(notes: Notes, frame: FrameType, path: Any, mode: str | None, flags:
 
 
 def _on_stat(notes: Notes, frame: FrameType, path: Any, *_: Any) -> None:
-    if not isinstance(path, int) and _matters(frame, "flowline.atomic", "flowline.storage.atomic"):
+    # flowline.storage reports what it reads, and looks at other files only to write or to list.
+    if not isinstance(path, int) and _matters(frame, "flowline.storage"):
         notes.note_path("file", os.fsdecode(path))
+
+
+def _on_expand(notes: Notes, frame: FrameType, path: Any) -> None:
+    if not _matters(frame, "flowline.storage") or "://" in (path := os.fsdecode(path)):
+        return
+    notes.note_values([path])
+    if _module(_asker(frame)).startswith(("pyarrow.", "polars.")):  # They also take a folder or a glob as one table.
+        for found in glob.glob(path, recursive=True):
+            notes.note_path("named", found)
+            for folder, _, names in os.walk(found):
+                notes.note_values([os.path.join(folder, name) for name in names])
+                notes.note_path("folder", folder)
+        if glob.escape(path) != path:
+            notes.note("listing", os.path.abspath(path))
 
 
 def _on_list(notes: Notes, frame: FrameType, path: Any) -> None:
     # flowline.storage reports its pattern instead, so that files which do not match do not count.
-    if not isinstance(path, int) and _matters(frame, "flowline.storage", "flowline.atomic"):
+    if not isinstance(path, int) and _matters(frame, "flowline.storage"):
         notes.note_path("folder", os.fsdecode(path or "."))
 
 
@@ -194,7 +225,9 @@ def _on_storage_open(notes: Notes, frame: FrameType, location: str) -> None:
 def _on_variable(notes: Notes, frame: FrameType, environment: Any, name: Any = "") -> None:
     # flowline copies the environment for its workers, which then report what they read of it.
     is_copy = frame.f_code.co_name in ("copy", "__iter__") or _module(frame).startswith("flowline.engine.workers")
-    if _matters(frame, *["flowline."] * is_copy) and not _is_importing_a_library(frame):
+    # Every HTTP client has urllib go through all of it, in search of a proxy.
+    unconcerned = ("flowline.", "urllib.request") if is_copy else ("urllib.request",)
+    if _matters(frame, *unconcerned) and not _is_importing_a_library(frame):
         notes.note("variable", os.fsdecode(name))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal
 
 Kind = Literal[
@@ -26,10 +26,6 @@ Kind = Literal[
 Stamp = tuple[int, int, int, int] | str | None
 
 _real_stat, _real_getitem, _real_iter = os.stat, type(os.environ).__getitem__, type(os.environ).__iter__
-_LONGEST_PATH = 1024
-_SAMPLE = 256
-_DEEPEST = 8
-_NO_PATHS = frozenset({int, float, bool, bytes, type(None)})
 
 
 def stamp_of(path: str) -> Stamp:
@@ -43,11 +39,40 @@ def stamp_of(path: str) -> Stamp:
     return "folder" if stat.S_ISDIR(status.st_mode) else "special"
 
 
-def names_in(folder: str) -> frozenset[str] | None:
+def entries_in(folder: str) -> frozenset[str] | None:
     try:
-        return frozenset(os.listdir(folder))
+        return frozenset(os.path.join(folder, name) for name in os.listdir(folder))
     except (OSError, ValueError):
         return None
+
+
+def remote_stamp(url: str) -> Any:
+    from flowline import storage
+
+    try:
+        return storage.stamp(url) or "folder"
+    except FileNotFoundError:
+        return None
+    except Exception:  # The reader is about to meet the same error, and will report it.
+        return _unknown()
+
+
+def listed_by(reported: str) -> frozenset[str] | None:
+    """Repeat a listing of flowline.storage: of a pattern, or of a folder with a slash at its end."""
+    from flowline import storage
+
+    try:
+        is_folder = reported.endswith("/")
+        return frozenset(storage.paths_in(reported, storage.entries(reported)) if is_folder else storage.glob(reported))
+    except FileNotFoundError:
+        return None
+    except Exception:
+        return frozenset({_unknown()})
+
+
+def _unknown() -> str:
+    """A state that equals no other."""
+    return os.urandom(16).hex()
 
 
 def variable_digest(name: str) -> str | None:
@@ -65,7 +90,10 @@ OBSERVERS: dict[Kind, Callable[[str], Any]] = {
     "file": stamp_of,
     "named": stamp_of,
     "module": stamp_of,
-    "folder": names_in,
+    "url": remote_stamp,
+    "folder": entries_in,
+    "listing": listed_by,
+    "assigned": variable_digest,
     "variable": variable_digest,
 }
 
@@ -75,58 +103,3 @@ def absolute(path: str) -> str:
     if os.path.isabs(path):
         return path
     return os.path.join(os.getcwd(), path) if ".." in path else os.path.abspath(path)
-
-
-def paths_among(values: Iterable[Any], depth: int = 0) -> Iterator[str]:
-    """Yield the values that name a file, or a missing one in a folder that exists."""
-    for value in values:
-        if type(value) in _NO_PATHS:
-            continue
-        if isinstance(value, str):
-            if len(value) <= _LONGEST_PATH and "\n" not in value and _names_a_file(value):
-                yield str(value)
-        elif isinstance(value, os.PathLike):
-            if isinstance(path := os.fspath(value), str) and "://" not in path:
-                yield path
-        elif depth < _DEEPEST:
-            for items in _sequences_in(value):
-                # A column of paths shows in any sample of it, and other text is not worth a system call for each cell.
-                stride = len(items) // _SAMPLE
-                if stride < 2 or any(paths_among(_as_list(items[::stride]), depth + 1)):
-                    yield from paths_among(_as_list(items), depth + 1)
-
-
-def _names_a_file(text: str) -> bool:
-    try:
-        if os.access(text, os.F_OK):  # Several times faster than a `stat` that raises.
-            return isinstance(stamp_of(text), tuple)
-        folder = text.replace(os.sep, "/").rpartition("/")[0]
-        return bool(folder) and os.access(folder, os.F_OK)
-    except ValueError:
-        return False
-
-
-def _sequences_in(value: Any) -> Iterable[Any]:
-    """The parts of a container or a table that may hold text. No library is imported for it."""
-    if isinstance(value, list | tuple):
-        return (value,)
-    if isinstance(value, dict | set | frozenset):
-        return (list(value.values() if isinstance(value, dict) else value),)
-    match type(value).__module__.partition(".")[0], type(value).__name__:
-        case "numpy", "ndarray" if value.dtype.kind in "OUT":
-            return value.T if value.ndim == 2 else (value.reshape(-1),)
-        case "pandas", "DataFrame":
-            return [column.array for _, column in value.items()]
-        case "pandas", "Series":
-            return (value.array,)
-        case "polars", "DataFrame":
-            return value.get_columns()  # type: ignore[no-any-return]
-        case "pyarrow", "Table" | "RecordBatch":
-            return value.columns  # type: ignore[no-any-return]
-        case ("polars", "Series") | ("pyarrow", "ChunkedArray" | "StringArray" | "LargeStringArray"):
-            return (value,)
-    return ()
-
-
-def _as_list(items: Any) -> Any:
-    return items.to_pylist() if hasattr(items, "to_pylist") else items

@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from flowline.fingerprint.hooks import Hooks
-from flowline.fingerprint.observing import OBSERVERS, Kind, absolute, paths_among
+from flowline.fingerprint.hooks import Hooks, is_asked_by
+from flowline.fingerprint.named import paths_among
+from flowline.fingerprint.observing import OBSERVERS, Kind, absolute
 
 
 class Reads:
@@ -25,11 +26,26 @@ class Reads:
 
     def __init__(self) -> None:
         self._seen: dict[tuple[Kind, str], Any] = {}
+        self._exempt: tuple[Collection[str], Collection[Callable[..., Any]]] = (), ()
+
+    def exempt(self, files: Collection[str], loaders: Collection[Callable[..., Any]]) -> None:
+        """Leave out these URLs and real paths where they are opened for one of `loaders`, and not by the user."""
+        self._exempt = files, loaders
+
+    def _is_exempt(self, path: str) -> bool:
+        files, loaders = self._exempt
+        if not (files and is_asked_by(loaders)):
+            return False
+        return path in files or os.path.realpath(path).removesuffix("-wal") in files
 
     def note(self, kind: Kind, name: str) -> None:
         if (kind, name) not in self._seen:
-            observe = OBSERVERS.get(kind)
-            self._seen.setdefault((kind, name), observe(name) if observe else None)
+            observe, token = OBSERVERS.get(kind), _current.set(None)  # The look itself is no read.
+            try:
+                if not (kind in ("file", "named", "url") and self._is_exempt(name)):
+                    self._seen.setdefault((kind, name), observe(name) if observe else None)
+            finally:
+                _current.reset(token)
 
     def note_path(self, kind: Kind, path: str) -> None:
         if (whole := absolute(path)) is not path:
@@ -43,8 +59,13 @@ class Reads:
 
     def merge(self, other: Reads) -> None:
         for key, state in other._seen.copy().items():
-            if self._seen.setdefault(key, state) != state:  # The two saw different things, so neither state holds.
-                self._seen[key] = CONFLICT
+            # If the two saw different things, then neither state holds.
+            if self._seen.setdefault(key, state) != state and key[0] != "assigned":
+                self._seen[key] = "conflict"
+
+    def discard(self, kind: Kind) -> None:
+        for name in self.of(kind):
+            del self._seen[kind, name]
 
     def of(self, kind: Kind) -> dict[str, Any]:
         """The state of each thing of one kind, by its name."""
@@ -66,7 +87,6 @@ class _ForAll(Reads):
             reads.merge(other)
 
 
-CONFLICT = "conflict"
 _FOR_ALL = _ForAll()
 _open: set[Reads] = set()
 _current: ContextVar[Reads | None] = ContextVar("reads", default=_FOR_ALL)

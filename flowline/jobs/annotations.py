@@ -1,14 +1,16 @@
-"""Refuses annotations that provably cannot fit their data nodes. In doubt, they fit."""
+"""Holds a node's annotations against its data. What provably cannot fit is refused; in doubt, it fits."""
 
 from __future__ import annotations
 
 from abc import ABCMeta
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
-from typing import Any, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from flowline.errors import SchemaError
 from flowline.io import IO, Bytes, Rows, Text
 from flowline.io.exposed import Exposed
+from flowline.io.records import is_frame
 from flowline.model.array import Array
 from flowline.model.callables import column_types, item_type, signature_types
 from flowline.model.column_types import alternatives, clashes, type_name
@@ -23,6 +25,8 @@ _EXPOSED = {
     "values": "builtins.list",
 }
 _ROWS = "flowline.Rows"
+#: A loop over one of these gives its columns, or their names.
+_FRAMES = (_EXPOSED["pandas"], _EXPOSED["polars"], _EXPOSED["arrow"])
 
 
 def check_annotations(func: Callable[..., Any], inputs: Sequence[IO], outputs: Sequence[IO], who: str) -> None:
@@ -38,6 +42,35 @@ def check_annotations(func: Callable[..., Any], inputs: Sequence[IO], outputs: S
     for given, data in zip(column_types(result, len(outputs)), outputs, strict=True):
         if fix := _unsavable(given, data):
             raise SchemaError(f"{who} returns {type_name(given)}, which {data!r} cannot save. {fix}")
+
+
+def item_takers(func: Callable[..., Any], count: int) -> dict[int, str]:
+    """By position, "tuple" for a parameter such as `tuple[str, ...]`, and "items" for one such as `Iterable[str]`."""
+    wanted = signature_types(func, count, "A node")[0] if count else ()
+    return {
+        at: "tuple" if set(alternatives(kind)) <= {tuple, NoneType} else "items"
+        for at, kind in enumerate(wanted)
+        if _items_of(kind) is not Any
+    }
+
+
+def fitted(value: Any, takes: str, data: IO) -> Any:
+    """The argument for one of `item_takers`. Only now is the type known of what a `Pickle` or a `Value` holds."""
+    if is_frame(value):
+        fix = 'Pass exposed_type="values" or "records" to it' if isinstance(data, Exposed) else "Give it one column"
+        raise SchemaError(
+            f"The node's annotation asks for items, but {data!r} loads a {type(value).__name__}, "
+            f"and a loop over that gives its columns. {fix}, or change the annotation."
+        )
+    return tuple(value) if takes == "tuple" and type(value) is list else value
+
+
+def _items_of(wanted: Any) -> Any:
+    """The type of the items, if it is that of an iterable with such a type, optional or not."""
+    if get_origin(wanted) in (Union, UnionType):
+        options = [option for option in get_args(wanted) if option is not NoneType]
+        wanted = options[0] if len(options) == 1 else Any
+    return Any if (items := item_type(wanted)) is object else items
 
 
 def _loaded(data: IO) -> tuple[str, Any] | None:
@@ -66,21 +99,25 @@ def _takes(wanted: Any, loaded: str, items: Any) -> bool:
             return True
         if option in (Sequence, MutableSequence):
             return loaded.startswith("builtins.")
+        if option is tuple:
+            return loaded == "builtins.list" and _items_of(wanted) is not Any
         return isinstance(option, ABCMeta) and option not in (Mapping, MutableMapping)
 
-    return any(map(allows, alternatives(wanted))) and not clashes(items, item_type(wanted))
+    if loaded in _FRAMES and _items_of(wanted) is not Any:
+        return False
+    return any(map(allows, alternatives(wanted))) and not clashes(items, _items_of(wanted))
 
 
 def _fix(wanted: Any, data: IO) -> str:
     if isinstance(data, Rows):
         return "Annotate it as Iterable, or leave out .rows()."
     names = {name for option in alternatives(wanted) for name in _names(option)}
-    wants_list = bool(names & {"builtins.list", "collections.Sequence"})
+    wants_list = bool(names & {"builtins.list", "collections.Sequence"}) or _items_of(wanted) is not Any
     option = None
     if isinstance(data, Exposed):
         option = next((f'exposed_type="{key}"' for key, name in _EXPOSED.items() if name in names), None)
         if wants_list:
-            option = f'exposed_type="{"values" if clashes(dict, item_type(wanted)) else "records"}"'
+            option = f'exposed_type="{"values" if clashes(dict, _items_of(wanted)) else "records"}"'
     elif isinstance(data, Text) and ("builtins.str" in names if data.lines else wants_list):
         option = f"lines={not data.lines}"
     return f"Pass {option} to the data node, or change the annotation." if option else "Change the annotation."

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
-from flowline.io import IO, SQL, Rows
+from flowline.io import IO, Rows
 from flowline.io.base import digest_of
-from flowline.io.file import SCENARIO, AtPath
-from flowline.io.secrets import URL
 from flowline.jobs.places import is_value, source_of
+
+#: The start of the place of a data node without a path.
+MANAGED = "managed:"
 
 
 def managed_folder(root: Path, scenario: str) -> Path:
@@ -50,30 +50,13 @@ class Binding:
         if not swaps:
             return self._placed(data)
         # Every node of a place moves with it, or a writer would part from its readers.
-        other = self._placed(source_of(next(iter(swaps.values()))))
-        if isinstance(data, AtPath) and type(other) is type(data):
-            return replace(data, path=other.path, **_part_of(other))
-        if isinstance(data, SQL) and isinstance(other, SQL):
-            return replace(other, exposed_type=data.exposed_type, types=data.types)
-        return other
+        return data.moved_to(self._placed(source_of(next(iter(swaps.values())))))
 
     def _placed(self, data: IO) -> IO:
         if is_value(data):  # Nodes that were pickled apart each have a copy of it.
             return self._values.setdefault(data.place, data)
         if isinstance(data, Rows):
             return self._placed(data.source).rows()
-        if isinstance(data, AtPath) and data.path is None:
-            self.managed.add(data._managed_name)
-            return replace(data, path=managed_folder(self.root, self.scenario) / data._managed_name)
-        if isinstance(data, AtPath) and SCENARIO in str(data.path):
-            return replace(data, path=self._filled(data.path))
-        if isinstance(data, SQL) and SCENARIO in str(data.db):
-            return replace(data, db=self._filled(data.db))
-        return data
-
-    def _filled(self, path: Any) -> str:
-        return (path.reveal() if isinstance(path, URL) else str(path)).replace(SCENARIO, self.scenario)
-
-
-def _part_of(data: IO) -> dict[str, Any]:
-    return {"sheet": vars(data)["sheet"]} if "sheet" in vars(data) else {}
+        if data.place.startswith(MANAGED):
+            self.managed.add(data.container_place().removeprefix(MANAGED))
+        return data.in_scenario(self.scenario, managed_folder(self.root, self.scenario))

@@ -1,108 +1,98 @@
-"""Fingerprints the data in data nodes, without reading a file again while the file system vouches for it."""
+"""Fingerprints data nodes: their options, their data, and the state in which a node left its output."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-import sys
-import time
 from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any, NamedTuple
 
-from more_itertools import chunked, flatten
-
-from flowline.io import IO, Excel, Files, Parquet, storage
+from flowline import storage
+from flowline.fingerprint.errors import Opaque
+from flowline.fingerprint.files import FileDigests
+from flowline.io import IO, Generic, Rows, Value
 from flowline.io.base import digest_of
 from flowline.io.file import AtPath
-from flowline.jobs.store import Store, as_key
+from flowline.jobs.places import label, source_of
 
-#: A file this large is worth a short wait, after which its digest can be kept.
-_LARGE_BYTES = 16 << 20
-_SMALL_BYTES = 1 << 16
-_TICK_SECONDS, _COARSE_TICK_SECONDS = 0.05, 2.0
-_KEYS_AT_ONCE = 999  # The most parameters that every SQLite takes.
-#: Digests by a file's key and stamp.
-Stored = dict[tuple[bytes, str], str]
+#: A larger file is not read back. Its stamp must do, so that even the same data, written again, counts as other data.
+_HASHED_BYTES = 1 << 20
+_DERIVED = ("_place", "_location")
 
 
-class Contents:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._new: dict[str, tuple[str, str]] = {}
+def options_of(data: IO) -> Any:
+    """A data node's class, place and options, without passwords or anything that only this process knows."""
+    if isinstance(data, Rows):
+        return "rows", options_of(data.source)
+    if isinstance(data, Value):
+        return "value"
+    declared = {option.name: option for option in fields(data)}
+    options = {name: getattr(data, name) for name, option in declared.items() if option.compare}
+    if "__dataclass_fields__" not in vars(type(data)):
+        # A subclass without `@data_node` keeps its options as plain attributes.
+        options |= {name: value for name, value in vars(data).items() if name not in declared and name not in _DERIVED}
+    return type(data), None if isinstance(data, Generic) else data.place, options
 
-    def of(self, data: IO) -> str | None:
-        """A text that changes whenever the data does, or None if there is no data or no way to tell."""
-        if not (isinstance(data, AtPath) and isinstance(path := data._location, Path)):
+
+def parts_of_node(data: IO, contents: Callable[[IO], str | None]) -> Iterator[Any]:
+    """What counts of a data node that code names by itself. It may well be loaded there, so its data counts."""
+    if isinstance(data, Rows | Value):
+        yield data.source if isinstance(data, Rows) else data._held
+        return
+    yield options_of(data)
+    with suppress(LookupError):  # It has no path outside a scenario, and so cannot be loaded by hand.
+        found = contents(data)
+        if found is None and not data.is_missing():
+            raise Opaque(label(data))
+        yield found
+
+
+def is_whole_files(data: IO) -> bool:
+    """Whether every byte of its `source_files` counts, and not only a part such as a sheet."""
+    return type(source_of(data)).fingerprint is AtPath.fingerprint or data.place_prefix() is not None
+
+
+def contents_of(data: IO, digests: FileDigests) -> str | None:
+    """A text that changes whenever the data does, or None if there is no data or no way to tell."""
+    try:
+        files = data.source_files()
+        if files is None or any("://" in file for file in files):
             return data.fingerprint()
-        method: object = type(data).fingerprint
-        try:
-            if method is Files.fingerprint and isinstance(data, Files):
-                return self._of_files(*data._listing())
-            if method is Parquet.fingerprint and path.is_dir():
-                from flowline.io.parquet.folders import parts_of
-
-                return self._of_files(path, parts_of(path))
-            if method in (AtPath.fingerprint, Parquet.fingerprint, Excel.fingerprint):
-                if path.exists() and not path.is_file():  # Reading a pipe would take its data from the node.
-                    return None
-                key = f"{data.place}\0sheet {data.sheet!r}" if isinstance(data, Excel) else data.place
-                return self._remembered(key, path, self._stored([key]), data.fingerprint)
-        except FileNotFoundError:
-            return None
-        return data.fingerprint()
-
-    def _of_files(self, folder: storage.Location, names: list[str]) -> str:
-        def digests(some: list[str]) -> Iterator[tuple[str, str | None]]:
-            stored = self._stored(paths := [start + name for name in some])
-            for name, path in zip(some, paths, strict=True):
-                yield name, self._remembered(path, path, stored, partial(_digest, path))
-
-        start = os.path.join(str(folder), "")
-        return digest_of(flatten(map(digests, chunked(names, _KEYS_AT_ONCE))))
-
-    def _stored(self, keys: list[str]) -> Stored:
-        statement = f"SELECT place, stamp, digest FROM digests WHERE place IN ({','.join('?' * len(keys))})"
-        return {(place, stamp): digest for place, stamp, digest in self._store.query(statement, *map(as_key, keys))}
-
-    def _remembered(self, key: str, path: str | Path, stored: Stored, compute: Callable[[], str | None]) -> str | None:
-        if sys.platform == "win32":  # There, an edit can leave every part of the stamp as it was.
-            return compute()
-        status = os.stat(path)
-        stamp = _stamp(status)
-        if key in self._new and self._new[key][0] == stamp:
-            return self._new[key][1]
-        if known := stored.get((as_key(key), stamp)):
-            return known
-        is_settled = _has_settled(status)
-        digest = compute()
-        if digest and is_settled and _stamp(os.stat(path)) == stamp:
-            self._new[key] = stamp, digest
-        return digest
-
-    def save(self) -> None:
-        if self._new:
-            rows = [(as_key(key), *found) for key, found in self._new.items()]
-            self._store.for_each("INSERT OR REPLACE INTO digests VALUES (?, ?, ?)", rows)
+        if data.place_prefix() is None and len(files) == 1:
+            whose = f"{data.place}\0{data.part_kind()} {type(source_of(data)).__qualname__}"
+            return digests.derived(files[0] if is_whole_files(data) else whose, files[0], data.fingerprint)
+        found = [digest if isinstance(stamp, tuple) else None for stamp, digest in digests.of(files)]
+        return None if None in found else digest_of(zip(files, found, strict=True))
+    except FileNotFoundError:
+        return None
 
 
-def _digest(path: str) -> str:
-    """Most of the time for a small file would go to opening it in the general way."""
-    with open(path, "rb") as file:
-        start = file.read(_SMALL_BYTES)
-    return hashlib.sha256(start).hexdigest() if len(start) < _SMALL_BYTES else storage.digest(Path(path))
+class Left(NamedTuple):
+    """How a node left an output, so that what is written there later cannot pass for its result."""
+
+    stamp: str | None
+    digest: str | None
+
+    def is_in(self, data: IO) -> bool:
+        """The data is as it was left if either its stamp or its digest is."""
+        if self.stamp and self.stamp == ascii(_stamp(data)):
+            return True
+        return bool(self.digest) and self.digest == contents_of(data, FileDigests())
 
 
-def _stamp(status: os.stat_result) -> str:
-    """A program can put back a file's size and its time of modification, but not its time of change."""
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+def as_left(data: IO, digest: str | None) -> Left | None:
+    """None if there is no way to tell. `digest` is that of its contents, where that is known already."""
+    # The node has succeeded, also where it may write but not read. Then `load` will say so.
+    with suppress(Exception):
+        stamp = _stamp(data)
+        if stamp and "://" in data.place and (stamp[0] <= _HASHED_BYTES or len(stamp) == 1):
+            stamp = None  # A server's clock may be too coarse to tell two quick writes apart.
+        # A file's stamp changes with its other parts too.
+        if not stamp or stamp[0] <= _HASHED_BYTES or data.part_kind():
+            digest = digest or contents_of(data, FileDigests())
+        return Left(ascii(stamp) if stamp else None, digest) if stamp or digest else None
+    return None
 
 
-def _has_settled(status: os.stat_result) -> bool:
-    """Whether the file system's clock has moved on since the last change, so that another would alter the stamp."""
-    tick = _TICK_SECONDS if status.st_ctime_ns % 10**9 else _COARSE_TICK_SECONDS
-    wait = status.st_ctime + tick - time.time()
-    if 0 < wait <= tick and status.st_size >= _LARGE_BYTES:
-        time.sleep(wait)
-        return True
-    return wait <= 0
+def _stamp(data: IO) -> tuple[Any, ...] | None:
+    return storage.stamp(data._location) if isinstance(data, AtPath) else None

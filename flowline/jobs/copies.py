@@ -10,7 +10,7 @@ from typing import Any
 
 from flowline.io import IO, Value
 
-_IMMUTABLE = frozenset({int, float, complex, str, bytes, bool, type(None)})
+IMMUTABLE = frozenset({int, float, complex, str, bytes, bool, type(None)})
 
 
 def own_copy(value: Any, holder: IO) -> Any:
@@ -30,14 +30,14 @@ def own_copy(value: Any, holder: IO) -> Any:
 def _deep_copy(value: Any, copies: dict[int, Any]) -> Any:
     """As `copy.deepcopy`, but several times faster on lists and dicts of numbers and text."""
     kind = type(value)
-    if kind in _IMMUTABLE or (kind is tuple and _IMMUTABLE.issuperset(map(type, value))):
+    if kind in IMMUTABLE or (kind is tuple and IMMUTABLE.issuperset(map(type, value))):
         return value
-    if id(value) in copies or not (kind is list or (kind is dict and _IMMUTABLE.issuperset(map(type, value)))):
+    if id(value) in copies or not (kind is list or (kind is dict and IMMUTABLE.issuperset(map(type, value)))):
         return copy.deepcopy(value, copies)
     copied = copies[id(value)] = value.copy()
-    if not _IMMUTABLE.issuperset(map(type, value if kind is list else value.values())):
+    if not IMMUTABLE.issuperset(map(type, value if kind is list else value.values())):
         for key, item in enumerate(value) if kind is list else value.items():
-            if type(item) not in _IMMUTABLE:
+            if type(item) not in IMMUTABLE:
                 copied[key] = _deep_copy(item, copies)
     return copied
 

@@ -11,11 +11,10 @@ from flowline.display.diagram import Arrow, Box, Diagram
 from flowline.display.drawable import Drawable
 from flowline.display.text import counted
 from flowline.io import IO, SQL, Excel, Generic, Value
-from flowline.io.file import AtPath
 from flowline.jobs import settings
-from flowline.jobs.binding import Binding
+from flowline.jobs.binding import MANAGED, Binding
 from flowline.jobs.graph import Graph, Task
-from flowline.jobs.places import container, source_of
+from flowline.jobs.places import source_of
 from flowline.jobs.wiring import wirings_of
 
 if TYPE_CHECKING:
@@ -88,8 +87,7 @@ def _add_data(diagram: Diagram, data: IO, declared: IO, is_written: bool) -> Box
         # Without a name, nothing tells whether it is a secret.
         held = [settings.shown(name, data.load())] if name and data._held and not is_written else []
         return diagram.add("value", "Value", name or "", held)
-    is_managed = isinstance(declared, AtPath) and declared.path is None and name == declared.name
-    if is_managed and Path(data.place).name == declared.place.removeprefix("managed:"):
+    if declared.place == MANAGED + Path(data.place).name and name == getattr(declared, "name", None):
         return diagram.add("data", type(data).__name__, str(name))
     first, *rest = [*([name] if isinstance(name, str) else []), *_whereabouts(data)]
     return diagram.add("data", type(data).__name__, first, rest)
@@ -100,7 +98,7 @@ def _whereabouts(data: IO) -> Iterator[str]:
     if isinstance(data, Generic):
         yield data.place.removeprefix("generic:").rpartition("@")[0].rpartition(".")[2]
         return
-    yield container(data).removeprefix(os.path.join(os.path.realpath(os.curdir), ""))
+    yield data.container_place().removeprefix(os.path.join(os.path.realpath(os.curdir), ""))
     if isinstance(data, Excel) and data.sheet is not None:
         yield f"sheet {data.sheet}"
     if isinstance(data, SQL):

@@ -1,9 +1,5 @@
-"""The errors of jobs. An exception from a node's function keeps its own type."""
+"""The error of jobs. An exception from a node's function keeps its own type."""
 
 
 class JobError(ValueError):
     """A job cannot run as it is wired, or its stored state cannot be used."""
-
-
-class Opaque(Exception):
-    """There is no telling whether something has changed. The message names it."""

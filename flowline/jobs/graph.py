@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from flowline.io import IO, Files
+from flowline.io import IO
 from flowline.jobs.errors import JobError
-from flowline.jobs.places import Overlaps, is_likely, is_missing, is_value, source_of
+from flowline.jobs.places import Overlaps, is_likely, is_value, source_of
 from flowline.jobs.wiring import Wiring
 
 
@@ -87,7 +87,7 @@ class Graph:
                         if (writer := self.writers[other.place]) not in later:
                             task.follow(writer, data)
                             self.sources.pop(data.place, None)
-                        elif isinstance(data, Files) and data in map(source_of, task.inputs):
+                        elif data.includes_place(other.container_place()) and data in map(source_of, task.inputs):
                             raise JobError(
                                 f"The job has a cycle: {task.name!r} reads {data!r}, which from the second run on "
                                 f"would list {other!r}, made from it by {writer.name!r}. Save that elsewhere, "
@@ -98,7 +98,7 @@ class Graph:
         told = [
             f"Node {task.name!r} reads {source_of(data)!r}. There is no data in it, and no node of this job writes it."
             for task, data in self.sources.values()
-            if is_missing(data)
+            if data.is_missing()
         ]
         if told:
             raise JobError("\n".join(told[:5] + [f"So it is with {len(told) - 5} more inputs."] * (len(told) > 5)))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowline.io import IO
-from flowline.jobs.places import container, source_of
+from flowline.jobs.places import source_of
 
 _THIS_MACHINE = re.compile(r"://(?:[^/]*@)?(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[::1])?(?::\d+)?(?:[/?#,]|$)", re.I)
 
@@ -64,5 +64,5 @@ def _local_paths(nodes: Iterable[IO]) -> Iterator[tuple[IO, Path]]:
             source = source_of(data)
             # The path as the worker will open it, before any link is followed.
             location = getattr(source, "_location", None)
-            path = location if isinstance(location, Path) else Path(container(source))
+            path = location if isinstance(location, Path) else Path(source.container_place())
             yield data, path.resolve() if path.is_symlink() else path

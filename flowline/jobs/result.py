@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from flowline.io import IO
+from flowline.jobs.contents import Left, as_left
 from flowline.jobs.errors import JobError
-from flowline.jobs.outputs import Left, as_left
+from flowline.jobs.graph import Task
 from flowline.model.failures import Failure
-
-if TYPE_CHECKING:
-    from flowline.jobs.graph import Task
 
 Status = Literal["ran", "skipped", "partial", "failed", "would run"]
 

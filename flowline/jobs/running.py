@@ -5,29 +5,34 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from contextvars import copy_context
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from flowline.api.chain import pipe
-from flowline.api.pipeline import Pipeline
 from flowline.engine.bounds import worker_count
+from flowline.fingerprint.reads import current, unrecorded
 from flowline.io import IO
 from flowline.io.errors import brief
+from flowline.jobs.annotations import check_annotations
 from flowline.jobs.binding import Binding, flavour
 from flowline.jobs.errors import JobError
 from flowline.jobs.graph import Frontier, Graph, Task
-from flowline.jobs.places import is_durable, is_value, label, source_of
+from flowline.jobs.places import is_value, label, source_of
 from flowline.jobs.result import JobResult, Status
+from flowline.jobs.threads import SPELL_SECONDS, Call, stop
+from flowline.jobs.watching import watching
 from flowline.jobs.wiring import Wiring, wirings_of
 from flowline.jobs.work import Work, do_in_worker
 from flowline.model.options import parse_options
+from flowline.model.run_group import RunGroup
 from flowline.model.step import Options, Step
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from flowline.jobs.skipping import Ledger
+    from flowline.jobs.store import Store
 
 
 def run(
@@ -61,22 +66,32 @@ class Job:
         self.binding, self.graph = binding, Graph(wirings, binding)
         self.result = JobResult(self.graph.tasks, binding)
         self._ledger: Ledger | None = None
-        self._elsewhere: Pipeline | None = None
-        self._force = False
+        self._scenario_store: Store | None = None
+        self._do: Callable[[Work, RunGroup], None] = Work.do
+        self._groups: set[RunGroup] = set()  # One for each node that is under way.
+        self._force = self._is_stopping = False
+        self._outer_reads = current()  # Those of the node that runs this job, if any.
 
     def run(
         self, force: bool, workers: Any, executor: Any, dry_run: bool, progress: bool = False, in_scenario: bool = False
     ) -> JobResult:
         given = {"workers": workers, "executor": None if executor == "thread" else executor}
         options = parse_options(given, "map", "run", False)  # As for a step, another executor implies workers.
-        self.graph.refuse_missing_inputs()
         self._force, tasks = force, self.graph.tasks
+        for task in tasks:
+            if not (task.inputs or task.outputs):
+                check_annotations(task.wiring.func, (), (), f"Node {task.name!r}")
+        self.graph.refuse_missing_inputs()
         for _, data in self.graph.sources.values():
             if is_value(data):
                 self.result._in_memory[data.place] = data.load()
         with ExitStack() as stack:
             if in_scenario or any(task.wiring.skippable for task in tasks):
                 self._open_ledger(stack, dry_run, in_scenario)
+            elif self.binding.managed and not dry_run:
+                from flowline.jobs.store import make_private
+
+                make_private(self.binding.root)
             if dry_run:
                 for task in tasks:
                     self._foresee(task)
@@ -98,12 +113,15 @@ class Job:
         from flowline.jobs.skipping import Ledger
         from flowline.jobs.store import Store
 
+        if self._outer_reads is None:  # Or another thread's recording would take this job's reads for its own.
+            stack.enter_context(unrecorded())
         store = stack.enter_context(Store(self.binding.root, create=not dry_run))
         if not dry_run:
-            places = {output.place for task in self.graph.tasks for output in task.outputs if is_durable(output)}
+            places = {output.place for task in self.graph.tasks for output in task.outputs if output.is_durable()}
             stack.enter_context(claimed(store, places))
         self._ledger = Ledger(store, self.binding.scenario if in_scenario else None)
-        stack.callback(self._ledger.contents.save)
+        self._scenario_store = store if in_scenario and not dry_run else None
+        stack.callback(store.keep_digests, self._ledger.digests.new)
 
     def _foresee(self, task: Task) -> None:
         reason = self._plain_reason(task)
@@ -118,62 +136,97 @@ class Job:
         return "it is not skippable" if not task.wiring.skippable else "force=True" if self._force else None
 
     def _take_turn(self, task: Task) -> None:
-        reason, ledger = self._plain_reason(task), self._ledger
+        work = Work(task.wiring.func, task.inputs, task.outputs, task.wiring.takes)
+        self._groups.add(group := RunGroup())
         try:
-            check = ledger.check(task) if ledger and task.wiring.skippable else None
-            reason = reason or (check.reason if check else None)
-            if reason is None:
-                self.result._in_memory.update((data.place, data.load()) for data in task.outputs if is_value(data))
-                return self._report(task, "skipped", None)
-            work = Work(task.wiring.func, task.inputs, task.outputs)
-            if self._elsewhere:
-                work.do_through(self._elsewhere)
+            if self._is_stopping:
+                raise KeyboardInterrupt
+            if self._ledger and task.wiring.skippable:
+                reason = self._do_unless_done(task, work, group, self._ledger)
             else:
-                work.do()
-            if ledger:
-                ledger.record(task, check, work)
+                reason = self._plain_reason(task)
+                with group:
+                    self._do(work, group)
         except BaseException as error:
             self._report(task, "failed", f"it raised {type(error).__name__}")
             # Not add_note(), which sets an attribute, and so fails on an exception that is a frozen dataclass.
             vars(error).setdefault("__notes__", []).append(f"In node {task.name!r}")
             raise
+        finally:
+            self._groups.discard(group)
         self.result._in_memory.update(work.kept)
-        if work.failures:
-            self.result.failures[task.name] = work.failures
-        return self._report(task, "partial" if work.failures else "ran", reason)
+        if group.failures:
+            self.result.failures[task.name] = group.failures
+        self._report(task, "skipped" if reason is None else "partial" if group.failures else "ran", reason)
+
+    def _do_unless_done(self, task: Task, work: Work, group: RunGroup, ledger: Ledger) -> str | None:
+        """Return why it was done, or None if it was skipped."""
+        with unrecorded():
+            check = ledger.check(task)
+        if (reason := self._plain_reason(task) or check.reason) is None:
+            work.kept.update((data.place, data.load()) for data in task.outputs if is_value(data))
+            if self._outer_reads is not None:
+                self._outer_reads.note("unseen", f"the skipped node {task.name!r}")
+            return None
+        with watching([*task.reads, *task.outputs]) as reads, group:
+            reads.note_values(check.hasher.values)
+            self._do(work, group)
+        with unrecorded():
+            ledger.record(task, check, reads, is_partial=bool(group.failures))
+        return reason
 
     def _report(self, task: Task, status: Status, reason: str | None) -> None:
         if status in ("ran", "partial", "skipped"):
             self.result._note_outputs(task, self._ledger.outputs if self._ledger else {})
+            if store := self._scenario_store:
+                from flowline.jobs.authors import note_output
+
+                for data in task.outputs:
+                    _, left = self.result._left.get(data.place, (None, None))
+                    note_output(store, self.binding.scenario, data, left, has_written=status != "skipped")
         self.result.status[task.name] = status
         self.result.reasons[task.name] = reason or "its inputs, code and outputs are unchanged"
 
     def _run_at_once(self, take_turn: Callable[[Task], None], options: Options) -> None:
-        """After a failure no node starts, and those that have started finish."""
-        from concurrent.futures import Future, ThreadPoolExecutor
-        from queue import SimpleQueue
-
+        """After a failure no node starts, and those that have started finish. After Ctrl-C they are stopped."""
         count = worker_count(Step(verb="map", name="", site="", options=options))
-        frontier, errors = Frontier(self.graph.tasks), list[BaseException]()
-        running: dict[Future[None], Task] = {}
-        ended: SimpleQueue[Future[None]] = SimpleQueue()
-        with ThreadPoolExecutor(count, "flowline-node") as threads, ExitStack() as stack:
+        running: dict[Call, Task] = {}
+        with ExitStack() as stack:
             if options.executor != "thread":
                 chain = pipe.input("work").map("work", "done", do_in_worker, workers=count, executor=options.executor)
-                self._elsewhere = stack.enter_context(chain.output("done"))
-            while running or (frontier.ready and not errors):
-                while frontier.ready and len(running) < count and not errors:
-                    task = frontier.take()
-                    running[future := threads.submit(copy_context().run, take_turn, task)] = task
-                    future.add_done_callback(ended.put)
-                task = running.pop(future := ended.get())
-                if (error := future.exception()) is not None:
-                    errors.append(error)
-                else:
-                    frontier.finish(task)
-        if errors:
-            vars(errors[0])["__notes__"] += [f"{vars(e)['__notes__'][-1]}, meanwhile: {e!r}" for e in errors[1:]]
-            raise errors[0]
+                elsewhere = stack.enter_context(chain.output("done"))
+                self._do = partial(Work.do_through, elsewhere=elsewhere, is_near=options.executor == "process")
+            try:
+                self._schedule(take_turn, count, running)
+            except BaseException:
+                self._is_stopping = True
+                for group in self._groups.copy():
+                    group.cancel()
+                stop(running)
+                raise
+
+    def _schedule(self, take_turn: Callable[[Task], None], count: int, running: dict[Call, Task]) -> None:
+        from queue import Empty, SimpleQueue
+
+        frontier, ended = Frontier(self.graph.tasks), SimpleQueue[Call]()
+        first: BaseException | None = None
+        while running or (frontier.ready and first is None):
+            while frontier.ready and len(running) < count and first is None:
+                task = frontier.take()
+                running[call := Call(partial(take_turn, task), ended.put)] = task
+                call.start()
+            try:
+                task = running.pop(call := ended.get(timeout=SPELL_SECONDS))
+            except Empty:
+                continue
+            if call.error is None:
+                frontier.finish(task)
+            elif first is None:
+                first = call.error
+            else:
+                vars(first).setdefault("__notes__", []).append(f"In node {task.name!r}, meanwhile: {call.error!r}")
+        if first is not None:
+            raise first
 
 
 def _swap(wirings: Sequence[Wiring], binding: Binding, io: Mapping[Any, IO]) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import hmac
 import json
 import os
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -22,13 +22,14 @@ from flowline.io.errors import brief
 from flowline.io.file import file_name
 from flowline.io.records import materialised
 from flowline.jobs import settings
+from flowline.jobs.authors import writers_of
 from flowline.jobs.binding import Binding, flavour, managed_folder
 from flowline.jobs.errors import JobError
 from flowline.jobs.locks import claimed
-from flowline.jobs.places import is_missing, label, source_of
+from flowline.jobs.places import label, source_of
 from flowline.jobs.result import JobResult
 from flowline.jobs.running import Job
-from flowline.jobs.store import Store
+from flowline.jobs.store import Store, portable
 from flowline.jobs.wiring import wirings_of
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 D = TypeVar("D", bound=IO)
 Root = str | os.PathLike[str]
+_DECLARED = "<declared>"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Submission:
     seconds: float
     status: dict[str, str]
     reasons: dict[str, str]
-    #: A short repr of each named `Value` that the job read, with stars for secrets.
+    #: A short repr of each named `Value` that the job read, with stars for secrets. Those that were only
+    #: declared are not stored: they show while the nodes declare the same, and otherwise as "<declared>".
     parameters: dict[str, str]
     #: The class of the exception that ended it. Its message is not kept, since it may hold a secret.
     error: str | None
@@ -100,10 +103,50 @@ class Scenario(Drawable):
 
     @classmethod
     def compare(cls, data: IO, *scenarios: Scenario | str, root: Root = ".flowline") -> dict[str, Any]:
-        """Each scenario's data in one data node, by its name. By default, that of all scenarios that have some."""
+        """Each scenario's data in one data node, by its name. By default, that of all scenarios that have some.
+
+        Raises `JobError` rather than give data that is not the scenario's own, as in a file that another overwrote.
+        """
         opened = [s if isinstance(s, Scenario) else cls.open(s, root=root) for s in scenarios or cls.list(root)]
-        bound = {scenario.name: scenario[data] for scenario in opened}
-        return {name: found.load() for name, found in bound.items() if scenarios or not is_missing(found)}
+        if len({scenario.name for scenario in opened}) < len({(scenario.name, scenario.root) for scenario in opened}):
+            raise JobError("Scenarios of one name in two roots cannot be compared, since the result goes by name.")
+        compared = {}
+        for scenario in opened:
+            if not scenario._has_data_in(data, bound := scenario[data]):
+                if scenarios:
+                    raise JobError(
+                        f"{label(bound)} holds nothing that scenario {scenario.name!r} wrote. Submit it first. "
+                        "A Value lasts only as long as the Scenario object that wrote it."
+                    )
+            elif scenarios or not bound.is_missing():
+                compared[scenario.name] = bound.load()
+                scenario._refuse_overwritten(data, bound)
+        return compared
+
+    def _has_data_in(self, declared: IO, bound: IO) -> bool:
+        """False for a result that it has not made, or that it kept in a memory that is gone."""
+        with self._store() as store:
+            writers = writers_of(store, source_of(bound))
+        is_written = declared.place in self._written
+        if not is_written and any(data.place == declared.place for data in self._declared):
+            return True  # It is one of the job's inputs.
+        if isinstance(source_of(bound), Value):
+            return is_written or self.name not in writers
+        return self.name in writers or not (writers or (is_written and bound.place == declared.place))
+
+    def _refuse_overwritten(self, declared: IO, bound: IO) -> None:
+        with self._store() as store:
+            writers = writers_of(store, source_of(bound))
+        is_shared = len(writers) > 1 or bound.place == declared.place
+        if self.name not in writers or not is_shared or isinstance(source_of(bound), Value):
+            return
+        last, left = next(iter(writers)), writers[self.name]
+        if not (left.is_in(source_of(bound)) if left else last == self.name):
+            by = f" by scenario {last!r}" if last and last != self.name else ""
+            raise JobError(
+                f"What scenario {self.name!r} wrote to {label(bound)} has been overwritten{by}. To keep each "
+                "scenario's data, put {scenario} in the path, or give the data node name= in place of a path."
+            )
 
     def submit(
         self,
@@ -121,7 +164,11 @@ class Scenario(Drawable):
             return job.run(force, workers, executor, dry_run, in_scenario=True)
         self._note_managed(job.binding)
         read = [data for _, data in job.graph.sources.values() if isinstance(data, Value)]
-        parameters = {data.name: settings.shown(data.name, data.load()) for data in read if data.name and data._held}
+        shown = {data: settings.shown(data.name, data.load()) for data in read if data.name and not data.is_missing()}
+        # No list of words tells every secret, so only what was stored on purpose is kept in clear.
+        parameters = {data.name: text if vars(data).get("_is_set") else _DECLARED for data, text in shown.items()}
+        salt = os.urandom(16).hex()
+        digests = {data.name: _digest(salt, text) for data, text in shown.items() if parameters[data.name] == _DECLARED}
         started, error = datetime.now(UTC), None
         try:
             return job.run(force, workers, executor, dry_run, progress, in_scenario=True)
@@ -131,7 +178,7 @@ class Scenario(Drawable):
         finally:
             entry = {"started": started.isoformat(), "seconds": (datetime.now(UTC) - started).total_seconds()}
             entry |= {"status": job.result.status, "reasons": job.result.reasons}
-            entry |= {"parameters": parameters, "error": error}
+            entry |= {"parameters": parameters, "error": error, "salt": salt, "declared": digests}
             with self._store() as store:
                 store.query("INSERT INTO history (scenario, entry) VALUES (?, ?)", self.name, json.dumps(entry))
 
@@ -141,6 +188,12 @@ class Scenario(Drawable):
         with self._store() as store:
             rows = store.query("SELECT entry FROM history WHERE scenario = ? ORDER BY id", self.name)
         entries = [json.loads(entry) for (entry,) in rows]
+        values = {data.name: data for data in self._declared if isinstance(data, Value) and not data.is_missing()}
+        for entry in entries:
+            salt = entry.pop("salt", "")
+            for name, digest in entry.pop("declared", {}).items():
+                if name in values and _digest(salt, text := settings.shown(name, values[name].load())) == digest:
+                    entry["parameters"][name] = text
         return [Submission(**entry | {"started": datetime.fromisoformat(entry["started"])}) for entry in entries]
 
     def delete(self) -> None:
@@ -153,7 +206,11 @@ class Scenario(Drawable):
                     if file.is_symlink() or file.is_file():
                         file.unlink()
                 store.leave_no_traces()
-                store.query("DELETE FROM scenarios WHERE name = ?", self.name)
+                with store.transaction():
+                    gone = [(portable(os.path.realpath(file), self.root),) for file in files]
+                    store.for_each("DELETE FROM outputs WHERE place = ?", gone)
+                    store.query("UPDATE OR REPLACE outputs SET scenario = '' WHERE scenario = ?", self.name)
+                    store.query("DELETE FROM scenarios WHERE name = ?", self.name)
         with suppress(OSError):
             folder.rmdir()
 
@@ -247,13 +304,13 @@ class Scenario(Drawable):
             if kind == "node":
                 other = self._stand_in(data, setting := json.loads(value))
                 if isinstance(other, Value) and other._held and data.place not in self._written:
-                    other = _Parameter(self, data, other._held)
+                    other = _Parameter(self, data, other._held, is_set=True)
                 binding.swap(data.place, setting["for"], other)
             elif isinstance(data, Value) and data.place in self._written:
                 binding.swap(data.place, flavour(data), self._results.setdefault(data.place, Value(name=data.name)))
             elif kind == "value" or (isinstance(data, Value) and data.name):
-                held = [pickle.loads(value)] if kind else vars(data)["_held"]
-                binding.swap(data.place, flavour(data), _Parameter(self, data, held))
+                held = [settings.load_value(value, data)] if kind else vars(data)["_held"]
+                binding.swap(data.place, flavour(data), _Parameter(self, data, held, is_set=bool(kind)))
         return binding
 
     def _stand_in(self, data: IO, setting: dict[str, Any]) -> IO:
@@ -277,13 +334,17 @@ class _Parameter(Value):
 
     _keep: Callable[[Any], None]
 
-    def __init__(self, scenario: Scenario, declared: IO, held: list[Any]) -> None:
+    def __init__(self, scenario: Scenario, declared: IO, held: list[Any], is_set: bool) -> None:
         super().__init__(name=getattr(declared, "name", None))
-        self._set(_held=held[:], _keep=lambda value: scenario.__setitem__(declared, Value(value)))
+        self._set(_held=held[:], _is_set=is_set, _keep=lambda value: scenario.__setitem__(declared, Value(value)))
 
     def save(self, data: Any) -> None:
         self._keep(data := materialised(data))
         super().save(data)
+
+
+def _digest(salt: str, text: str) -> str:
+    return hmac.new(salt.encode(), ascii(text).encode(), "sha256").hexdigest()
 
 
 def _absolute(root: Root) -> Path:

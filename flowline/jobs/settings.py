@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import io
 import json
-import os
 import pickle
-import pkgutil
 import reprlib
 from collections.abc import Mapping
 from dataclasses import fields
@@ -17,17 +15,18 @@ from numbers import Number
 from pathlib import Path, PurePath
 from typing import Any
 
+from flowline import moved
 from flowline.io import IO, Rows, Value
 from flowline.io.errors import brief
-from flowline.io.secrets import URL, redact
-from flowline.jobs.secrets import is_secret, is_secret_text, named_parts, secrets_of
+from flowline.jobs.errors import JobError
+from flowline.jobs.places import label, named_parts, secrets_of
+from flowline.jobs.store import portable
+from flowline.storage.secrets import URL, is_secret, is_secret_text, redact
 
 
 def key_of(data: IO, root: Path) -> str:
-    """What a data node is known by after a restart, also if the project's folder has moved."""
-    if isinstance(data, Value):
-        return f"value:{data.name}"
-    return ascii(data.place.removeprefix(os.path.join(os.path.realpath(root.parent), "")))[1:-1]
+    """What a data node is known by in the store."""
+    return f"value:{data.name}" if isinstance(data, Value) else portable(data.place, root)
 
 
 class _Pickler(pickle.Pickler):
@@ -50,6 +49,16 @@ def dump_value(value: Any, name: str | None = None) -> bytes | None:
             f"A scenario pickles its parameters to keep them, but {brief(value)} refuses: {error}"
         ) from error
     return None if pickler.met_secret or is_secret(name, value) else file.getvalue()
+
+
+def load_value(pickled: bytes, parameter: IO) -> Any:
+    try:
+        return moved.Unpickler(io.BytesIO(pickled)).load()
+    except Exception as error:  # A class may refuse with any error at all.
+        raise JobError(
+            f"The stored value of {label(parameter)} cannot be read: {error!r}. It is still in the store. "
+            "Make its class importable, assign it again, or remove it with del scenario[node]."
+        ) from error
 
 
 class _Discreet(reprlib.Repr):
@@ -106,5 +115,5 @@ def load_node(form: dict[str, Any], root: Path) -> IO:
         name: root.parent / value["$path"] if isinstance(value, dict) and "$path" in value else value
         for name, value in form["options"].items()
     }
-    data: IO = pkgutil.resolve_name(form["class"])(**options)
+    data: IO = moved.find(*form["class"].split(":"))(**options)
     return data.rows() if form.get("rows") else data

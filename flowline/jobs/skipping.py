@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import json
-import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, fields
+from functools import cache, partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from flowline.fingerprint.attached import Attached
+from flowline.fingerprint.errors import Opaque
+from flowline.fingerprint.files import FileDigests
+from flowline.fingerprint.hashing import Hasher, Rules
+from flowline.fingerprint.packages import other_version
+from flowline.fingerprint.reads import Reads
+from flowline.fingerprint.snapshot import Snapshot, take_snapshot
 from flowline.io import IO, Value
 from flowline.io.base import digest_of
-from flowline.jobs.contents import Contents
-from flowline.jobs.errors import Opaque
+from flowline.jobs.contents import contents_of, is_whole_files, options_of, parts_of_node
 from flowline.jobs.graph import Task
-from flowline.jobs.places import is_durable, is_missing, label, source_of
-from flowline.jobs.reach import Reach, options_of
-from flowline.jobs.store import Store, as_key
-from flowline.jobs.work import Work
+from flowline.jobs.places import label, source_of
+from flowline.jobs.store import Store
+from flowline.jobs.wiring import Wiring
 
 
 @dataclass
@@ -33,50 +37,53 @@ class Record:
     options: list[str]
     inputs: list[str | None]
     outputs: list[str | None] = field(default_factory=list)
-    #: The classes and functions that came in with its inputs, and their digest and packages.
-    met: list[list[str]] = field(default_factory=list)
-    met_code: str = ""
-    met_packages: dict[str, str] = field(default_factory=dict)
     is_partial: bool = False
+    #: The fields of a `Snapshot` of what it read by itself.
+    reads: dict[str, Any] = field(default_factory=lambda: {"blind_spot": "there is no record of what it read"})
 
 
 class Check(NamedTuple):
     reason: str | None  # Why it must run.
     now: Record | None  # None if something cannot be fingerprinted.
-    #: The data nodes that its code names, as they were before it ran.
-    contents: Callable[[IO], str | None]
+    then: Record | None
+    hasher: Hasher  # It has met the node's code and inputs, as they were before it ran.
+    contents: Callable[[IO], str | None]  # And so has this, of the data nodes that its code names.
 
 
 class Ledger:
+    """The records of one store, for one run of a job."""
+
     def __init__(self, store: Store, scenario: str | None) -> None:
-        self._store, self._scenario, self.contents = store, scenario, Contents(store)
+        self._store, self._scenario, self._attached = store, scenario, Attached()
+        self.digests = FileDigests(store.known_digests)
+        self._contents = partial(contents_of, digests=self.digests)
         #: By place, the digests of the outputs that it has found unchanged or recorded.
         self.outputs: dict[str, str | None] = {}
 
     def check(self, task: Task, pending: Collection[str] = ()) -> Check:
         """The inputs at the places `pending` are yet to be written, and are left out."""
-        reach = Reach(contents := cache(self.contents.of))
+        hasher, now, then = self._hasher(contents := cache(self._contents)), None, None
         try:
-            code = reach.digest(task.wiring.func)
-            options = _options(task, reach)
-            inputs = [None if data.place in pending else self._input(data, reach) for data in task.reads]
-            now = Record([code], reach.functions, reach.packages, options, inputs)
-            stored = self._store.one("SELECT record FROM records WHERE node = ?", self._key(task))
+            code, options = hasher.digest(task.wiring.func), _options(task, hasher)
+            inputs = [None if data.place in pending else self._input(data, hasher) for data in task.reads]
+            now, then = Record([code], hasher.functions, hasher.packages, options, inputs), self._last(task)
+            reason = self._change(task, then, now) if then else "there is no record of it having succeeded"
         except Opaque as error:
-            return Check(f"there is no fingerprint for {error}", None, contents)
-        if stored is None:
-            return Check("there is no record of it having succeeded", now, contents)
-        try:
-            return Check(self._change(task, Record(**json.loads(stored)), now), now, contents)
-        except Opaque as error:
-            return Check(f"there is no fingerprint for {error}", now, contents)
+            reason = f"there is no fingerprint for {error}"
+        return Check(reason, now, then, hasher, contents)
+
+    def _last(self, task: Task) -> Record | None:
+        if (text := self._store.one("SELECT record FROM records WHERE node = ?", self._key(task))) is None:
+            return None
+        stored = json.loads(text)  # Version 1 has other fields.
+        return Record(**{known.name: stored[known.name] for known in fields(Record) if known.name in stored})
 
     def _change(self, task: Task, then: Record, now: Record) -> str | None:
         if then.is_partial:
             return "it dropped failed rows last time"
         if len(then.inputs) != len(now.inputs) or len(then.options) != len(now.options):
             return "its data nodes changed"
-        if newer := _other_version(then.packages, now.packages):  # First, since another Python has other bytecode.
+        if newer := other_version(then.packages, now.packages):  # First, since another Python has other bytecode.
             return newer
         if now.code[0] not in then.code:
             edited = [name for name, digest in now.functions.items() if then.functions.get(name, digest) != digest]
@@ -87,90 +94,86 @@ class Ledger:
         for data, was, found in zip(task.reads, then.inputs, now.inputs, strict=True):
             if found is not None and found != was:
                 return f"the input {label(data)} changed"
-        met_code, met_packages = self._met(then.met)
-        if met_code != then.met_code:
-            return "the code of an object in its input changed"
-        if newer := _other_version(then.met_packages, met_packages):
-            return newer
+        if change := Snapshot(**then.reads).change(self.digests, self._hasher()):
+            return change
         for data, was in zip(task.outputs, then.outputs, strict=True):
             if (found := self._data(data)) is None:
-                return f"the output {label(data)} {'is missing' if is_missing(data) else 'has no fingerprint'}"
+                return f"the output {label(data)} {'is missing' if data.is_missing() else 'has no fingerprint'}"
             if found != was:
                 return f"the output {label(data)} changed"
         self.outputs.update(zip((data.place for data in task.outputs), then.outputs, strict=True))
         return None
 
-    def record(self, task: Task, check: Check | None, work: Work) -> None:
+    def record(self, task: Task, check: Check, reads: Reads, is_partial: bool) -> None:
         """Note a node's success, once all its outputs are saved."""
-        record = self._completed(task, check, work) if check else None
-        if check:
-            self.outputs.update(zip_longest((data.place for data in task.outputs), record.outputs if record else ()))
-        if not (check or self._scenario):
-            return
-        with self._store.transaction():
-            if record:
-                self._store.query("REPLACE INTO records VALUES (?, ?)", self._key(task), json.dumps(vars(record)))
-            elif check:
-                self._store.query("DELETE FROM records WHERE node = ?", self._key(task))
-            for output in filter(is_durable, task.outputs if self._scenario else ()):
-                self._note_writer(output.place)
+        record = self._completed(task, check, reads)
+        self.outputs.update(zip_longest((data.place for data in task.outputs), record.outputs if record else ()))
+        if record:
+            record.is_partial = is_partial
+            self._store.query("REPLACE INTO records VALUES (?, ?)", self._key(task), json.dumps(vars(record)))
+        else:
+            self._store.query("DELETE FROM records WHERE node = ?", self._key(task))
 
-    def _completed(self, task: Task, check: Check, work: Work) -> Record | None:
+    def _completed(self, task: Task, check: Check, reads: Reads) -> Record | None:
         if (record := check.now) is None:
             return None
+        try:
+            record.reads = vars(self._snapshot(task, check, reads))
+        except Opaque as error:
+            record.reads = {"blind_spot": f"there is no fingerprint for {error}"}
         try:
             # If an input changed meanwhile, there is no telling which form of it the node saw.
             if [self._data(data) for data in task.reads] != record.inputs:
                 return None
-            record.options = _options(task, Reach(check.contents))  # A `Generic`'s functions may hold what it saved.
-            record.met = sorted(map(list, work.met))
-            record.met_code, record.met_packages = self._met(record.met)
+            record.options = _options(task, self._hasher(check.contents))  # A `Generic` may hold what it saved.
             record.outputs = [self._data(data) for data in task.outputs]
         except Opaque:
             return None
-        record.is_partial = bool(work.failures)
         with suppress(Opaque):
-            record.code.append(Reach(check.contents).digest(task.wiring.func))
+            record.code.append(self._hasher(check.contents).digest(task.wiring.func))
         return record
 
-    def _note_writer(self, place: str) -> None:
-        last = self._store.one("SELECT scenario FROM writers WHERE place = ?", as_key(place))
-        if last != self._scenario:
-            self._store.query("REPLACE INTO writers VALUES (?, ?)", as_key(place), self._scenario)
-            if last is not None:
-                message = "Scenario %r overwrote %s, which scenario %r wrote. Put {scenario} in the path to keep both."
-                logging.getLogger("flowline").warning(message, self._scenario, place, last)
+    def _snapshot(self, task: Task, check: Check, reads: Reads) -> Snapshot:
+        if task.wiring.depends_on:  # The user has declared what its programs read.
+            reads.discard("process")
+        covered = set()
+        for data in filter(is_whole_files, (*task.reads, *task.outputs)):
+            with suppress(FileNotFoundError):
+                if files := data.source_files():
+                    covered.update([data.place, *files])
+
+        def is_ignored(path: str) -> bool:
+            return path in covered or self._store.is_own_file(path)
+
+        made = check.then.reads.get("made", ()) if check.then else ()
+        return take_snapshot(reads, self.digests, self._hasher(), check.hasher.code_files, made, is_ignored)
 
     def _key(self, task: Task) -> str:
         """Scenarios that write the same places share a record, so that one's work spares the other's."""
-        places = [data.place for data in task.outputs if is_durable(data)]
+        places = [data.place for data in task.outputs if data.is_durable()]
         if places and len(places) == len(task.outputs):
             return digest_of([task.wiring.name, places])
-        return digest_of([task.name, places, self._scenario, [data.place for data in task.reads if is_durable(data)]])
+        return digest_of([task.name, places, self._scenario, [data.place for data in task.reads if data.is_durable()]])
 
-    def _input(self, data: IO, reach: Reach) -> str:
-        if (found := self._data(data, reach)) is None:
+    def _hasher(self, contents: Callable[[IO], str | None] | None = None) -> Hasher:
+        # A node that is called as a function uses none of its data nodes.
+        rules: Rules = {IO: partial(parts_of_node, contents=contents or self._contents), Wiring: lambda wiring: ()}
+        return Hasher(rules, self._attached)
+
+    def _input(self, data: IO, hasher: Hasher) -> str:
+        if (found := self._data(data, hasher)) is None:
             raise Opaque(f"the input {label(data)}")
         return found
 
-    def _data(self, data: IO, reach: Reach | None = None) -> str | None:
+    def _data(self, data: IO, hasher: Hasher | None = None) -> str | None:
         data = source_of(data)
         if isinstance(data, Value):  # Its own fingerprint is a pickle's, which holds only the names of functions.
-            return (reach or Reach(self.contents.of)).digest(data.load()) if data._held else None
-        return self.contents.of(data)
-
-    def _met(self, names: Iterable[Any]) -> tuple[str, dict[str, str]]:
-        reach = Reach(self.contents.of)
-        return reach.digest([reach.named(*name) for name in names]), reach.packages
+            return None if data.is_missing() else (hasher or self._hasher()).digest(data.load())
+        return self._contents(data)
 
 
-def _other_version(before: dict[str, str], after: dict[str, str]) -> str | None:
-    changed = (name for name, version in after.items() if before.get(name, version) != version)
-    return next((f"{name} changed from {before[name]} to {after[name]}" for name in changed), None)
-
-
-def _options(task: Task, reach: Reach) -> list[str]:
+def _options(task: Task, hasher: Hasher) -> list[str]:
     """A data node may hold a connection, since its fingerprint vouches for what lies behind that."""
     passed = [options_of(data) for data in task.inputs]
     watched = [("watched", options_of(data)) for data in task.reads[len(passed) :]]
-    return [reach.digest(options, lenient=True) for options in (*passed, *watched, *map(options_of, task.outputs))]
+    return [hasher.digest(options, lenient=True) for options in (*passed, *watched, *map(options_of, task.outputs))]

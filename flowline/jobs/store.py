@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
+from flowline.fingerprint.files import Known
 from flowline.jobs.errors import JobError
 
-VERSION = 1
+VERSION = 2
+_FILE = "state.sqlite"
 _OF_SCENARIO = "scenario TEXT NOT NULL REFERENCES scenarios ON DELETE CASCADE"
 _TABLES = (
     "scenarios (name TEXT PRIMARY KEY)",
     f"settings ({_OF_SCENARIO}, key TEXT, kind TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (scenario, key))",
     f"managed ({_OF_SCENARIO}, file TEXT, PRIMARY KEY (scenario, file))",
     f"history (id INTEGER PRIMARY KEY, {_OF_SCENARIO}, entry TEXT NOT NULL)",
-    f"writers (place BLOB PRIMARY KEY, {_OF_SCENARIO})",
+    "outputs (place TEXT, scenario TEXT, state TEXT, PRIMARY KEY (place, scenario))",
     "records (node TEXT PRIMARY KEY, record TEXT NOT NULL)",
     "digests (place BLOB PRIMARY KEY, stamp TEXT NOT NULL, digest TEXT NOT NULL)",
     "claims (place BLOB PRIMARY KEY, owner TEXT NOT NULL)",
@@ -30,23 +33,39 @@ def as_key(place: str) -> bytes:
     return place.encode(errors="surrogatepass")
 
 
+def portable(place: str, root: Path) -> str:
+    """A place as it is known after a restart, also if the project's folder has moved."""
+    return ascii(place.removeprefix(os.path.join(os.path.realpath(root.parent), "")))[1:-1]
+
+
+def make_private(root: Path) -> None:
+    """Let only its owner read what flowline keeps in `root`, which may be a folder of the user's with other files."""
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    (root / "scenarios").mkdir(0o700, exist_ok=True)
+    for path in (root / "scenarios", root / _FILE, root / f"{_FILE}-journal"):
+        with suppress(FileNotFoundError, PermissionError):  # Only the owner can change it, and not on every disk.
+            if (mode := path.stat().st_mode) & 0o077:
+                path.chmod(mode & 0o700)
+
+
 class Store:
     """One connection, which threads may share. Without `create`, a file that does not exist reads as empty."""
 
     def __init__(self, root: Path, create: bool = True) -> None:
         self.root, self._lock = root, threading.RLock()
-        path = root / "state.sqlite"
-        if create:
-            root.mkdir(parents=True, exist_ok=True)
+        path = root / _FILE
+        self._own = str(path), os.path.join(root, "locks")
         where = path if create or path.exists() else ":memory:"
+        if create:
+            make_private(root)
         self._db = sqlite3.connect(where, timeout=600, isolation_level=None, check_same_thread=False)
         try:
-            self._prepare(path)
+            self._prepare(path, is_on_disk=where is path)
         except BaseException:
             self._db.close()
             raise
 
-    def _prepare(self, path: Path) -> None:
+    def _prepare(self, path: Path, is_on_disk: bool) -> None:
         try:
             version = self.one("PRAGMA user_version")
         except sqlite3.DatabaseError as error:
@@ -57,11 +76,35 @@ class Store:
         # A write-ahead log would be faster, but does not work on network file systems.
         self.query("PRAGMA journal_mode = PERSIST")
         self.query("PRAGMA synchronous = NORMAL")
-        if not version:
+        if version < VERSION:
+            if is_on_disk:  # SQLite has made the file, which is still empty, or an older flowline has left it open.
+                make_private(self.root)
             with self.transaction():
                 for table in _TABLES:
                     self.query(f"CREATE TABLE IF NOT EXISTS {table}")
+                self._migrate_writers()
                 self.query(f"PRAGMA user_version = {VERSION}")
+
+    def _migrate_writers(self) -> None:
+        """Version 1 knew only the last scenario that wrote each place, and not what it left there."""
+        if self.one("SELECT 1 FROM sqlite_master WHERE name = 'writers'"):
+            for place, scenario in self.query("SELECT place, scenario FROM writers"):
+                key = portable(place.decode(errors="surrogatepass"), self.root)
+                self.query("REPLACE INTO outputs VALUES (?, ?, NULL)", key, scenario)
+            self.query("DROP TABLE writers")
+
+    def is_own_file(self, path: str) -> bool:
+        """Whether it is part of the bookkeeping, and so no node's data."""
+        return path.startswith(self._own)
+
+    def known_digests(self, keys: list[str]) -> Known:
+        statement = f"SELECT place, stamp, digest FROM digests WHERE place IN ({','.join('?' * len(keys))})"
+        rows = self.query(statement, *map(as_key, keys))
+        return {key.decode(errors="surrogatepass"): (stamp, digest) for key, stamp, digest in rows}
+
+    def keep_digests(self, new: Known) -> None:
+        if new:
+            self.for_each("REPLACE INTO digests VALUES (?, ?, ?)", [(as_key(key), *new[key]) for key in list(new)])
 
     def leave_no_traces(self) -> None:
         """From now on, wipe what is replaced or deleted from the file and its journal: it may have been a secret."""

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar, overload
 
 from flowline.io import IO
 from flowline.io.errors import brief
-from flowline.jobs.annotations import check_annotations
+from flowline.jobs.annotations import check_annotations, item_takers
 from flowline.jobs.pickling import name_by_line, name_by_recipe
-from flowline.jobs.places import is_writable
 from flowline.model.callables import default_name
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,6 +29,7 @@ class Wiring:
     outputs: tuple[IO, ...]
     depends_on: tuple[IO, ...]
     skippable: bool
+    takes: Mapping[int, str]  # As `item_takers` gives it.
 
 
 @overload
@@ -82,7 +82,7 @@ def node(
     if name is not None and not (isinstance(name, str) and name):
         raise TypeError(f"A node's name is a str that is not empty, not {name!r}.")
     for output in writes:
-        if not is_writable(output):
+        if not output.is_writable():
             raise TypeError(f"{output!r} is read-only, so it cannot be a node's output.")
     caller = sys._getframe(1)
     namespace, line, is_at_import = caller.f_globals, caller.f_lineno, caller.f_code.co_name == "<module>"
@@ -92,7 +92,8 @@ def node(
             hint = " Data nodes go in inputs= and outputs=." * isinstance(func, IO | list | tuple)
             raise TypeError(f"node needs a function, not {brief(func)}.{hint}")
         title = name or default_name(func)
-        check_annotations(func, reads, writes, f"Node {title!r}")
+        if reads or writes:  # A bare node may be there only to be called. It is checked if it is run.
+            check_annotations(func, reads, writes, f"Node {title!r}")
         face = _wired(*(arguments := (func, title, bool(skippable), (reads, writes, watched))))
         if isinstance(func, FunctionType) and not _is_importable(func):  # The node takes its place, and its name.
             getattr(face, WIRING).func = face
@@ -110,7 +111,8 @@ def _wired(func: Any, name: str, skippable: bool, data: tuple[tuple[IO, ...], ..
     vars(face).pop(WIRING, None)  # `func` may be a node itself.
     if data is not None:
         inputs, outputs, depends_on = data
-        setattr(face, WIRING, Wiring(name, face, func, inputs, outputs, depends_on, skippable))
+        takes = item_takers(func, len(inputs))
+        setattr(face, WIRING, Wiring(name, face, func, inputs, outputs, depends_on, skippable, takes))
     return face
 
 
@@ -120,7 +122,7 @@ def wirings_of(given: Iterable[Any]) -> list[Wiring]:
     for func in dict.fromkeys(_functions(given)):
         wiring: Wiring = getattr(func, WIRING)
         if func is not wiring.face:  # A decorator above `@node` has copied the attribute, and must be called too.
-            wiring = Wiring(wiring.name, func, func, wiring.inputs, wiring.outputs, wiring.depends_on, wiring.skippable)
+            wiring = replace(wiring, face=func, func=func)
         found.append(wiring)
     return found
 

@@ -2,59 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from types import CoroutineType
+from itertools import product
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from more_itertools import consume
 
 from flowline.api.pipeline import Pipeline
-from flowline.engine.run import bystanders, witness
 from flowline.errors import SchemaError
-from flowline.io import IO, Generic, Pickle, Value
-from flowline.io.pickle import unpickled
+from flowline.fingerprint.reads import current, unrecorded
+from flowline.io import IO, Generic, Pickle, Rows, Value
 from flowline.io.records import materialised, stop
-from flowline.jobs.copies import own_copy
+from flowline.jobs import watching
+from flowline.jobs.annotations import fitted
+from flowline.jobs.copies import IMMUTABLE, own_copy
 from flowline.jobs.machines import Sign, is_local_server, signs_of
-from flowline.jobs.places import is_durable, is_value, source_of
-from flowline.model.failures import Failed, Failure
+from flowline.jobs.places import is_value, source_of
+from flowline.jobs.threads import awaited
+from flowline.model.failures import Failed
 from flowline.model.preview import preview
+from flowline.model.run_group import RunGroup, current_groups
 from flowline.model.step import as_sequence
 from flowline.running.results import Outcome, Result, Stream
 
-_IMMUTABLE = frozenset({int, float, complex, str, bytes, bool, type(None)})
-
 
 class Work:
-    __slots__ = ("failures", "func", "inputs", "kept", "met", "outputs", "signs")
+    __slots__ = ("func", "inputs", "is_watched", "kept", "outputs", "signs", "takes")
 
-    def __init__(self, func: Callable[..., Any], inputs: Sequence[IO], outputs: Sequence[IO]) -> None:
-        self.func, self.inputs, self.outputs = func, inputs, outputs
-        self.failures: list[Failure] = []
-        #: The module and name of each class and function that came in with the data, and so is the node's code too.
-        self.met: set[tuple[str, str]] = set()
+    def __init__(
+        self, func: Callable[..., Any], inputs: Sequence[IO], outputs: Sequence[IO], takes: Mapping[int, str]
+    ) -> None:
+        self.func, self.inputs, self.outputs, self.takes = func, inputs, outputs, takes
         #: By place, the outputs that cannot be loaded later.
         self.kept: dict[str, Any] = {}
         #: By place, what a worker must see to be sure that it shares those files with the driver.
         self.signs: dict[str, Sign] = {}
+        #: Whether a worker is to record what it reads.
+        self.is_watched = False
 
-    def do(self) -> None:
-        token, noting = witness.set(self.failures), unpickled.set(self.met)
-        bystanders[id(self.failures)] = self.failures
-        try:
-            self._save(self._call())
-        finally:
-            del bystanders[id(self.failures)]
-            witness.reset(token)
-            unpickled.reset(noting)
-        if self.failures and (outer := witness.get()) is not None:
-            outer += self.failures
+    def do(self, group: RunGroup) -> None:
+        """`group` is open, and hears from the runs of the node's pipelines."""
+        self._save(self._call(), group)
 
     def _call(self) -> Sequence[Any]:
-        result = self.func(*[self._load(data) for data in self.inputs])
-        if type(result) is CoroutineType:
-            result = _awaited(result)
+        arguments = [*map(_load, self.inputs)]
+        for at, wanted in self.takes.items():
+            arguments[at] = fitted(arguments[at], wanted, self.inputs[at])
+        result = self.func(*arguments)
+        if type(result) in (CoroutineType, AsyncGeneratorType):
+            result = awaited(result if type(result) is CoroutineType else _listed(result))
         if len(self.outputs) == 1:
             return (result,)
         if not self.outputs:
@@ -74,62 +73,66 @@ class Work:
         lists = {key: materialised(value) for key, value in repeated.items()}
         return [lists.get(id(value), value) for value in values]
 
-    def _load(self, data: IO) -> Any:
-        if is_value(data):
-            value = data.load()
-            return value if type(value) in _IMMUTABLE else own_copy(value, data)
-        value = data.load()
-        self.met.add((type(value).__module__, type(value).__qualname__))
-        if isinstance(value, IO) and is_value(source := source_of(value)):
-            return Value(own_copy(source.load(), source)).rows()
-        return own_copy(value, data) if isinstance(data, Generic) else value
-
-    def _save(self, values: Sequence[Any]) -> None:
+    def _save(self, values: Sequence[Any], group: RunGroup) -> None:
         try:
             for output, value in zip(self.outputs, values, strict=True):
-                output.save(value)
+                group.raise_if_incomplete()  # The node may have made a list of the rows, which hides their gaps.
+                watching.save(output, value)
                 if is_value(output):
                     self.kept[output.place] = output.load()
                 elif isinstance(output, Generic) and output.read is None:
                     self.kept[output.place] = value
-                if isinstance(value, Outcome) and not self.failures:
-                    self.failures += value.failures
+                if isinstance(value, Outcome) and not group.failures:  # Its run may be older than the group.
+                    group.failures += value.failures
+            group.raise_if_incomplete()
         except BaseException:
             consume(map(stop, values))
             raise
 
-    def do_through(self, elsewhere: Pipeline) -> None:
+    def do_through(self, group: RunGroup, elsewhere: Pipeline, is_near: bool) -> None:
         """Have a worker do it. What only this process can reach is loaded and saved here, and travels as values."""
-        is_near = elsewhere._runner.output.parents[0].step.options.executor == "process"
-        nodes = [*self.inputs, *self.outputs]
+        nodes, reads = [*self.inputs, *self.outputs], current()
         here = {data.place for data in nodes if not _is_for_workers(data) or (not is_near and is_local_server(data))}
         while True:
-            inputs = [self._packed(data) if data.place in here else data for data in self.inputs]
-            work = Work(self.func, inputs, [_Parcel() if data.place in here else data for data in self.outputs])
+            inputs = [_packed(data) if data.place in here else data for data in self.inputs]
+            work = Work(self.func, inputs, [_Parcel() if d.place in here else d for d in self.outputs], self.takes)
+            work.is_watched = reads is not None
             unsure = [[d for d in side if not (is_near or d.place in here)] for side in (self.inputs, self.outputs)]
-            with signs_of(*unsure) as work.signs:
+            with unrecorded(), signs_of(*unsure) as work.signs:
                 reply = elsewhere(work)[0]
             if not isinstance(reply, set):
                 break
             here |= reply
-        values, met, failures = reply
-        self.met |= met
-        self.failures += [replace(failure, exception=failed.error) for failure, failed in failures]
+        values, their_reads, failures = reply
+        if reads is not None:
+            reads.merge(their_reads)
+        for (failure, failed), each in product(failures, current_groups()):
+            each.add_failure(replace(failure, exception=failed.error))
         self.outputs = [data for data in self.outputs if data.place in here]
-        self._save(values)
-
-    def _packed(self, data: IO) -> IO:
-        noting = unpickled.set(self.met)
-        try:
-            source = source_of(data)
-            # A table's rows are not those of the DataFrame that it loads as, which has NaN for None.
-            packed = Value(list(data._rows()) if source is not data and is_durable(data) else self._load(source))
-        finally:
-            unpickled.reset(noting)
-        return packed if source is data else packed.rows()
+        self._save(values, group)
 
     def __repr__(self) -> str:
         return f"<the work of {getattr(self.func, '__name__', type(self.func).__name__)}>"
+
+
+def _load(data: IO) -> Any:
+    value = watching.load(data)
+    if is_value(data) or isinstance(data, Generic):
+        return value if type(value) in IMMUTABLE else own_copy(value, data)
+    if isinstance(value, Rows) and is_value(value.source):
+        return replace(value, source=Value(own_copy(value.source.load(), value.source)))
+    return value
+
+
+def _packed(data: IO) -> IO:
+    if (source := source_of(data)) is data:
+        return Value(_load(data))
+    # A table's rows are not those of the DataFrame that it loads as, which has NaN for None.
+    return Value(list(_load(data)) if data.is_durable() else _load(source)).rows()
+
+
+async def _listed(rows: AsyncIterator[Any]) -> list[Any]:
+    return [row async for row in rows]
 
 
 class _Parcel(Value):
@@ -148,21 +151,13 @@ def do_in_worker(work: Work) -> tuple[Any, ...] | set[str]:
 
     if apart := {place for place, sign in work.signs.items() if not sign.is_here()}:
         return apart
-    work.do()
-    failures = [(replace(f, exception=Exception()), Travelling(Failed(f.exception, ""))) for f in work.failures]
-    return list(work.kept.values()), work.met, failures
+    watch = watching.watching([*work.inputs, *work.outputs]) if work.is_watched else nullcontext()
+    with watch as reads, RunGroup() as group:
+        work.do(group)
+    failures = [(replace(f, exception=Exception()), Travelling(Failed(f.exception, ""))) for f in group.failures]
+    return list(work.kept.values()), reads, failures
 
 
 def _is_for_workers(data: IO) -> bool:
     """A pickle is not, since it may name the classes of a script or a notebook, which a worker cannot import."""
-    return is_durable(data) and not isinstance(source_of(data), Pickle)
-
-
-def _awaited(coroutine: Any) -> Any:
-    """Run it on a thread of its own, since this one may have a running loop, as in a notebook."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-    from contextvars import copy_context
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(copy_context().run, asyncio.run, coroutine).result()
+    return data.is_durable() and not isinstance(source_of(data), Pickle)

@@ -195,7 +195,7 @@ def test_an_edit_to_a_checkout_of_flowline_counts(project, tmp_path):
     shutil.copytree(Path(flowline.__file__).parent, tmp_path / "flowline", ignore=shutil.ignore_patterns("*.pyc"))
     project.write(job="@node(outputs=JSON('o.json'), skippable=True)\ndef one(): return 1")
     assert [project.run(), project.run()] == [{"one": "ran"}, {"one": "skipped"}]
-    with open(tmp_path / "flowline" / "io" / "json.py", "a") as file:
+    with open(tmp_path / "flowline" / "io" / "base.py", "a") as file:
         file.write("INDENT = 4\n")
     assert project.run() == {"one": "ran"}
     assert "flowline-dataflow changed" in project.reasons["one"]

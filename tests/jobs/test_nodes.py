@@ -115,7 +115,7 @@ def test_an_annotation_that_may_fit_is_accepted(annotation):
     ("wiring", "message"),
     [
         ({"inputs": "a.csv"}, "CSV"),
-        ({}, "passes 0 arguments"),
+        ({"outputs": Value()}, "passes 0 arguments"),
         ({"inputs": Value(1), "outputs": Files("a")}, "read-only"),
         ({"inputs": Value(1), "outputs": SQL("a.db", query="SELECT 1")}, "read-only"),
         ({"inputs": Value(1), "outputs": [JSON("a"), JSON("b")]}, "has 2 outputs"),

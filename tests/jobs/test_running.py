@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from flowline import node, pipe, run
-from flowline.io import CSV, JSON, SQL, Bytes, Excel, Files, Generic, Parquet, Text, Value, storage
+from flowline import node, pipe, run, storage
+from flowline.io import CSV, JSON, SQL, Bytes, Excel, Files, Generic, Parquet, Text, Value
 from flowline.jobs import JobError
 
 ROWS = [{"n": 1}, {"n": 2}]

@@ -138,8 +138,8 @@ def test_a_file_of_version_1_opens(task):
 
 
 def test_a_newer_or_damaged_file_is_refused_and_left_alone():
-    restore(2)
-    with pytest.raises(JobError, match="version 2"):
+    restore(3)
+    with pytest.raises(JobError, match="version 3"):
         Scenario("high")
     Path(".flowline/state.sqlite").write_text("not a database" * 99)
     with pytest.raises(JobError, match="cannot be read"):

@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import gc
 import hashlib
 import importlib.util
 import marshal
+import os
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import is_dataclass
 from enum import Enum
 from importlib.machinery import EXTENSION_SUFFIXES
 from itertools import chain, compress
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from flowline.io import IO, Generic, Rows, Value
-from flowline.jobs import bytecode
-from flowline.jobs.errors import Opaque
-from flowline.jobs.packages import PYTHON, versions
-from flowline.jobs.parts import parts_of
-from flowline.jobs.places import is_missing
-from flowline.jobs.wiring import WIRING
+from flowline.fingerprint import bytecode
+from flowline.fingerprint.attached import Attached, users_code_in
+from flowline.fingerprint.errors import Opaque
+from flowline.fingerprint.packages import PYTHON, versions
+from flowline.fingerprint.parts import parts_of
 
-_SCALARS = frozenset({str, bytes, int, float, complex, bool, type(None), type(...)})
+#: For the classes of higher layers, a function that gives the parts of an instance that count.
+Rules = Mapping[type, Callable[[Any], Iterable[Any]]]
+SCALARS = frozenset({str, bytes, int, float, complex, bool, type(None), type(...)})
 _CONTAINERS = frozenset({list, tuple, dict})
 #: What Python notes in a class for itself, some of it on first use.
 _BOOKKEEPING = frozenset(
@@ -35,14 +37,30 @@ _BOOKKEEPING = frozenset(
 _READ_THE_MODULE = frozenset({"globals", "eval", "exec"})
 _FIND_CODE_BY_NAME = frozenset({"__import__", "import_module", "spec_from_file_location", "run_path", "__subclasses__"})
 _UNSET = "\0unset"
-_DERIVED = ("_place", "_location")
+_CACHED = type(functools.cache(len))
 
 
-class Reach:
-    """One walk. `contents` fingerprints the data nodes that it meets."""
+class _Leniently(tuple[Any, ...]):
+    """Parts of which any that cannot be read counts by its class alone."""
 
-    def __init__(self, contents: Callable[[IO], str | None]) -> None:
-        self._contents = contents
+
+class Hasher:
+    """Walks from a value to all that it can reach, and notes what it meets on its way.
+
+    >>> def double(x, by=2):
+    ...     return x * by
+    >>> before = Hasher().digest(double)
+    >>> double.__defaults__ = (3,)
+    >>> Hasher().digest(double) == before
+    False
+    """
+
+    def __init__(self, rules: Rules | None = None, attached: Attached | None = None) -> None:
+        self._rules, self._attached = rules or {}, attached or Attached()
+        #: The texts, paths and plain containers, any of which may name a file.
+        self.values: list[Any] = []
+        #: The files of the user's modules.
+        self.code_files: set[str] = set()
         #: The installed packages that it met, with their versions.
         self.packages: dict[str, str] = dict(PYTHON)
         #: A short digest of each of the user's functions by itself, to tell which has changed.
@@ -50,13 +68,17 @@ class Reach:
 
     def digest(self, root: Any, lenient: bool = False) -> str:
         """Raises `Opaque` if some part cannot be read. If `lenient`, such a part counts by its class alone."""
-        state, unseen = hashlib.sha256(), [root]
+        state, unseen = hashlib.sha256(), list[Any]([_Leniently([root]) if lenient else root])
+        lenient_from = sys.maxsize  # The height of the stack above which the parts came from a `_Leniently`.
         seen: dict[int, tuple[int, Any]] = {}  # It holds each value, so that no other can take its id.
         while unseen:
             value = unseen.pop()
             kind = type(value)
-            if kind in _SCALARS or (kind in _CONTAINERS and id(value) not in seen and _is_plain(value)):
+            if len(unseen) < lenient_from:
+                lenient_from = len(unseen) if kind is _Leniently else sys.maxsize
+            if kind in SCALARS or (kind in _CONTAINERS and id(value) not in seen and _is_plain(value)):
                 state.update(marshal.dumps(value, 2))  # Later versions tell equal strings apart by their identity.
+                self.values.append(value)
                 if kind in (list, dict):
                     seen[id(value)] = len(seen), value
             elif kind in (pickle.PickleBuffer, bytearray):
@@ -73,7 +95,7 @@ class Reach:
                 except Opaque:
                     raise
                 except Exception as error:  # An object may refuse with any error at all.
-                    if not lenient:
+                    if len(unseen) < lenient_from:
                         raise Opaque(f"a {kind.__module__}.{kind.__qualname__}") from error
                     parts = [kind]
                 state.update(b"parts %d " % len(parts))
@@ -83,11 +105,13 @@ class Reach:
     def _is_installed(self, module: str | None) -> bool:
         found = versions(module) if module else None
         self.packages.update(found or ())
+        if found is None and (file := getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__")):
+            self.code_files.add(os.path.abspath(file))
         return found is not None
 
     def _parts(self, value: Any) -> Iterable[Any]:
         kind = type(value)
-        if kind in (list, tuple):
+        if kind in (list, tuple, _Leniently):
             return kind.__name__, *value
         if kind is dict:
             return "dict", tuple(value), tuple(value.values())
@@ -99,23 +123,16 @@ class Reach:
             return self._class(value)
         if issubclass(kind, ModuleType):
             return self._module(value)
-        if issubclass(kind, IO):
-            return self._data_node(value)
+        for base in kind.__mro__:
+            if base in self._rules:
+                return self._rules[base](value)
+        if kind is _CACHED and not self._is_installed(value.__module__):
+            return *parts_of(value), _Leniently(_remembered_by(value))
+        if issubclass(kind, PurePath):
+            self.values.append(value)
         if callable(value) and isinstance(module := getattr(value, "__module__", None), str):
             return self._compiled(sys.modules.get(module)), *parts_of(value)
         return parts_of(value)
-
-    def _data_node(self, data: IO) -> Iterator[Any]:
-        """One that the code names by itself may well be loaded there, so its data counts."""
-        if isinstance(data, Rows | Value):
-            yield data.source if isinstance(data, Rows) else data._held
-            return
-        yield options_of(data)
-        with suppress(LookupError):  # It has no path outside a scenario, and so cannot be loaded by hand.
-            found = self._contents(data)
-            if found is None and not is_missing(data):
-                raise Opaque(repr(data))
-            yield found
 
     def _class(self, kind: type) -> Iterator[Any]:
         yield "class", kind.__qualname__
@@ -158,8 +175,10 @@ class Reach:
             self.functions[f"{module}.{code.co_qualname}"] = reading.digest[:8]
             yield reading.digest, func.__doc__, func.__annotations__
             yield from self._used(func, reading)
+            yield self._attached.under(reading.names | set(filter(str.isidentifier, reading.texts)))
+            self.values += reading.texts
         yield func.__defaults__, func.__kwdefaults__
-        yield {name: value for name, value in vars(func).items() if name != WIRING}
+        yield dict(vars(func))
         for cell in func.__closure__ or ():
             try:
                 yield cell.cell_contents
@@ -181,11 +200,13 @@ class Reach:
             module = importlib.util.resolve_name("." * dots + name, namespace.get("__package__"))
             yield from self._imported(module, members)
 
-    def _followed(self, value: Any, attributes: Iterable[str]) -> Any:
+    def _followed(self, value: Any, attributes: list[str]) -> Any:
         """Of a user's module, only the member that is used counts."""
-        for attribute in attributes:
-            if not isinstance(value, ModuleType) or self._is_installed(value.__name__) or self._compiled(value):
+        for at, attribute in enumerate(attributes):
+            if not isinstance(value, ModuleType) or self._compiled(value):
                 break
+            if self._is_installed(value.__name__):
+                return value, _assigned_on(value, attributes[at:])
             value = getattr(value, attribute, _UNSET)
         return value
 
@@ -200,30 +221,33 @@ class Reach:
             yield from [self._followed(module, [member]) for member in members] or [module]
 
     def named(self, module: str, name: str) -> Any:
-        """The class or function of this name, or a stand-in if it is an installed package's."""
+        """The class, function or, for an empty name, module. A stand-in if it is an installed package's."""
         if self._is_installed(module):
             return module, name
         try:
             found: Any = importlib.import_module(module)
-            for part in name.split("."):
+            for part in filter(None, name.split(".")):
                 found = getattr(found, part)
         except Exception as error:
-            raise Opaque(f"{module}.{name}, which came with its input") from error
+            raise Opaque(f"{module}{'.' * bool(name)}{name}, which it looked up by name") from error
         return found
 
 
-def options_of(data: IO) -> Any:
-    """A data node's class, place and options, without passwords or anything that only this process knows."""
-    if isinstance(data, Rows):
-        return "rows", options_of(data.source)
-    if isinstance(data, Value):
-        return "value"
-    declared = {option.name: option for option in fields(data)}
-    options = {name: getattr(data, name) for name, option in declared.items() if option.compare}
-    if "__dataclass_fields__" not in vars(type(data)):
-        # A subclass without `@data_node` keeps its options as plain attributes.
-        options |= {name: value for name, value in vars(data).items() if name not in declared and name not in _DERIVED}
-    return type(data), None if isinstance(data, Generic) else data.place, options
+def _assigned_on(module: Any, attributes: list[str]) -> Any:
+    """The member of an installed module, if the user may have put it there: a setting, or code of their own."""
+    if module is sys and attributes[0] == "argv":
+        return sys.argv[1:]
+    for attribute in attributes:
+        if isinstance(module, ModuleType):
+            module = vars(module).get(attribute, ())
+    return module if type(module) in SCALARS else list(users_code_in(module))
+
+
+def _remembered_by(cached: Any) -> Iterator[Any]:
+    """Yield the keys and results in an `lru_cache`. They may have come from a file, which a hit does not read again."""
+    for part in gc.get_referents(cached):
+        if not (isinstance(part, type) or part is cached.__wrapped__ or part is vars(cached)):
+            yield part
 
 
 def _is_plain(value: Any) -> bool:
@@ -231,7 +255,7 @@ def _is_plain(value: Any) -> bool:
 
     It looks at a whole level at a time, in C, which is worth it only for a large one.
     """
-    if type(value) is not dict and _SCALARS.issuperset(map(type, value)):
+    if type(value) is not dict and SCALARS.issuperset(map(type, value)):
         return True
     if len(value) < 64:
         return False
@@ -243,7 +267,7 @@ def _is_plain(value: Any) -> bool:
         if len(mutable) < count:  # One list in two places behaves unlike two equal lists.
             return False
         members = [*chain.from_iterable(level), *chain.from_iterable(p.values() for p in level if type(p) is dict)]
-        if not (kinds := set(map(type, members)) - _SCALARS):
+        if not (kinds := set(map(type, members)) - SCALARS):
             return True
         if not kinds <= _CONTAINERS:
             return False

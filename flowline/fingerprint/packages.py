@@ -39,6 +39,38 @@ def versions(module: str) -> Mapping[str, str] | None:
     return _versions_at(top, file)
 
 
+def other_version(before: Mapping[str, str], after: Mapping[str, str]) -> str | None:
+    """Say which package has another version now, if any."""
+    changed = (name for name, version in after.items() if before.get(name, version) != version)
+    return next((f"{name} changed from {before[name]} to {after[name]}" for name in changed), None)
+
+
+def installed_name(file: str) -> str | None:
+    """The top-level name of the installed module in this file, which may be another machine's."""
+    if found := re.search(r".*-packages[/\\](\w+)", file):
+        return found[1] if versions(found[1]) else None
+    return next((top for folder, top in _code_folders() if file.startswith(folder)), None)
+
+
+def is_in_an_installation(path: str) -> bool:
+    """Whether it is among the files of Python or of installed packages, which count by their versions."""
+    return path.startswith(_installations())
+
+
+@cache
+def _code_folders() -> list[tuple[str, str]]:
+    """Those outside site-packages, each with a module whose version stands for it."""
+    ours = [(top, importlib.util.find_spec(top)) for top in ("flowline", "flowline_ops")]
+    found = [(os.path.dirname(spec.origin), top) for top, spec in ours if spec and spec.origin]
+    return [(os.path.join(folder, ""), top) for folder, top in (*found, *((f, "sys") for f in _standard_folders()))]
+
+
+@cache
+def _installations() -> tuple[str, ...]:
+    packages = (os.path.join(sysconfig.get_path(name), "") for name in ("purelib", "platlib"))
+    return *packages, *(folder for folder, _ in _code_folders())
+
+
 @cache
 def _versions_at(top: str, file: str) -> Mapping[str, str] | None:
     path = Path(file)

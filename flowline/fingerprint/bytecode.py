@@ -6,6 +6,7 @@ import dis
 import hashlib
 import re
 from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import takewhile
 from types import CodeType
@@ -25,6 +26,8 @@ class Reading(NamedTuple):
     imports: tuple[tuple[str, int, tuple[str, ...]], ...]
     #: All the names and attributes that it mentions.
     names: frozenset[str]
+    #: Its string constants.
+    texts: frozenset[str]
 
 
 @lru_cache(maxsize=8192)
@@ -37,7 +40,7 @@ def read(code: CodeType) -> Reading:
     told: list[Any] = [counts, code.co_flags, code.co_varnames]
     paths: set[tuple[str, ...]] = set()
     imports: set[tuple[str, int, tuple[str, ...]]] = set()
-    names = set(code.co_names)
+    names, texts = set(code.co_names), set(_texts_in(code.co_consts))
     for at, step in enumerate(steps):
         argument = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
         if step.opcode in _JUMPS:
@@ -48,6 +51,7 @@ def read(code: CodeType) -> Reading:
             paths.update(inner.paths)
             imports.update(inner.imports)
             names |= inner.names
+            texts |= inner.texts
         elif step.opname in _GLOBAL:
             later = map(steps.__getitem__, range(at + 1, len(steps)))
             paths.add((argument, *(s.argval for s in takewhile(lambda s: s.opname in _ATTRIBUTE, later))))
@@ -62,7 +66,15 @@ def read(code: CodeType) -> Reading:
     for entry in bytecode.exception_entries:  # type: ignore[attr-defined]
         told.append([bisect_left(offsets, offset) for offset in (entry.start, entry.end, entry.target)])
     digest = hashlib.sha256(ascii(told).encode()).hexdigest()
-    return Reading(digest, tuple(sorted(paths)), tuple(sorted(imports)), frozenset(names))
+    return Reading(digest, tuple(sorted(paths)), tuple(sorted(imports)), frozenset(names), frozenset(texts))
+
+
+def _texts_in(constants: Iterable[Any]) -> Iterator[str]:
+    for constant in constants:
+        if isinstance(constant, str):
+            yield constant
+        elif isinstance(constant, tuple | frozenset):
+            yield from _texts_in(constant)
 
 
 def _constant(value: Any) -> str:

@@ -17,12 +17,9 @@ from typing import Any
 
 from more_itertools import padded
 
-from flowline.api.inner_pipeline import InnerPipeline
-from flowline.io.records import is_a
-from flowline.io.secrets import URL
+from flowline.model.operator import Operator
 from flowline.model.step import Declared, Step
-from flowline.plan.columns import Node
-from flowline.plan.lower import recipe_of
+from flowline.storage import URL
 
 #: They hold nothing that a result comes from.
 _INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
@@ -61,8 +58,8 @@ def parts_of(value: Any) -> Iterable[Any]:
         return kind, {name: part for name, part in vars(value).items() if name != "_inverted_"}
     if isinstance(value, URL):
         return "url", str(value)
-    if is_a(value, "torch", "Tensor"):  # Its pickle holds its address.
-        raw = value.detach().cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):  # Its pickle holds its address.
+        raw = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
         return kind, str(value.dtype), tuple(value.shape), value.requires_grad, raw
     return _of_pipeline(value) or _reduced(value)
 
@@ -80,15 +77,13 @@ def _rank(item: Any) -> tuple[str, Any]:
 
 def _of_pipeline(value: Any) -> tuple[Any, ...] | None:
     """The lines that built a pipeline do not count, and neither does where its steps run."""
-    if isinstance(value, Node):
-        return "chain", recipe_of(value)
     if isinstance(value, Step):
         options = replace(value.options, workers=1, executor=None, resources=())
         return "step", vars(value) | {"site": None, "options": options}
     if isinstance(value, Declared):
         return "declared", value.column, value.kind
-    if isinstance(value, InnerPipeline):
-        return "inner", vars(value) | {"_who": None}
+    if isinstance(value, Operator) and type(value).__module__.startswith("flowline."):
+        return type(value), vars(value) | {"_who": None}  # An inner pipeline names its step's line in messages.
     return None
 
 
