@@ -14,6 +14,11 @@ from flowline.io.names import check_names, columns_to_read, match_names
 from flowline.markers import EMPTY
 
 _LOOKAHEAD = 100
+_FRAMES = {
+    "pandas": ("DataFrame",),
+    "polars": ("DataFrame", "LazyFrame"),
+    "pyarrow": ("Table", "RecordBatch", "RecordBatchReader"),
+}
 
 
 def is_a(value: object, library: str, *classes: str) -> bool:
@@ -27,12 +32,14 @@ def is_output(data: object) -> bool:
     return is_a(data, "flowline", "Stream", "Result")
 
 
+def frame_classes() -> tuple[type, ...]:
+    """The classes of tables in memory, of the libraries that have been imported."""
+    found = (getattr(sys.modules.get(library), name, None) for library in _FRAMES for name in _FRAMES[library])
+    return tuple(filter(None, found))
+
+
 def is_frame(data: object) -> bool:
-    return (
-        is_a(data, "pandas", "DataFrame")
-        or is_a(data, "polars", "DataFrame", "LazyFrame")
-        or is_a(data, "pyarrow", "Table", "RecordBatch", "RecordBatchReader")
-    )
+    return isinstance(data, frame_classes())
 
 
 def is_lazy(data: object) -> bool:

@@ -19,7 +19,10 @@ def managed_folder(root: Path, scenario: str) -> Path:
 
 def flavour(data: IO) -> str:
     """What sets apart two data nodes of one place."""
-    return digest_of([type(data).__name__, *(getattr(data, option.name) for option in fields(data) if option.compare)])
+    options = [(option, getattr(data, option.name)) for option in fields(data) if option.compare]
+    # Stored digests do not know of an option that was added later, so it counts only once it is set.
+    values = (value for option, value in options if not (option.metadata.get("added") and value == option.default))
+    return digest_of([type(data).__name__, *values])
 
 
 class Binding:

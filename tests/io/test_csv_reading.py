@@ -25,6 +25,10 @@ def column(cells, delimiter=",", **options):
     return [row["x"] for row in read(text, **options)]
 
 
+def numbered(*rows):
+    return [{f"column_{number}": cell for number, cell in enumerate(row, 1)} for row in rows]
+
+
 SAVED_FORMS = {
     "clean": TEXT,
     "byte-order mark": TEXT.encode("utf-8-sig"),
@@ -77,7 +81,7 @@ def test_two_lines_with_a_decimal_comma_are_enough():
         ["0042", "17"],
         ["17", "-007"],
         ["NA", "null", "None", "n/a"],
-        ["12", "NA"],
+        ["12", "NA", "x"],
         ["1.5", "#DIV/0!"],
         ["+4712345678", "47"],
         ["0x1F", "5"],
@@ -101,7 +105,7 @@ def test_two_lines_with_a_decimal_comma_are_enough():
         ["2024-02-30", "2024-01-01"],
         ["31/02/2024", "31/01/2024"],
         ["0000-01-01", "2024-01-01"],
-        ["01/02/24", "13/02/24"],
+        ["1.2.24", "1.3.10"],
         ["2024-01-01 10:00:00", "2024-01-01 10:00:00Z"],
         ["2024-01-01 10:00:00.1234567891", "2024-01-01 10:00:00"],
         [" padded ", "x"],
@@ -135,6 +139,11 @@ def test_a_column_stays_text_if_any_other_type_would_lose_something(cells):
         (["2024-01-31T12:00:00+05:30", "2024-01-31 06:30Z"], [datetime(2024, 1, 31, 6, 30, tzinfo=UTC)] * 2),
         (["10:30:00", "23:59:59.5"], [time(10, 30), time(23, 59, 59, 500000)]),
         (["", ""], [None, None]),
+        (["NA", "12", " N/A ", "\\N"], [None, 12, None, None]),
+        (["2.5", "#N/A", "null"], [2.5, None, None]),
+        (["NULL", "2024-01-31", "NaT"], [None, date(2024, 1, 31), None]),
+        (["31.01.2024", "n/a"], [date(2024, 1, 31), None]),
+        (["TRUE", "NA"], [True, None]),
     ],
     ids=str,
 )
@@ -191,6 +200,29 @@ def test_integers_stay_exact_beside_missing_cells_in_a_dataframe():
         ("all tags\na|b\nc|b\n", "delimiter=", {"delimiter": ","}, [{"all tags": "a|b"}, {"all tags": "c|b"}]),
         ("a\tb\n8,20\tx\n", "decimal=", {"types": {"a": str}}, [{"a": "8,20", "b": "x"}]),
         ("From,2024\n\na,b\nx,1\n", "skip_rows=2", {"skip_rows": 2}, [{"a": "x", "b": 1}]),
+        ("1.5,2\n3.5,4\n", "Row 1.*header=False", {"header": False}, numbered([1.5, 2], [3.5, 4])),
+        ("a.jpg,0\nb.jpg,1\n", "header=False", {"header": False}, numbered(["a.jpg", 0], ["b.jpg", 1])),
+        ("0,1\n1,2\n", "header=False", {"header": False}, numbered([0, 1], [1, 2])),
+        ("2001,NA\n2002,4\n", "header=False", {"header": False}, numbered([2001, None], [2002, 4])),
+        ("7,8\n", "header=False", {"header": False}, numbered([7, 8])),
+        ("400,450\n1,2\n", "skip_rows=0", {"skip_rows": 0}, [{"400": 1, "450": 2}]),
+        ("a,b\nx,y\n\nc,d,e\nz,1,2\n", "skip_rows=3", {"skip_rows": 3}, [{"c": "z", "d": 1, "e": 2}]),
+        ("a,b,c\nx,y,z\n\nd,e\nz,1\n", "skip_rows=3", {"skip_rows": 3}, [{"d": "z", "e": 1}]),
+        ("n,d\n1,1/31/24\n", "Line 2.*%m/%d/%y", {"types": {"d": "%m/%d/%y"}}, [{"n": 1, "d": date(2024, 1, 31)}]),
+        ("d\nNA\n31-Jan-24\n", "Line 3.*%d-%b-%y", {"types": "%d-%b-%y"}, [{"d": None}, {"d": date(2024, 1, 31)}]),
+        ('a\tb\nx\t"y\nz\tw"\n', "Line 2.*always", {"quotes": "always"}, [{"a": "x", "b": "y\nz\tw"}]),
+        (
+            'a|b\nx|"y\nz|w"\n',
+            "Line 2.*quotes=False",
+            {"quotes": False},
+            [{"a": "x", "b": '"y'}, {"a": "z", "b": 'w"'}],
+        ),
+        (
+            'a\tb\nx\t"y\nz"\tw\n',
+            "Line 2.*quotes=False",
+            {"quotes": False},
+            [{"a": "x", "b": '"y'}, {"a": 'z"', "b": "w"}],
+        ),
         ("a,b\n1,2\n3\n", "Line 3.*pad_rows=True", {"pad_rows": True}, [{"a": 1, "b": 2}, {"a": 3, "b": None}]),
         ('a\tb\n"Hi" she said\t1\n', "Line 2.*quotes=False", {"quotes": False}, [{"a": '"Hi" she said', "b": 1}]),
     ],
@@ -253,7 +285,7 @@ def test_declared_types_and_missing_values_override():
     assert list(second.values()) == [None, "2", None, False, None, 5, None]
 
 
-@pytest.mark.parametrize(("kind", "cell"), [(int, "1.5"), (int, "n/a"), ("int8", "300"), (float, "x"), (date, "soon")])
+@pytest.mark.parametrize(("kind", "cell"), [(int, "1.5"), (int, "few"), ("int8", "300"), (float, "x"), (date, "soon")])
 def test_a_value_that_does_not_fit_its_declared_type_is_named(kind, cell):
     with pytest.raises(DataError, match=f"'x' is declared as .*, but holds '{cell}'"):
         column(["", cell, ""], types={"x": kind})
@@ -307,26 +339,101 @@ def test_a_title_as_wide_as_the_header_is_not_taken_for_it(tmp_path):
     assert CSV(path, skip_rows=1, exposed_type="records").load() == [{"city": "Oslo", "n": 4}]
 
 
-@pytest.mark.parametrize(("gap", "options"), [("NA", {}), ("-", {}), ("#DIV/0!", {}), ("later", {"na": "later"})])
+@pytest.mark.parametrize(
+    ("gap", "options"),
+    [("NA", {}), ("-", {}), ("#DIV/0!", {}), ("later", {"na": "later"}), ("about 2", {}), ("<5", {})],
+)
 def test_a_first_row_with_a_gap_is_not_taken_for_a_second_header(gap, options):
     assert [row["city"] for row in read(f"city,n\nOslo,{gap}\nLima,4\n", **options)] == ["Oslo", "Lima"]
 
 
-WIDE_CELLS = ["0", "-3", "17", "2.5", "1.234", "0.125", "1e-3", "1.234e5", "007", "", " 4", "x", "nan", str(2**63)]
+@pytest.mark.parametrize("first", ["a.mp3,x", "a,dog"])
+def test_a_first_row_that_is_like_the_others_is_data_whatever_its_note(first):
+    assert len(read(f"path,label,votes\n{first},pending\nb.mp3,dog,3\nc.mp3,cat,0\n")) == 3
 
 
-@settings(derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
+@pytest.mark.parametrize("header", ["0,1,2", ",0,1", "id,2023,2024", "id,2024-01-31,2024-02-29", '"5","7","9"'])
+def test_years_dates_and_the_numbers_that_pandas_gives_can_name_columns(header):
+    assert [list(row.values()) for row in read(f"{header}\n4,5,6\n")] == [[4, 5, 6]]
+
+
+@pytest.fixture(params=[1, 40, 1 << 20], ids="blocks of {}".format)
+def any_blocks(request, monkeypatch):
+    monkeypatch.setattr("flowline.io.csv.cells.BLOCK_BYTES", request.param)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("again", ["id,n", '"id","n"', "\ufeffid,n"])
+@pytest.mark.parametrize("row", ["x,1", "x,y", 'x"y,1'])
+def test_a_repeated_header_is_never_silently_a_row(any_blocks, newline, again, row):
+    text = newline.join(["id,n", *[row] * 70, again, row, ""])
+    node = CSV(write("t.csv", text))
+    for attempt in (node.load, lambda: list(node.__flowline_rows__(("id",)))):
+        with pytest.raises(DataError, match=r"Line 72 repeats the header\. Pass later_headers="):
+            attempt()
+    assert read(text, later_headers="skip") == read(f"id,n\n{row}\n") * 71
+    assert len(read(text, later_headers="keep")) == 72
+
+
+def test_a_list_of_words_may_hold_its_own_title():
+    assert read("word\na\nword\n") == [{"word": "a"}, {"word": "word"}]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("between", [[""], [",", ""], ["", "Stock,"]], ids=str)
+@pytest.mark.parametrize("second", [["item,count", "bolt,3"], ["item,count,price", "bolt,3,2.5"]], ids=len)
+def test_a_second_table_is_never_silently_more_rows(any_blocks, newline, between, second):
+    text = newline.join([*(above := ["name,age", *["Ann,7"] * 70, *between]), *second, ""])
+    with pytest.raises(DataError, match=f"Line {len(above) + 1} .* second table. Pass skip_rows={len(above)} "):
+        read(text)
+    assert [row["count"] for row in read(text, skip_rows=len(above))] == [3]
+
+
+def test_rows_in_groups_are_one_table(any_blocks):
+    assert [row["n"] for row in read("a,n\nx,1\nx,2\n\ny,NA\ny,3\n\nTotal,6\n")] == [1, 2, None, 3, 6]
+
+
+def test_a_tsv_cell_may_hold_tabs_and_lines_that_look_like_no_rows():
+    assert read('a\tb\nx\t"y\nz"\nx\t"y\tz"\n') == [{"a": "x", "b": "y\nz"}, {"a": "x", "b": "y\tz"}]
+
+
+#: Columns of text as the first release saved them, when marks such as NA were not missing values.
+SAVED_AS_TEXT = {
+    'v\n"12"\nNA\n': ["12", "NA"],
+    'v\nNA\n"#N/A"\n"2.5"\n': ["NA", "#N/A", "2.5"],
+    'v\n"1,234"\nNA\n': ["1,234", "NA"],
+    'v\n"1,234"\nnull\n"5"\n': ["1,234", "null", "5"],
+    'v\n"2024-01-31"\nN/A\n': ["2024-01-31", "N/A"],
+    'v\n"1/31/24"\n': ["1/31/24"],
+}
+
+
+@pytest.mark.parametrize("contents", SAVED_AS_TEXT)
+def test_saved_text_stays_text_beside_a_mark(contents):
+    node = CSV(write("t.csv", contents), exposed_type="values")
+    assert node.load() == list(node.rows()) == SAVED_AS_TEXT[contents]
+    node.save({"v": SAVED_AS_TEXT[contents]})
+    assert node.load() == SAVED_AS_TEXT[contents]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
-    odd=st.lists(st.lists(st.sampled_from(WIDE_CELLS), min_size=3, max_size=3), min_size=1, max_size=4),
-    block=st.sampled_from([1, 1 << 20]),
+    lines=st.lists(st.lists(st.sampled_from(["", "", " ", "x", "7", '""', '"a,""\n"', "\u3000", "é"]), max_size=3)),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    header=st.sampled_from(["a", "a,b", '"a","b"']),
 )
-def test_a_column_of_a_wide_table_reads_as_it_would_alone(monkeypatch, odd, block):
-    monkeypatch.setattr("flowline.io.csv.cells.BLOCK_BYTES", block)
-    columns = [["-1", "2", "3"], ["0.5", "1", ""], ["0", "", "0.25"]] * 9 + odd * 8
-    lines = [[f"c{index}" for index in range(len(columns))], *zip(*columns, strict=True)]
-    table = CSV(write("wide.csv", "".join(",".join(line) + "\n" for line in lines)), exposed_type="arrow").load()
-    for index in [0, 1, 2, *range(27, 27 + len(odd))]:
-        assert typed(table[index].to_pylist()) == typed(column(columns[index]))
+def test_cutting_by_position_gives_what_the_csv_module_does(monkeypatch, lines, newline, header):
+    def outcome():
+        try:
+            return CSV("t.csv", delimiter=",", skip_rows=0, types=str, exposed_type="records").load()
+        except DataError as error:
+            return str(error)
+
+    write("t.csv", newline.join([header, *map(",".join, lines)]))
+    by_position = outcome()
+    with monkeypatch.context() as patch:
+        patch.setattr("flowline.io.csv.cells.end_of_rows", lambda *_: None)
+        assert outcome() == by_position
 
 
 def test_the_header_of_a_very_wide_table_is_found_below_a_title():

@@ -125,3 +125,19 @@ def test_a_row_of_empty_texts_is_never_confused_with_one_of_missing_values(names
     node.save(rows)
     node.append(rows)
     assert node.load() == list(node.rows()) == rows * 2
+
+
+def test_numbers_can_name_columns():
+    (node := CSV("t.csv", exposed_type="records")).save(rows := [{"1.5": 1.0, "2.5": 2.0}])
+    assert records(node) == rows
+
+
+@pytest.mark.parametrize(
+    ("row", "option"),
+    [({"a": "a", "b": "b"}, {"later_headers": "keep"}), ({"a": "x", "b": "y\nz\tw"}, {"quotes": "always"})],
+)
+def test_a_row_that_would_be_asked_about_on_loading_is_asked_about_on_saving(row, option):
+    with pytest.raises(DataError, match=f"Pass {next(iter(option))}="):
+        CSV("t.tsv").save([row])
+    (node := CSV("t.tsv", exposed_type="records", **option)).save([row])
+    assert records(node) == [row]

@@ -1,11 +1,13 @@
 import re
 import zipfile
+from contextlib import nullcontext
 from datetime import UTC, date, datetime, timedelta
 
 import openpyxl
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from openpyxl.workbook.defined_name import DefinedName
+from openpyxl.worksheet.table import Table
 
 from flowline.io import DataError, Excel
 from tests.io.support import records, typed, write
@@ -92,6 +94,9 @@ def test_a_column_of_mixed_cells_is_text_until_the_odd_ones_are_declared_missing
         ([date(2024, 1, 5), "1/31/2024"], [date(2024, 1, 5), date(2024, 1, 31)]),
         ([8.5, "1,234.5", "3"], [8.5, 1234.5, 3.0]),
         (["10001", "1.10"], ["10001", "1.10"]),
+        ([2.5, "#N/A", "NA"], [2.5, None, None]),
+        (["null", date(2024, 1, 5)], [None, date(2024, 1, 5)]),
+        (["NO", "NA"], ["NO", "NA"]),
         ([10001, "0042"], ["10001", "0042"]),
         ([5, "2024-01-31"], ["5", "2024-01-31"]),
     ],
@@ -112,7 +117,7 @@ def test_commas_in_text_cells_may_be_decimal_marks_or_not():
 
 def test_an_ambiguous_date_in_a_text_cell_needs_its_format():
     workbook(Data=[["v"], ["01/02/2024"], [date(2024, 3, 1)]])
-    with pytest.raises(DataError, match="day first or month first"):
+    with pytest.raises(DataError, match=r"Row 2 .*day first or month first"):
         node().load()
     assert records(node(types={"v": "%d/%m/%Y"})) == [{"v": date(2024, 2, 1)}, {"v": date(2024, 3, 1)}]
 
@@ -246,3 +251,94 @@ def test_two_words_above_a_header_are_asked_about_unless_flowline_saved_them():
     node = Excel("saved.xlsx", exposed_type="records")
     node.save(rows := [{"code": "x", "n": "y"}, {"code": "7", "n": "8"}])
     assert node.load() == rows
+
+
+def calculated(value=7):
+    """Give each formula a result, as a spreadsheet program would."""
+    for part, xml in parts().items():
+        if b"</f>" in xml:
+            edit(part, rb"</f><v ?/>|</f><v></v>", b"</f><v>%d</v>" % value)
+
+
+def orders_and(formula):
+    book = workbook(Front=[["n"], [1]], Data=[["amount"], [1], [2]], Back=[["n"], [1]], Sums=[["n"], [formula]])
+    book["Data"].add_table(Table(displayName="Orders", ref="A1:A3"))
+    book["Back"].add_table(Table(displayName="Returns", ref="A1:A2"))
+    book.defined_names["Rate"] = DefinedName("Rate", attr_text="Back!$A$2")
+    book.defined_names["Twice"] = DefinedName("Twice", attr_text="_xlfn.LAMBDA(_xlpm.x,_xlpm.x*Data!$A$2)")
+    book.save("t.xlsx")
+    calculated()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "=SUM(Orders[amount])",
+        "=SUM(Orders[[#Data],[amount]])",
+        '=INDIRECT("Da"&"ta!A2")',
+        "=SUM(Front:Back!A2)",
+        "=SUM('Front:Back'!A2)",
+        "=data!A2",
+        "=Twice(2)",
+        "=Unheard_of*2",
+        "=SUM(Back!A1:Data!A2)",
+    ],
+)
+def test_a_formula_that_may_read_a_saved_sheet_is_stale(formula):
+    orders_and(formula)
+    node(sheet="Data").save([{"amount": 100}])
+    with pytest.raises(DataError, match="saved since they were calculated"):
+        node(sheet="Sums").load()
+
+
+@pytest.mark.parametrize(
+    "formula", ["=SUM(Returns[[#Data],[n]])*Rate", '=IF(TRUE,LEN("Data!A2"),#N/A)', "=SUM(Back!A:A,$B$1:C9,2:2)*1.5E+3"]
+)
+def test_a_formula_that_is_known_to_read_other_cells_stays_fresh(formula):
+    orders_and(formula)
+    node(sheet="Data").save([{"amount": 100}])
+    assert node(sheet="Sums").load() == [{"n": 7}]
+
+
+@pytest.mark.parametrize(("formula", "is_stale"), [("=A2*2", False), ("=SUM(A:A)", True), ("=SUM(A2:A99)", True)])
+def test_appending_outdates_the_formulas_that_read_the_new_rows(formula, is_stale):
+    workbook(Data=[["a", "b"], [1, formula]])
+    calculated()
+    node().append({"a": 2})
+    with pytest.raises(DataError, match="saved since") if is_stale else nullcontext():
+        assert node().load() == [{"a": 1, "b": 7}, {"a": 2, "b": None}]
+
+
+def test_the_zero_that_a_library_gives_a_formula_is_no_result():
+    workbook(Data=[["a", "b"], [1, "=A2*2"]])
+    calculated(0)
+    with pytest.raises(DataError, match="B2 has never been calculated"):
+        node().load()
+    edit("xl/workbook.xml", rb"<calcPr[^>]*>", b'<calcPr calcId="191029"/>')
+    assert node().load() == [{"a": 1, "b": 0}]
+
+
+def test_only_a_sheet_of_exactly_that_name_is_written_to():
+    node(sheet="Raw Data").save(CLEAN)
+    for attempt in (node(sheet="raw data").save, node(sheet="raw_data").append):
+        with pytest.raises(DataError, match="has a sheet 'Raw Data'"):
+            attempt([{"n": 5}])
+    node(sheet="raw_data").save([{"n": 5}])
+    assert (node(sheet="Raw Data").load(), node(sheet="raw_data").load()) == (CLEAN, [{"n": 5}])
+
+
+@pytest.mark.parametrize(
+    ("rows", "hint", "option", "count"),
+    [
+        ([[1.5, 2], [3.5, 4]], "Row 1.*header=False", {"header": False}, 2),
+        ([*GRID, *GRID], "Row 4 repeats.*later_headers=", {"later_headers": "skip"}, 4),
+        ([*GRID, [], ["Returns"], ["item", "count"], ["bolt", 3]], "Row 6.*skip_rows=5", {"skip_rows": 5}, 1),
+        ([["n", "day"], [1, "1/31/24"]], "Row 2.*%m/%d/%y", {"types": {"day": "%m/%d/%y"}}, 1),
+    ],
+    ids=["numbers first", "repeated header", "second table", "short year"],
+)
+def test_an_ambiguous_sheet_is_refused_with_its_row_and_an_option(rows, hint, option, count):
+    workbook(Data=rows)
+    with pytest.raises(DataError, match=hint):
+        node().load()
+    assert len(records(node(**option))) == count

@@ -2,6 +2,7 @@ import pickle
 import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from flowline import pipe
-from flowline.io import DataError, Parquet
+from flowline.io import CSV, SQL, DataError, Excel, Parquet
 from flowline.io.parquet.files import pieces
 from tests.io.support import records, typed, write
 
@@ -123,7 +124,7 @@ def test_a_folder_takes_new_parts_but_none_that_would_spoil_it():
 def test_a_file_that_is_cut_short_is_named():
     node("data/a.parquet").save([{"n": 1}])
     write("data/b.parquet", Path("data/a.parquet").read_bytes()[:-9])
-    with pytest.raises(DataError, match=r"b\.parquet is not a whole Parquet file"):
+    with pytest.raises(DataError, match=r"b\.parquet: It is not a whole Parquet file"):
         node("data").load()
 
 
@@ -182,3 +183,59 @@ def test_objects_that_ray_pickled_are_refused_where_arrow_would_unpickle_them(tm
             Parquet(tmp_path / "t").load()
     finally:
         pa.unregister_extension_type(Pickled().extension_name)
+
+
+@pytest.mark.parametrize("total", [0, 2, 9])
+def test_a_wrong_total_in_the_footer_changes_no_row(total):
+    pq.write_table(pa.table({"id": range(6)}), "t.parquet", row_group_size=3)
+    # In the footer's Thrift encoding, these bytes are the total of 6 rows and the start of a list of two row groups.
+    before, _, after = Path("t.parquet").read_bytes().rpartition(b"\x16\x0c\x19\x2c")
+    write("t.parquet", before + bytes([0x16, total * 2, 0x19, 0x2C]) + after)
+    assert pq.read_metadata("t.parquet").num_rows == total
+    assert (records(node()), node()._row_count()) == ([{"id": n} for n in range(6)], 6)
+    node().append([{"id": 6}])
+    assert records(node()) == [{"id": n} for n in range(7)]
+
+
+@pytest.mark.parametrize(
+    ("log", "name", "folder"),
+    [
+        ("_delta_log/0.json", "Delta", "lake/t"),
+        ("_delta_log/0.json", "Delta", "lake"),
+        ("_delta_log/0.json", "Delta", "lake/t/year=2024"),
+        (".hoodie/hoodie.properties", "Hudi", "lake/t"),
+        ("metadata/v1.metadata.json", "Iceberg", "lake/t"),
+    ],
+)
+def test_a_folder_whose_log_tells_the_current_files_is_refused(log, name, folder):
+    node("lake/t/year=2024/a.parquet").save([{"n": 1}])
+    write(f"lake/t/{log}", "{}")
+    for attempt in (node(folder).load, lambda: node(folder).append([{"n": 2}])):
+        with pytest.raises(DataError, match=name):
+            attempt()
+
+
+def test_a_folder_named_like_a_missing_value_keeps_its_name():
+    node("data/region=1/a.parquet").save([{"n": 1}])
+    node("data/region=NA/a.parquet").save([{"n": 2}])
+    assert [row["region"] for row in records(node("data"))] == ["1", "NA"]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([0, 253_402_300_800 * 10**6], pa.timestamp("us")),
+        pa.array([0, 253_402_300_800], pa.timestamp("s", "UTC")),
+        pa.array([0, 3_000_000], pa.date32()),
+        pa.array([0, -800_000], pa.date32()),
+        pa.array([[0], [3_000_000]], pa.list_(pa.date32())),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_a_year_that_python_lacks_is_kept_by_arrow_and_otherwise_refused_with_its_column(column):
+    node().save(table := pa.table({"valid_to": column}))
+    assert Parquet("t.parquet", exposed_type="arrow").load()[0].chunk(0).cast(column.type).equals(column)
+    others = (partial(other.save, table) for other in (CSV("t.csv"), Excel("t.xlsx"), SQL("t.db", "t")))
+    for attempt in (node().load, lambda: list(node().__flowline_rows__(("valid_to",))), *others):
+        with pytest.raises(DataError, match=r"'valid_to' .* 9999"):
+            attempt()

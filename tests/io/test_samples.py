@@ -8,7 +8,7 @@ from decimal import Decimal
 import pyarrow.parquet as pq
 import pytest
 
-from flowline.io import CSV, JSON, YAML, Excel, JSONLines, Parquet
+from flowline.io import CSV, JSON, YAML, DataError, Excel, JSONLines, Parquet
 from tests.io.support import records, typed
 
 pytestmark = pytest.mark.heavy
@@ -32,6 +32,10 @@ def test_csv_spectrum_gives_the_expected_cells(samples):
 
 def test_the_json_suite_loads_and_saves(samples):
     for path in files(samples, "json-test-suite/y_*.json", 95):
+        if "duplicated_key" in path.name:
+            with pytest.raises(DataError, match="repeats the key"):
+                JSON(path).load()
+            continue
         value = JSON(path).load()
         assert typed(value) == typed(json.loads(path.read_bytes())), path.name
         for node in (JSON("copy"), JSONLines("copy"), YAML("copy")):

@@ -166,7 +166,7 @@ def test_reading_makes_no_sqlite_file():
 @pytest.mark.parametrize("position", [0, 3000])
 def test_a_sqlite_column_has_one_type_wherever_its_odd_value_sits(position):
     rows = ["(1, 1, '2024-01-31', '2024-01-31', 1)"] * 3000
-    rows.insert(position, "('n/a', 0.5, 'soon', NULL, 2)")
+    rows.insert(position, "('many', 0.5, 'soon', NULL, 2)")
     execute(
         "t.db", "CREATE TABLE t (a INTEGER, b, c DATE, d DATE, e BOOLEAN)", f"INSERT INTO t VALUES {', '.join(rows)}"
     )
@@ -324,3 +324,52 @@ def test_values_of_other_postgres_types_can_be_saved_as_they_loaded(postgres):
     node.append(before := node.load())
     assert (before[0]["a"], before[0]["b"]) == (Decimal("1.50"), "a")
     assert node.load() == before * 2
+
+
+def test_marks_among_the_numbers_or_dates_of_a_sqlite_column_are_missing():
+    rows = ["(1, 2.5, '2024-01-31', 'NO')"] * 20 + ["('NA', 'N/A', 'null', 'NA')"]
+    execute("t.db", "CREATE TABLE t (a INTEGER, b, c DATE, d TEXT)", f"INSERT INTO t VALUES {', '.join(rows)}")
+    assert typed(records(SQL("t.db", table="t", exposed_type="records"))[-2:]) == typed(
+        [{"a": 1, "b": 2.5, "c": date(2024, 1, 31), "d": "NO"}, {"a": None, "b": None, "c": None, "d": "NA"}]
+    )
+    assert SQL("t.db", query="SELECT b FROM t", exposed_type="values").load()[-2:] == [2.5, None]
+
+
+@pytest.mark.parametrize("dialect", ["mysql", "mysql+pymysql", "mariadb", "mssql+pyodbc", "oracle", "duckdb"])
+def test_another_dialect_is_refused_by_name_before_any_row_is_taken(dialect):
+    node, rows = SQL(f"{dialect}://ann:secret@127.0.0.1:1/shop", table="t"), iter(ROWS)
+    for attempt in (node.load, node.fingerprint, lambda: node.save(rows), lambda: node.upsert(rows, "id")):
+        with pytest.raises(DataError, match=f"{dialect.partition('+')[0]} is not supported") as caught:
+            attempt()
+        assert "secret" not in str(caught.value)
+    assert list(rows) == ROWS
+
+
+@pytest.mark.parametrize("query", ["DROP TABLE t", "TRUNCATE t", "SELECT 1; COMMIT; DELETE FROM t; COMMIT"])
+def test_no_statement_in_a_query_changes_a_table(db, table, query):
+    table.save(ROWS)
+    with pytest.raises(DataError):
+        SQL(db, query=query).load()
+    assert records(table) == ROWS
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+def test_a_transaction_that_began_before_a_save_sees_the_old_rows(postgres, key):
+    import psycopg
+
+    execute(postgres, "CREATE SCHEMA s", f"CREATE TABLE s.t (n BIGINT {key})", "INSERT INTO s.t VALUES (1), (2)")
+    with psycopg.connect(postgres) as reader:
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        reader.execute("SELECT 1")  # This takes the snapshot.
+        for n in (3, 4):
+            SQL(postgres, table="t", schema="s").save([{"n": n}])
+        assert sorted(reader.execute("SELECT n FROM s.t")) == [(1,), (2,)]
+    assert execute(postgres, "SELECT n FROM s.t") == [(4,)]
+    assert execute(postgres, "SELECT relname FROM pg_class WHERE relname LIKE 'flowline%'") == []
+
+
+@pytest.mark.heavy
+def test_a_url_may_name_any_driver_of_postgres(postgres):
+    SQL(postgres.replace("://", "+psycopg2://"), table="t").save(ROWS)
+    assert SQL(postgres, table="t", exposed_type="records").load() == ROWS

@@ -1,5 +1,7 @@
 """What every table node promises."""
 
+import io
+import zipfile
 from collections import namedtuple
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta, timezone
@@ -13,8 +15,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from flowline import pipe
 from flowline.io import CSV, SQL, DataError, Excel, Parquet
-from tests.io.support import records, typed
+from tests.io.support import records, typed, write
 
 NODES = {
     "csv": lambda **options: CSV("t.csv", **options),
@@ -296,3 +299,54 @@ def test_a_parquet_folder_includes_the_files_under_it():
     assert Parquet("data").includes_place(part.place)
     assert not Parquet("dat").includes_place(part.place)
     assert Parquet("data").source_files() == part.source_files() == [str(part.path)]
+
+
+BIG = [{"id": 2**53 + 1, "x": 0.5}, {"id": 2**53 + 3, "x": 1.5}, {"id": 7, "x": 2.5}]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.RecordBatch.from_pylist], ids=["pd", "pl", "pa"])
+def test_a_stream_of_frames_is_saved_as_their_rows(node, frame):
+    node = replace(node, types={"id": int}) if isinstance(node, Excel) else node
+    frames = [frame(BIG[:2]), frame(BIG[2:])]
+    node.save(iter(frames))
+    node.append(pipe.input("n").map("n", "part", frames.__getitem__).output("part").stream([0, 1]))
+    assert typed(records(node)) == typed(BIG * 2)
+    with pytest.raises(DataError, match="not alike"):
+        node.save([frames[0], BIG[0]])
+
+
+def test_each_frame_of_a_stream_keeps_its_labels_but_not_its_row_numbers():
+    frame, node = pd.DataFrame(BIG), Parquet("t.parquet")
+    for parts in ([frame[:2], frame[2:]], [frame.iloc[[n]].set_index("id") for n in range(3)]):
+        node.save(parts)
+        pd.testing.assert_frame_equal(node.load(), frame)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame], ids=["pd", "pl"])
+def test_a_frame_in_a_cell_is_a_list_of_its_rows(frame):
+    (node := Parquet("t.parquet", exposed_type="records")).save([{"n": 1, "part": frame(BIG)}])
+    assert typed(records(node)) == typed([{"n": 1, "part": BIG}])
+
+
+def zipped():
+    with zipfile.ZipFile(contents := io.BytesIO(), "w") as archive:
+        archive.writestr("inner.csv", "a\n1\n")
+    return contents.getvalue()
+
+
+@pytest.mark.parametrize("make", [NODES["csv"], NODES["excel"], NODES["parquet"]], ids=["csv", "excel", "parquet"])
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 5\n".encode(), "LFS pointer"),
+        (zipped(), "zip archive"),
+        (b"", "empty"),
+    ],
+    ids=["pointer", "archive", "nothing"],
+)
+def test_a_file_that_is_something_else_is_named_as_such_and_not_added_to(make, contents, cause):
+    path = write(make().path, contents)
+    for attempt in [make().load, *[lambda: make().append(ROWS)] * bool(contents)]:
+        with pytest.raises(DataError, match=rf"t\.\w+: .*{cause}"):
+            attempt()
+    assert path.read_bytes() == contents

@@ -1,6 +1,6 @@
 """Cuts a CSV file into blocks of whole rows, and each block into columns of text.
 
-Arrow parses the blocks whose quotes all enclose whole cells, and whose rows are all as wide as the header.
+A `Grid` cuts the blocks whose quotes all enclose whole cells, and whose rows are all as wide as the header.
 The csv module parses any other, and says what is wrong where.
 """
 
@@ -8,26 +8,26 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import reduce
 from itertools import chain, islice
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from more_itertools import constrained_batches
 
-from flowline.io.csv.dialect import MAX_CELL, BadRowError, Record, read_head
+from flowline.io.csv.dialect import MAX_CELL, BadRowError, Record, merges_rows, read_head
+from flowline.io.csv.grid import Grid, IrregularError, end_of_rows
 from flowline.io.csv.options import CSVOptions
 from flowline.io.decoding import as_text, decoding_errors, is_utf8
 from flowline.io.errors import DataError, brief
+from flowline.io.table.layout import LaterHeaderError
+from flowline.io.table.spelling import without
 from flowline.io.table.spool import for_width
 
 BLOCK_BYTES = 2 << 20
-_QUOTE = ord('"')
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Block:
 
     rows: bytes | Sequence[Record]
     offset: int
+    #: Whether each of the two lines above is empty.
+    gaps: Sequence[bool]
 
 
 class CSVCells:
@@ -77,7 +79,7 @@ class CSVCells:
                 while remaining > 0:
                     chunk = next(chunks)[:remaining]
                     line, remaining = line + len(chunk.splitlines()), remaining - len(chunk)
-            raise DataError(f"Line {line} {error.problem}.") from None
+            raise DataError(f"Line {line} {error.problem.replace('{above}', str(line - 1))}.") from None
 
     def records(self) -> Generator[Record, None, None]:
         with closing(self._chunks(self.head.offset, 1 << 14)) as chunks:
@@ -91,100 +93,84 @@ class CSVCells:
             raise
 
     def blocks(self) -> Generator[Block, None, None]:
-        offset, rest = self.head.offset, b""
+        offset, rest, gaps = self.head.offset, b"", [False, False]
+        filler = f'" \t\r\n{self._dialect.delimiter}'
         with closing(self._chunks(offset, self._block_bytes)) as chunks:
             if self._dialect.delimiter.isascii() and not self._dialect.spaced:
                 for chunk in chunks:
                     rest += chunk
-                    end = self._end_of_rows(rest)
-                    if end is None or len(rest) > MAX_CELL:
+                    if (end := end_of_rows(rest, self._dialect)) is None or len(rest) > MAX_CELL:
                         break
                     if end:
-                        yield Block(rest[:end], offset)
+                        self.has_quotes = self.has_quotes or b'"' in rest
+                        yield Block(rest[:end], offset, gaps)
+                        last = rest[max(end - 4096, 0) : end].splitlines()[-2:]
+                        gaps = [*gaps, *(not line.strip(filler.encode()) for line in last)][-2:]
                         offset, rest = offset + end, rest[end:]
             records = self._records(chain([rest], chunks), offset)
             limit = self._block_bytes // 8 + 1
             for batch in constrained_batches(records, limit, get_len=lambda record: len(record.raw), strict=False):
                 self.has_quotes = True
-                yield Block(batch, offset)
-
-    def _end_of_rows(self, text: bytes) -> int | None:
-        """Return where the last whole row ends, or None unless every quote opens, closes or escapes."""
-        if not self._dialect.quotes or b'"' not in text:
-            return len(text)
-        self.has_quotes = True
-        data = np.frombuffer(text, np.uint8)
-        quotes = np.flatnonzero(data == _QUOTE)
-        allowed = np.zeros(256, bool)
-        allowed[[_QUOTE, ord(self._dialect.delimiter), ord("\n"), ord("\r")]] = True
-        # Clipping makes a quote at either end its own neighbour, which is allowed.
-        if not (
-            allowed[data.take(quotes[::2] - 1, mode="clip")].all()
-            and allowed[data.take(quotes[1::2] + 1, mode="clip")].all()
-        ):
-            return None
-        if len(quotes) % 2 == 0:
-            return len(text)
-        for opening in range(len(quotes) - 1, -1, -2):
-            outside = (quotes[opening - 1] if opening else 0, quotes[opening])
-            if (end := max(text.rfind(b"\n", *outside), text.rfind(b"\r", *outside))) >= 0:
-                return end + 1
-        return 0
+                yield Block(batch, offset, gaps)
+                gaps = [*gaps, *(not record.raw.strip(filler) for record in batch[-2:])][-2:]
 
     def columns(self, block: Block, wanted: Sequence[int]) -> list[pa.Array]:
         """Return these columns of the block's rows, leaving out the empty rows."""
-        columns = self._by_arrow(block.rows, wanted) if isinstance(block.rows, bytes) else None
+        columns = None
+        if isinstance(block.rows, bytes):
+            with suppress(IrregularError):
+                grid = Grid(block.rows, self._dialect, self.head.width, marks=self.head.quotes_sparingly)
+                found = {index: grid.column(index) for index in wanted}
+                if not ((grid.encloses_delimiter and self._doubts_quotes) or self._may_hold_header(grid, block, found)):
+                    columns = list(found.values())
         if columns is None:
-            records = self._records([block.rows], block.offset) if isinstance(block.rows, bytes) else block.rows
-            rows = [row for record in records if (row := self._row(record, block.offset)) is not None]
+            rows = list(self._rows(block))
             columns = [pa.array([row[index] for row in rows], pa.string()) for index in wanted]
-        if self._node.na:
-            missing = pa.array(self._node.na, pa.string())
-            null = pa.scalar(None, pa.string())
-            columns = [pc.if_else(pc.is_in(pc.utf8_trim_whitespace(c), missing), null, c) for c in columns]
-        return columns
+        return [without(column, self._node.na) for column in columns] if self._node.na else columns
 
-    def _by_arrow(self, text: bytes, wanted: Sequence[int]) -> list[pa.Array] | None:
-        if text.startswith(codecs.BOM_UTF8) or b"\0" in text or not self.head.width:
-            return None
-        names = list(map(str, range(self.head.width)))
-        picked = [names[index] for index in wanted]
-        quoted = self._dialect.quotes and b'"' in text
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(text),
-                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-                pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter, quote_char=quoted and '"'),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=not text.isascii(),
-                    column_types=dict.fromkeys(picked, pa.string()),
-                    include_columns=picked,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    quoted_strings_can_be_null=not self.head.quotes_sparingly,
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-        blank = None
-        for column in columns:
-            if not column.null_count and _all_start_visibly(column):
-                return columns
-            blank_here = pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True)
-            blank = blank_here if blank is None else pc.and_(blank, blank_here)
-            if not blank.true_count:
-                return columns
-        # Whether a row is empty depends on the columns that are not wanted, too.
-        if len(wanted) < len(names):
-            every = self._by_arrow(text, range(len(names)))
-            return every and [every[index] for index in wanted]
-        absent = reduce(pc.and_, map(pc.is_null, columns))
-        return [column.filter(pc.invert(absent)) for column in columns] if absent.equals(blank) else None
+    @property
+    def _doubts_quotes(self) -> bool:
+        return self._node.quotes is True and self._dialect.delimiter not in ",;"
+
+    def _may_hold_header(self, grid: Grid, block: Block, columns: dict[int, pa.Array]) -> bool:
+        """Ask the table's `Body` about only those few rows that it could object to."""
+        if not (body := self.head.body).names:
+            return False
+        last = max(body.names)
+        cells = columns[last] if last in columns else grid.column(last)
+        repeats = pc.indices_nonzero(pc.equal(cells, body.names[last])).to_numpy()
+        near = np.array([], int)
+        if body.typed:
+            near = np.r_[np.flatnonzero(block.gaps) - 1, grid.after_gaps(self.head.newline)]
+            near = np.intersect1d(np.r_[near, near + 1], np.arange(len(grid))) if len(near) else near
+        for rows, after_gap in (repeats, False), (near, True):
+            if len(rows):
+                picked = (grid.column(index, rows).to_pylist() for index in range(self.head.width))
+                if any(body.doubt(row, after_gap) for row in zip(*picked, strict=True)):
+                    return True
+        return False
+
+    def _rows(self, block: Block) -> Iterator[Sequence[str | None]]:
+        records = self._records([block.rows], block.offset) if isinstance(block.rows, bytes) else block.rows
+        earlier, last = block.gaps
+        for record in records:
+            try:
+                is_data = self.head.body.is_data(record.cells, earlier or last)
+            except LaterHeaderError as error:
+                raise BadRowError(record.line, str(error), block.offset) from None
+            if is_data and (row := self._row(record, block.offset)) is not None:
+                yield row
+            earlier, last = last, is_data and row is None
 
     def _row(self, record: Record, offset: int) -> Sequence[str | None] | None:
         cells: Sequence[str | None] = record.cells
         width = self.head.width
+        if self._doubts_quotes and merges_rows(record.raw, self._dialect.delimiter, width):
+            problem = (
+                "opens a quotation that would merge it with the next lines, though each looks like a row. "
+                'Pass quotes=False if they are rows, or quotes="always" if they are one'
+            )
+            raise BadRowError(record.line, problem, offset)
         if len(cells) == width and all(cells) and record.cells[0].strip():
             return cells
         marked = record.quoted if self.head.quotes_sparingly else [False] * len(cells)
@@ -196,26 +182,15 @@ class CSVCells:
                 return [None] * width
         named = max((index + 1 for index, name in enumerate(self.head.header) if name), default=width)
         if any(map(str.strip, record.cells[width:])) or (len(cells) < named and not self._node.pad_rows):
-            fix = (
-                "pad_rows=True if its last cells are empty"
-                if len(cells) < width
-                else "delimiter= or skip_rows= if one is wrong"
-            )
-            problem = (
-                f"has {len(cells)} cells, but the table has {width} columns: {brief(record.raw.strip())}. Pass {fix}"
-            )
-            raise BadRowError(record.line, problem, offset)
+            fix = "delimiter= or skip_rows= if one is wrong"
+            if len(record.raw.strip().splitlines()) > 1:
+                fix = "quotes=False if its quotation marks are ordinary characters"
+            elif len(cells) < width:
+                fix = "pad_rows=True if its last cells are empty"
+            problem = f"has {len(cells)} cells, but the table has {width} columns: {brief(record.raw.strip())}"
+            raise BadRowError(record.line, f"{problem}. Pass {fix}", offset)
         values = (cell if cell or quoted else None for cell, quoted in zip(cells, marked, strict=True))
         return list(islice(chain(values, [None] * width), width))
-
-
-def _all_start_visibly(column: pa.Array) -> bool:
-    """A quick proof that no cell is blank."""
-    offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1)
-    if not len(column) or (offsets[1:] == offsets[:-1]).any():
-        return not len(column)
-    first = np.frombuffer(column.buffers()[2], np.uint8).take(offsets[:-1])
-    return bool(first.min() > ord(" ") and first.max() < 128)
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[str]:

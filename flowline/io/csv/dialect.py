@@ -17,7 +17,7 @@ from flowline.io.csv.options import CSVOptions
 from flowline.io.decoding import undecodable
 from flowline.io.errors import DataError
 from flowline.io.table.inference import MAY_BE_TYPED
-from flowline.io.table.layout import HEAD_ROWS, MarkedText, find_header, is_blank
+from flowline.io.table.layout import HEAD_ROWS, Body, MarkedText, find_header, is_blank
 
 T = TypeVar("T")
 DELIMITERS = ",;\t|"
@@ -101,6 +101,7 @@ class Head:
     #: Whether quotes appear only where they mean something, so that `"12"` is text and `""` is not missing.
     quotes_sparingly: bool
     newline: str
+    body: Body
 
 
 def default_delimiter(node: CSVOptions) -> str:
@@ -124,7 +125,7 @@ def read_head(node: CSVOptions, lines: Iterator[str]) -> Head:
     skipped = max(skipped, 1) if hint else skipped
     bare = _unquoted_lines(node, top[skipped:])
     delimiter = node.delimiter or (hint[1] if hint else _detect_delimiter(node, bare))
-    dialect = Dialect(delimiter, node.quotes, _is_spaced(bare, delimiter))
+    dialect = Dialect(delimiter, bool(node.quotes), _is_spaced(bare, delimiter))
 
     def remaining() -> Iterator[str]:
         yield from top[skipped:]
@@ -134,7 +135,7 @@ def read_head(node: CSVOptions, lines: Iterator[str]) -> Head:
     start = next((index for index, record in enumerate(records) if _has_content(record)), len(records))
     if node.header and node.skip_rows is None and any(cell.strip() for record in records for cell in record.cells):
         rows = {
-            skipped + record.line: _as_seen(dialect, record)
+            skipped + record.line: _as_seen(record)
             for record in records
             if not all(map(is_blank, record.cells)) or not _has_content(record)
         }
@@ -155,7 +156,15 @@ def read_head(node: CSVOptions, lines: Iterator[str]) -> Head:
     widths = [len(record.cells) for record in (table if node.pad_rows and not node.header else table[:1])]
     newline = re.search(r"(\r\n|\r|\n)\Z|\Z", table[0].raw if table else "")
     offset = sum(len(text.encode()) for text in above)
-    return Head(dialect, header, max(widths, default=0), offset, sparingly, (newline and newline[0]) or "\n")
+    seen = [_as_seen(record) if sparingly else record.cells for record in records[start + 1 :]]
+    body = Body(table[0].cells if header else [], seen, node.na, node.later_headers)
+    return Head(dialect, header, max(widths, default=0), offset, sparingly, (newline and newline[0]) or "\n", body)
+
+
+def merges_rows(raw: str, delimiter: str, width: int) -> bool:
+    """Whether one row's text has several lines, each of which would be a whole row if quotes meant nothing."""
+    lines = re.findall(r"[^\r\n]+", raw)
+    return len(lines) > 1 and width > 1 and all(line.count(delimiter) == width - 1 for line in lines)
 
 
 def _first_rows(rows: Iterator[T], text_of: Callable[[T], str]) -> Iterator[T]:
@@ -169,9 +178,10 @@ def _first_rows(rows: Iterator[T], text_of: Callable[[T], str]) -> Iterator[T]:
             return
 
 
-def _as_seen(dialect: Dialect, record: Record) -> list[str]:
+def _as_seen(record: Record) -> list[str]:
     """The cells with their spaces, since "Doe, Jane" under a lone "name" is more likely prose than a header."""
-    cells = [*record.cells[:1], *(f" {cell}" for cell in record.cells[1:])] if dialect.spaced else list(record.cells)
+    space = " " * record.dialect.spaced
+    cells = [*record.cells[:1], *(space + cell for cell in record.cells[1:])]
     for index in compress(count(), record.quoted):
         cells[index] = MarkedText(cells[index])
     return cells

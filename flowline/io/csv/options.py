@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 from dataclasses import KW_ONLY
+from typing import Literal
 
 from flowline.io.base import data_node
 from flowline.io.table.sheet import Sheet
@@ -17,8 +18,8 @@ class CSVOptions(Sheet):
     _: KW_ONLY
     delimiter: str | None = None
     encoding: str | None = None
-    #: False reads quotation marks as ordinary characters.
-    quotes: bool = True
+    #: False reads quotation marks as ordinary characters. "always" lets them merge lines that each look like a row.
+    quotes: bool | Literal["always"] = True
     #: True takes the absent last cells of a short row as missing, where False refuses the row.
     pad_rows: bool = False
 
@@ -26,5 +27,7 @@ class CSVOptions(Sheet):
         super().__post_init__()
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n\0'):
             raise ValueError(f"delimiter is one character, and no quote or line end, not {self.delimiter!r}.")
+        if self.quotes not in (True, False, "always"):
+            raise ValueError(f'quotes is True, False or "always", not {self.quotes!r}.')
         if self.encoding is not None:
             codecs.lookup(self.encoding)

@@ -8,12 +8,13 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import pyarrow as pa
 from more_itertools import peekable
 
 from flowline.io.csv.cells import Block, CSVCells
+from flowline.io.csv.dialect import BadRowError
 from flowline.io.csv.options import CSVOptions
 from flowline.io.errors import DataError
 from flowline.io.table import inference, spelling
@@ -22,11 +23,11 @@ from flowline.io.table.declared import declared_types
 from flowline.io.table.inference import TEXT, Evidence
 from flowline.io.table.layout import column_names
 from flowline.io.table.node import Pick
-from flowline.io.table.wide import survey_all
 from flowline.io.table.widening import concatenate
 
 T = TypeVar("T")
 R = TypeVar("R")
+_CHANGED = "The file changed while it was being read."
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
@@ -45,6 +46,13 @@ def ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Gener
             yield pending.popleft().result()
 
 
+class _Surveyed(NamedTuple):
+    """One column of one block: its values where some spelling fits, and otherwise its text."""
+
+    column: pa.Array
+    spelled: str | None
+
+
 class TypedCSV:
     """One reading of an open file."""
 
@@ -60,19 +68,40 @@ class TypedCSV:
         self._blank: set[int] = set()
 
     def read(self) -> pa.Table:
-        """Return the whole table, from one pass over the file."""
-        every = range(len(self.names))
+        """Return the whole table.
+
+        A block's text is dropped as soon as it is proved to be numbers or dates. The file is read a second time only
+        for the columns in which a later block overturns that.
+        """
         with self._cells.numbered_errors():
-            surveyed = list(self._survey(every))
-            wanted = self._present()
-            spellings = self.spellings(wanted)
+            blocks = list(self._survey(range(len(self.names))))
+            spellings = self.spellings(wanted := self._present())
+            if not blocks:
+                return self._empty(wanted)
+            columns = {i: self._joined(i, spellings[i], [block[i] for block in blocks]) for i in wanted}
+            if overturned := [index for index in wanted if columns[index] is None]:
+                again = concatenate(list(self._batches(overturned, spellings, _threads())))
+                if len(again) != sum(len(block[0].column) for block in blocks):
+                    raise DataError(_CHANGED)
+                columns |= zip(overturned, again.columns, strict=True)
+            return pa.table(list(columns.values()), [self.names[index] for index in wanted])
 
-            def finish(found: list[tuple[pa.Array, Evidence, Any]]) -> pa.Table:
-                columns = [self._typed(index, spellings[index], *found[index]) for index in wanted]
-                found.clear()
-                return pa.table(columns, [self.names[index] for index in wanted])
-
-            return concatenate([finish(found) for found in surveyed] or [self._empty(wanted)])
+    def _joined(self, index: int, spelled: str | None, parts: list[_Surveyed]) -> pa.ChunkedArray | None:
+        """Return a whole column from its surveyed parts, or None if that takes text which has been dropped."""
+        declared, name, chunks = self._declared.get(index), self.names[index], []
+        for column, read_as in parts:
+            if read_as is None:
+                chunks.append(self._typed(index, spelled, column))
+                continue
+            if read_as != spelled:
+                return None
+            try:
+                chunks.append(convert(column, declared, name) if declared else column)
+            except DataError:
+                return None  # The text says what does not fit, as it is written.
+        if len({chunk.type for chunk in chunks}) > 1:
+            return concatenate([pa.table([chunk], [name]) for chunk in chunks])[0]
+        return pa.chunked_array(chunks)
 
     def scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
         """Yield batches from a second pass, after a first has settled the types."""
@@ -81,21 +110,19 @@ class TypedCSV:
             position = {self.names[index]: index for index in self._present()}
             wanted = [position[name] for name in pick(list(position))]
             self.look_at(wanted)
-            spellings = self.spellings(wanted)
+            yield from self._batches(wanted, self.spellings(wanted), 1)
 
-            def batch(block: Block) -> pa.Table:
-                columns = zip(wanted, self._cells.columns(block, wanted), strict=True)
-                return pa.table(
-                    [self._typed(i, spellings[i], cells) for i, cells in columns], [self.names[i] for i in wanted]
-                )
+    def _batches(
+        self, wanted: list[int], spellings: dict[int, str | None], threads: int
+    ) -> Generator[pa.Table, None, None]:
+        def batch(block: Block) -> pa.Table:
+            columns = zip(wanted, self._cells.columns(block, wanted), strict=True)
+            return pa.table([self._typed(i, spellings[i], c) for i, c in columns], [self.names[i] for i in wanted])
 
-            empty = True
-            with closing(self._cells.blocks()) as blocks, closing(ahead(batch, blocks if wanted else [], 1)) as batches:
-                for table in batches:
-                    empty = False
-                    yield table
-            if empty:
-                yield self._empty(wanted)
+        with closing(self._cells.blocks()) as blocks, closing(ahead(batch, blocks if wanted else [], threads)) as made:
+            yield self._empty(wanted) if (first := next(made, None)) is None else first
+            del first
+            yield from made
 
     def _empty(self, wanted: list[int]) -> pa.Table:
         return pa.table({self.names[i]: self._typed(i, None, pa.array([], pa.string())) for i in wanted})
@@ -115,53 +142,60 @@ class TypedCSV:
                         break
         return list(self.evidence.values())
 
-    def _survey(self, wanted: Sequence[int]) -> Generator[list[tuple[pa.Array, Evidence, Any]], None, None]:
-        unseen = Evidence()
-        self.evidence |= {index: TEXT if self._needs_no_survey(index) else unseen for index in wanted}
+    def _survey(self, wanted: Sequence[int]) -> Generator[list[_Surveyed], None, None]:
+        self.evidence |= {index: TEXT if self._needs_no_survey(index) else inference.UNSEEN for index in wanted}
         self._blank |= set(wanted)
 
-        def survey(block: Block) -> list[tuple[pa.Array, Evidence, Any]]:
-            columns = dict(zip(wanted, self._cells.columns(block, wanted), strict=True))
-            undecided = [index for index in wanted if self.evidence[index].fits != ()]
-            found = dict(zip(undecided, survey_all([columns[index] for index in undecided]), strict=True))
-            return [(cells, *found.get(index, (TEXT, None))) for index, cells in columns.items()]
+        def survey(block: Block) -> list[tuple[Evidence, _Surveyed]]:
+            return list(map(self._surveyed, wanted, self._cells.columns(block, wanted)))
 
-        threads = min(pa.cpu_count(), os.cpu_count() or 1, 8)
         with (
             closing(self._cells.blocks()) as blocks,
-            closing(ahead(survey, blocks if wanted else [], threads)) as results,
+            closing(ahead(survey, blocks if wanted else [], _threads())) as results,
         ):
             for found in results:
-                for index, (cells, evidence, _) in zip(wanted, found, strict=True):
+                for index, (evidence, (column, _)) in zip(wanted, found, strict=True):
                     self.evidence[index] &= evidence
-                    if cells.null_count < len(cells):
+                    if column.null_count < len(column):
                         self._blank.discard(index)
-                yield found
+                yield [surveyed for _, surveyed in found]
         self.evidence |= dict.fromkeys(self._marked_as_text(wanted), TEXT)
+
+    def _surveyed(self, index: int, cells: pa.Array) -> tuple[Evidence, _Surveyed]:
+        """Keep the values, unless they are in doubt or lack digits that the declared type would keep or refuse."""
+        declared, is_text = self._declared.get(index, ""), self.evidence[index].fits == ()
+        evidence, values = (TEXT, None) if is_text else inference.survey(cells, exact=not declared)
+        needs_text = declared == "decimal" or ("int" in declared and values and pa.types.is_floating(values.type))
+        if not evidence.fits or evidence.contested or needs_text:
+            return evidence, _Surveyed(cells, None)
+        return evidence, _Surveyed(values, evidence.fits[0])
 
     def _needs_no_survey(self, index: int) -> bool:
         declared = self._declared.get(index, "")
         return declared in ("str", "json", "bool", "time") or "%" in declared
 
     def _marked_as_text(self, wanted: Iterable[int]) -> list[int]:
-        """Return the columns that look typed, but whose first value stands in quotes that it does not need."""
-        open_columns = {index for index in wanted if self.evidence[index].fits and index not in self._declared}
-        marked = []
-        if open_columns and self.head.quotes_sparingly and self._cells.has_quotes:
-            dialect = self.head.dialect
-            with closing(self._cells.records()) as records:
-                for record in records:
-                    cells = record.cells
-                    if settled := {
-                        i for i in open_columns if i < len(cells) and cells[i].strip() not in ("", *self._node.na)
-                    }:
-                        quoted = record.quoted
-                        marked += [
-                            index for index in settled if quoted[index] and dialect.delimiter not in cells[index]
-                        ]
-                        if not (open_columns := open_columns - settled):
-                            break
-        return marked
+        """Return the columns that look typed, but whose first value stands in quotes that it does not need.
+
+        Beside marks such as NA, it is the first value that needs no quotes, and a column without one is text too.
+        flowline saves ["1,234", "NA"] so.
+        """
+        undecided = {index for index in wanted if self.evidence[index].fits and index not in self._declared}
+        if not (undecided and self.head.quotes_sparingly and self._cells.has_quotes):
+            return []
+        marked, no_values = [], {"", *spelling.MISSING, *self._node.na}
+        with closing(self._cells.records()) as records:
+            for record in records:
+                for index in [i for i in undecided if i < len(record.cells)]:
+                    needs_quotes = self.head.dialect.delimiter in (cell := record.cells[index])
+                    if cell.strip() in no_values or (needs_quotes and self.evidence[index].gaps):
+                        continue
+                    undecided.remove(index)
+                    if record.quoted[index] and not needs_quotes:
+                        marked.append(index)
+                if not undecided:
+                    break
+        return [*marked, *undecided]
 
     def spellings(self, wanted: Iterable[int]) -> dict[int, str | None]:
         choose = partial(
@@ -170,7 +204,13 @@ class TypedCSV:
             delimiter=self.head.dialect.delimiter,
             others=lambda: self.look_at(range(len(self.names))),
         )
-        return {index: choose(self.names[index], self._narrowed(index)) for index in wanted}
+        try:
+            return {index: choose(self.names[index], self._narrowed(index)) for index in wanted}
+        except inference.AmbiguousValueError as error:
+            index = self.names.index(error.column)
+            with self._cells.numbered_errors(), closing(self._cells.records()) as records:
+                line = next(record.line for record in records if error.is_about("".join(record.cells[index:][:1])))
+                raise BadRowError(line, f"is ambiguous. {error}".removesuffix("."), self.head.offset) from None
 
     def _narrowed(self, index: int) -> Evidence:
         """A column declared as integers cannot have a decimal mark, which may settle what its commas are."""
@@ -181,16 +221,16 @@ class TypedCSV:
                 return Evidence(tuple(whole))
         return evidence
 
-    def _typed(
-        self, index: int, spelled: str | None, cells: pa.Array, found: Evidence = TEXT, values: Any = None
-    ) -> Any:
+    def _typed(self, index: int, spelled: str | None, cells: pa.Array) -> pa.Array:
         if declared := self._declared.get(index):
             return convert(cells, declared, self.names[index], spelled, self._node.decimal)
         if spelled is None:
             return pa.nulls(len(cells)) if index in self._blank else cells
-        if found.fits and found.fits[0] == spelled:
-            return values
         try:
             return spelling.read(cells, spelled)
         except spelling.MisfitError:
-            raise DataError("The file changed while it was being read.") from None
+            raise DataError(_CHANGED) from None
+
+
+def _threads() -> int:
+    return int(min(pa.cpu_count(), os.cpu_count() or 1, 8))

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from more_itertools import map_reduce
 
-from flowline.io.csv.dialect import NEEDS_QUOTES, default_delimiter
+from flowline.io.csv.dialect import NEEDS_QUOTES, default_delimiter, merges_rows
 from flowline.io.csv.options import CSVOptions
 from flowline.io.csv.reading import TypedCSV, ahead
 from flowline.io.decoding import continue_text, write_text
 from flowline.io.errors import DataError, brief
+from flowline.io.formats import FORMATS, check_start
 from flowline.io.names import columns_to_fill
 from flowline.io.table import inference, spelling
 from flowline.io.table.columns import text_column
@@ -30,33 +30,37 @@ from flowline.io.table.values import values_of
 
 @dataclass(frozen=True)
 class _Style:
+    node: CSVOptions
     delimiter: str
     decimal: str
-    quotes: bool
-    #: What fills a row of missing values, if not `""`.
-    missing: str | None
+    #: The formats of date columns that are not in ISO 8601.
+    formats: dict[str, str]
     newline: str = "\n"
     spaced: bool = False
-    #: The formats of date columns that are not in ISO 8601.
-    formats: dict[str, str] = field(default_factory=dict)
 
 
 def write(node: CSVOptions, spool: Spool, file: BinaryIO) -> None:
     names = spool.schema.names
     declared = declared_types(node.types, names)
     formats = {name: kind for name, kind in declared.items() if "%" in kind}
-    style = _Style(default_delimiter(node), node.decimal or ".", node.quotes, node._missing_mark, formats=formats)
-    refuse_unkept_types(spool.schema, declared, "CSV")
+    style = _Style(node, default_delimiter(node), node.decimal or ".", formats)
+    refuse_unkept_types(spool, declared, "CSV")
     if node.header and not all(name.strip() for name in names):
         raise DataError("A column has no name. Name it, or pass header=False.")
     _refuse_mistakable_text(spool, style, [name for name in names if name not in declared])
-    top = "\n" * (node.skip_rows or 0)
-    if node.header:
-        top += style.delimiter.join(_quoted(pa.array(names, pa.string()), style, mark_text=False).to_pylist()) + "\n"
-    write_text(file, chain([top], _lines(spool, names, style)), node.encoding)
+    top = "\n" * (node.skip_rows or 0) + (_header(names, style) + "\n" if node.header else "")
+    write_text(file, chain([top], _lines(spool, names, names, style)), node.encoding)
+
+
+def _header(names: list[str], style: _Style) -> str:
+    """Names that look like values are quoted, which tells them from a row of data."""
+    cells = _quoted(pa.array(names, pa.string()), style, mark_text=True).to_pylist()
+    return (style.delimiter + " " * style.spaced).join(cells)
 
 
 def extend(node: CSVOptions, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None:
+    if old is not None:
+        check_start(FORMATS["csv"], old)
     existing = TypedCSV(node, old) if old is not None and old.read(1) else None
     if old is None or existing is None or not existing.names:
         write(node, spool, new)
@@ -65,25 +69,25 @@ def extend(node: CSVOptions, spool: Spool, old: BinaryIO | None, new: BinaryIO) 
     targets = columns_to_fill(given, existing.names, by_position=spool.unnamed)
     source = dict(zip(targets, given, strict=True))
     declared = declared_types(node.types, existing.names)
-    refuse_unkept_types(spool.schema, [source[name] for name in declared if name in source], "CSV")
+    refuse_unkept_types(spool, [source[name] for name in declared if name in source], "CSV")
     existing.look_at(every := range(len(existing.names)))
     spelled = {existing.names[index]: found for index, found in existing.spellings(every).items() if found}
     formats = {source[name]: kind for name, kind in (spelled | declared).items() if "%" in kind and name in source}
     decimal = node.decimal or ("," if "," in map(spelling.mark_of, spelled.values()) else ".")
     head = existing.head
-    dialect = head.dialect
-    style = _Style(dialect.delimiter, decimal, node.quotes, node._missing_mark, head.newline, dialect.spaced, formats)
+    style = _Style(node, head.dialect.delimiter, decimal, formats, head.newline, head.dialect.spaced)
     for index, name in enumerate(existing.names):
         if name not in source or name in declared:
             continue
         if existing.evidence[index].fits is None:
             _refuse_mistakable_text(spool, style, [source[name]], marks_text=head.quotes_sparingly)
         elif name in spelled:
-            refuse_other_sort(spool, source[name], spelling.read(pa.nulls(0, pa.string()), spelled[name]).type)
+            refuse_other_sort(spool, source[name], spelling.type_of(spelled[name]))
             _refuse_misfits(spool, source[name], style, existing.evidence[index])
         else:
             refuse_other_sort(spool, source[name], pa.string())
-    continue_text(old, new, _lines(spool, [source.get(name) for name in existing.names], style), node.encoding)
+    lines = _lines(spool, [source.get(name) for name in existing.names], existing.names, style)
+    continue_text(old, new, lines, node.encoding)
 
 
 def _refuse_misfits(spool: Spool, name: str, style: _Style, evidence: inference.Evidence) -> None:
@@ -100,50 +104,55 @@ def _refuse_mistakable_text(spool: Spool, style: _Style, names: list[str], *, ma
     for name in names:
         if not is_text(spool.schema.field(name).type):
             continue
-        evidence, first = inference.Evidence(), None
+        evidence, first = inference.UNSEEN, None
         for cells in (chunk for part in spool.column(name) for chunk in part.chunks):
             first = first or inference.first_value(cells)
-            if first and marks_text and style.quotes and style.delimiter not in first:
+            if first and marks_text and style.node.quotes and style.delimiter not in first:
                 break
             if (evidence := evidence & inference.survey(cells)[0]).fits == ():
                 break
-        if evidence.fits:
+        # Beside a mark such as NA, the reader looks further for a value that is quoted though it need not be.
+        if evidence.fits and not (evidence.gaps and marks_text and style.node.quotes):
             raise DataError(
                 f"The column {name!r} holds texts such as {brief(first)}, which would not load back as text. "
                 f"Pass types={{{name!r}: str}}."
             )
 
 
-def _lines(spool: Spool, names: Sequence[str | None], style: _Style) -> Iterator[str]:
-    separator = style.delimiter + " " * style.spaced
-    mark = _quoted(pa.array([style.missing]), style, mark_text=False)[0].as_py() if style.missing else '""'
+def _refuse_mistakable_rows(lines: pa.Array, style: _Style, header: str | None, width: int) -> None:
+    if header and pc.equal(lines, header).true_count:
+        raise DataError('A row is the same as the header. Pass later_headers="keep" to save and load it as data.')
+    if style.node.quotes is True and style.delimiter not in ",;":
+        broken = lines.filter(pc.match_substring_regex(lines, "[\r\n]")).to_pylist()
+        if merged := next((line for line in broken if merges_rows(line, style.delimiter, width)), None):
+            raise DataError(f'The row {brief(merged)} looks like several. Pass quotes="always" to keep it as one.')
+
+
+def _lines(spool: Spool, names: Sequence[str | None], titles: list[str], style: _Style) -> Iterator[str]:
+    """Yield the rows as text. `names` has the spool's column, if any, for each of the file's `titles`."""
+    separator, node = style.delimiter + " " * style.spaced, style.node
+    header = _header(titles, style) if node.header and node.later_headers != "keep" and len(titles) > 1 else None
+    mark = _quoted(pa.array([node._missing_mark]), style, mark_text=False)[0].as_py() if node._missing_mark else '""'
     no_values = separator.join([mark] * len(names))
 
     def render(batch: pa.Table) -> str:
-        absent, texts = pa.nulls(len(batch), pa.string()), dict(_all_cells(batch, style))
-        columns = [absent if name is None else texts[name] for name in names]
+        absent = pa.nulls(len(batch), pa.string())
+        columns = [absent if name is None else _cells(batch[name].combine_chunks(), name, style) for name in names]
         lines = pc.binary_join_element_wise(*columns, separator, null_handling="replace")
-        if style.quotes and not style.missing and pc.equal(lines, no_values).true_count:
+        if style.node.quotes and not node._missing_mark and pc.equal(lines, no_values).true_count:
             raise DataError('A row has only empty texts, and would load as missing values. Pass na="NA" to keep both.')
         if all(column.null_count for column in columns):
             missing = reduce(pc.and_, map(pc.is_null, columns))
-            if missing.true_count and not (style.quotes or style.missing):
+            if missing.true_count and not (style.node.quotes or node._missing_mark):
                 raise DataError('A row has only missing values, and would load as an empty row. Pass na="NA".')
             lines = pc.if_else(missing, no_values, lines)
+        _refuse_mistakable_rows(lines, style, header, len(names))
         whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), style.newline)
         return str(whole[0].as_py()) + style.newline
 
     return ahead(
         render, regrouped(spool.batches(), 1 << 15, for_width(4 << 20, len(names) // 10)), min(pa.cpu_count(), 4)
     )
-
-
-def _all_cells(batch: pa.Table, style: _Style) -> Iterator[tuple[str, pa.Array]]:
-    """Spell the columns of one type as one array, since each call of Arrow has a fixed cost."""
-    named, rows = zip(batch.schema.names, batch.columns, strict=True), len(batch)
-    for alike in map_reduce(named, lambda pair: pair[0] if pair[0] in style.formats else (pair[1].type,)).values():
-        texts = _cells(pa.concat_arrays([chunk for _, column in alike for chunk in column.chunks]), alike[0][0], style)
-        yield from ((name, texts.slice(place * rows, rows)) for place, (name, _) in enumerate(alike))
 
 
 def _cells(column: pa.Array, name: str, style: _Style) -> pa.Array:
@@ -195,7 +204,7 @@ def _formatted(column: pa.Array, name: str, form: str) -> pa.Array:
 
 def _quoted(texts: pa.Array, style: _Style, *, mark_text: bool) -> pa.Array:
     mark = re.escape(style.delimiter) if not style.delimiter.isspace() else style.delimiter
-    if not style.quotes:
+    if not style.node.quotes:
         return _enclosed(texts, pc.match_substring_regex(texts, rf"[\r\n]|{mark}|^\s*$"), style)
     pattern = f"{NEEDS_QUOTES}|{mark}" + f"|{inference.MAY_BE_TYPED}" * mark_text
     return _enclosed(texts, pc.match_substring_regex(texts, pattern), style)
@@ -204,6 +213,6 @@ def _quoted(texts: pa.Array, style: _Style, *, mark_text: bool) -> pa.Array:
 def _enclosed(texts: pa.Array, needed: pa.Array, style: _Style) -> pa.Array:
     if not needed.true_count:
         return texts
-    if not style.quotes:
+    if not style.node.quotes:
         raise DataError(f"{brief(texts.filter(needed)[0].as_py())} cannot be saved with quotes=False.")
     return pc.if_else(needed, pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', ""), texts)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowline import storage
 from flowline.io.base import IO, data_node, digest_of
-from flowline.io.errors import DataError, located
+from flowline.io.errors import DataError
 from flowline.io.excel.options import ExcelOptions
 from flowline.io.exposed import require_arrow
 from flowline.io.table.node import Pick
@@ -66,16 +66,17 @@ class Excel(ExcelOptions):
         """Add rows below the sheet's own, which stay as they are, under the columns of their names."""
         self._write(data, append=True)
 
-    def _write(self, data: Any, *, append: bool) -> None:
-        require_arrow()
-        from flowline.io.excel.writing import write
+    def _check_saving(self) -> None:
+        super()._check_saving()
+        if (suffix := storage.suffix(self._location)) in (".xls", ".xlsb", ".ods"):
+            raise DataError(f"{suffix} workbooks can only be read. Save to a .xlsx file.")
+        if isinstance(self.sheet, str) and not re.fullmatch(r"(?!')[^][:*?/\\\0-\x1f]{1,31}(?<!')", self.sheet):
+            raise DataError("A sheet's name has 1 to 31 characters, none of []:*?/\\, and no ' at either end.")
 
-        with located(self.place):
-            if (suffix := storage.suffix(self._location)) in (".xls", ".xlsb", ".ods"):
-                raise DataError(f"{suffix} workbooks can only be read. Save to a .xlsx file.")
-            if isinstance(self.sheet, str) and not re.fullmatch(r"(?!')[^][:*?/\\\0-\x1f]{1,31}(?<!')", self.sheet):
-                raise DataError("A sheet's name has 1 to 31 characters, none of []:*?/\\, and no ' at either end.")
+    def _write(self, data: Any, *, append: bool) -> None:
         with self._spooled(data, adding=append) as spool, storage.updating(self._location) as (old, new):
+            from flowline.io.excel.writing import write
+
             write(self, spool, old.read() if old else b"", new, append=append)
 
     def fingerprint(self) -> str | None:

@@ -11,12 +11,14 @@ import posixpath
 import re
 import shutil
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, BinaryIO
 from xml.dom import minidom
 
 from flowline.io.errors import DataError
+from flowline.io.excel.formulas import reaches_below, readers_of, words_in
 
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 _OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
@@ -79,9 +81,11 @@ class Package:
         self._dropped: set[str] = set()
         self._workbook = next(iter(self._linked("", "officeDocument").values()))
 
-    def read(self, part: str) -> bytes:
-        assert self._archive is not None
-        return self._archive.read(part)
+    def read(self, part: str, size: int = -1) -> bytes:
+        if self._archive is None:
+            raise KeyError(part)
+        with self._archive.open(part) as file:
+            return file.read(size)
 
     def _xml(self, part: str) -> Any:
         if part not in self._parsed:
@@ -148,24 +152,35 @@ class Package:
             ]:
                 element.parentNode.removeChild(element)
 
-    def outdate_readers_of(self, name: str) -> None:
-        """Note the sheets whose formulas read this one, directly or not. A spreadsheet program drops the notes."""
-        root = self._xml(self._workbook)
-        formulas = {e.getAttribute("name"): _text(e) for e in _all(root, "definedName")}
-        parts = {}
+    def outdate_readers_of(self, name: str, kept_rows: int = 0) -> None:
+        """Note the sheets whose formulas may read this one's rows below `kept_rows`. Recalculating drops the notes."""
+        root, changed = self._xml(self._workbook), f"{name.lower()}!"
+        mentions: dict[str, set[str]] = defaultdict(set)
+        for defined in _all(root, "definedName"):
+            mentions[defined.getAttribute("name").lower()] |= words_in(_text(defined))
+        parts, own_tables = {}, set()
         for sheet in (e.getAttribute("name") for e in _all(root, "sheet")):
-            with suppress(DataError):  # A chart has no cells.
-                parts[sheet] = self.sheet_part(sheet)
-        for sheet in parts.keys() - {name}:
-            formulas[f"{sheet}!"] = html.unescape(b" ".join(_FORMULA.findall(self.read(parts[sheet]))).decode())
-        # A sheet's name stands in quotes if it has spaces, with its own quotes doubled.
-        formulas = {key: text.replace("''", "'").replace("'!", "!") for key, text in formulas.items()}
-        for key in (changed := [f"{name}!"]):
-            mention = re.compile(rf"(?<![\w.]){re.escape(key)}(?!(?<!!)[\w.(])", re.IGNORECASE)
-            changed += [other for other, text in formulas.items() if other not in changed and mention.search(text)]
-        for sheet, part in parts.items():
-            if f"{sheet}!" in changed[1:] and not self.is_outdated(part):
-                root.appendChild(root.ownerDocument.createComment(_outdated(part)))
+            with suppress(DataError, KeyError):  # A chart has no cells, and a sheet may have no links.
+                parts[key := f"{sheet.lower()}!"] = part = self.sheet_part(sheet)
+                if key != changed or kept_rows:
+                    mentions[key] = words_in(html.unescape(b" ".join(_FORMULA.findall(self.read(part))).decode()))
+                for table in self._linked(part, "table").values():
+                    mentions[title := self._xml(table).getAttribute("displayName").lower()] = {key}
+                    own_tables |= {title} if key == changed else set()
+        if any(part.endswith("vbaProject.bin") for part in self._names):  # Any function may be a macro.
+            mentions |= {key: {changed} for key in parts if any(word[-1] == "(" for word in mentions[key])}
+        mentions[changed] -= own_tables  # Its own tables do not grow with it.
+        if reaches_below(mentions[changed], kept_rows):
+            mentions[changed].add(changed)
+        for key in sorted(readers_of(changed, mentions) & parts.keys()):
+            if not self.is_outdated(parts[key]):
+                root.appendChild(root.ownerDocument.createComment(_outdated(parts[key])))
+
+    @property
+    def was_never_calculated(self) -> bool:
+        """Whether a library wrote the workbook. XlsxWriter gives every formula the value 0."""
+        settings = _all(self._xml(self._workbook), "calcPr")
+        return any((e.getAttribute("calcId"), e.getAttribute("fullCalcOnLoad")) == ("124519", "1") for e in settings)
 
     def is_outdated(self, part: str) -> bool:
         return bool(self._notes_on(part))

@@ -18,20 +18,22 @@ from flowline.extras import require
 from flowline.io.errors import DataError, as_data_error
 from flowline.io.excel.options import ExcelOptions
 from flowline.io.excel.package import Package
+from flowline.io.formats import FORMATS, check_start
 from flowline.io.names import listed, match_names
 from flowline.io.numbers import FLOAT_INTEGERS
 from flowline.io.table import inference, spelling
 from flowline.io.table.columns import column_of, column_or_text, text_column
 from flowline.io.table.converting import convert
 from flowline.io.table.declared import declared_types
-from flowline.io.table.layout import HEAD_ROWS, column_names, find_header, is_blank
+from flowline.io.table.layout import HEAD_ROWS, Body, LaterHeaderError, column_names, find_header, is_blank
 from flowline.io.table.node import Pick
 from flowline.io.table.values import values_of
 
 calamine = require("python_calamine", extra="data")
 #: Heads a sheet that flowline saved.
 TEXT_IS_TEXT = b"<!-- Text cells hold text, whatever it spells. -->"
-_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^>]*?(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
+_FORMULA = rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^>]*?(?:/>|>[^<]*</f>)(?:<v ?/>|<v>%s</v>)?</c>'
+_RECALCULATE = "Open the workbook in a spreadsheet program, recalculate it and save it."
 
 
 class NoSuchSheetError(DataError):
@@ -40,7 +42,8 @@ class NoSuchSheetError(DataError):
 
 class Workbook:
     def __init__(self, contents: bytes) -> None:
-        with _readable():
+        check_start(FORMATS["xlsx"], io.BytesIO(contents))
+        with _readable("It is a zip archive, but not a whole workbook" if contents.startswith(b"PK") else ""):
             self._book = calamine.load_workbook(io.BytesIO(contents))
         self._sheets: dict[str, Any] = {}
 
@@ -80,8 +83,8 @@ class Workbook:
         return first
 
 
-def _readable() -> Any:
-    return as_data_error("Cannot read it as a workbook", calamine.CalamineError)
+def _readable(hint: str = "") -> Any:
+    return as_data_error(hint or "Cannot read it as a workbook", calamine.CalamineError)
 
 
 class Worksheet:
@@ -96,43 +99,56 @@ class Worksheet:
         self.rows: list[list[Any]] = sheet.to_python(preserve_errors=True, empty_as_none=True)
         self.corner: tuple[int, int] = sheet.start or (0, 0)
 
-    def layout(self) -> tuple[list[str], set[str], list[list[Any]]]:
-        """Return the columns' names, those that are made up, and the rows below the header."""
-        top = self.corner[0]
-        rows = self.rows[max((self._node.skip_rows or 0) - top, 0) :]
-        header: list[str] = []
-        if self._node.header:
-            start = next((index for index, row in enumerate(rows) if not all(map(is_blank, row))), None)
-            if start is None:
-                return [], set(), []
-            if self._node.skip_rows is None:
-                head = enumerate(rows[start : start + HEAD_ROWS], top + start)
+    @property
+    def last_row(self) -> int:
+        return self.corner[0] + max(number for number, row in enumerate(self.rows, 1) if _is_filled(row))
+
+    def layout(self) -> tuple[list[str], set[str], dict[int, list[Any]]]:
+        """Return the columns' names, those that are made up, and the rows of data by their numbers."""
+        node, top = self._node, self.corner[0]
+        start, header = max((node.skip_rows or 0) - top, 0), []
+        if node.header:
+            start = next((i for i in range(start, len(self.rows)) if not all(map(is_blank, self.rows[i]))), -1)
+            if start < 0:
+                return [], set(), {}
+            if node.skip_rows is None and not self._is_ours:
+                head = enumerate(self.rows[start : start + HEAD_ROWS], top + start)
+                start = find_header({line: row for line, row in head if not _is_marked(row)}, node.na) - top
+            header = [(text or "").strip() for text in text_column(self._plain(self.rows[start], ())).to_pylist()]
+            start += 1
+        below = self.rows[start:]
+        rows = {number: row for number, row in enumerate(below, top + start + 1) if _is_filled(row)}
+        if header and not self._is_ours:
+            body = Body(self.rows[start - 1], below[:HEAD_ROWS], node.na, node.later_headers)
+            first, (column, name) = top + start + 1, max(body.names.items(), default=(0, None))
+            for number, row in list(rows.items()):
+                after_gap = number > first + 1 and not (number - 1 in rows and number - 2 in rows)
                 try:
-                    start = find_header({line: row for line, row in head if not _is_marked(row)}, self._node.na) - top
-                except DataError:
-                    if TEXT_IS_TEXT not in self._xml[:200]:  # Or flowline saved it, with the header first.
-                        raise
-            header = [(text or "").strip() for text in text_column(self._plain(rows[start], ())).to_pylist()]
-            rows = rows[start + 1 :]
-        return *column_names(header, len(self.rows[0]) if self.rows else 0), rows
+                    if (after_gap or row[column] == name) and not body.is_data(row, after_gap):
+                        rows[number] = []
+                except LaterHeaderError as error:
+                    raise DataError(f"Row {number} {str(error).format(above=number - 1)}.") from None
+        names = column_names(header, len(self.rows[0]) if self.rows else 0)
+        return *names, {number: row for number, row in rows.items() if row}
 
     def table(self, pick: Pick) -> pa.Table:
         if self._part and self._part[0].is_outdated(self._part[1]):
-            raise DataError(
-                "Its formulas read another sheet, which has been saved since they were calculated. "
-                "Open the workbook in a spreadsheet program and save it."
-            )
-        names, made_up, rows = self.layout()
-        rows = [row for row in rows if type(row[0]) is float or not all(map(is_blank, row)) or _is_marked(row)]
+            raise DataError(f"Its formulas may read cells that were saved since they were calculated. {_RECALCULATE}")
+        names, made_up, numbered = self.layout()
+        rows = list(numbered.values())
         cells = dict(zip(names, map(list, zip(*rows, strict=True)) if rows else ([] for _ in names), strict=True))
-        if len(rows) + 1 < len(self.rows) or any(None in column for column in cells.values()) or not rows:
-            self._refuse_uncalculated()
+        self._refuse_uncalculated(len(rows) + 1 != len(self.rows) or any(None in column for column in cells.values()))
         for index, row in enumerate(rows):
             if row[0] == "" and _is_marked(row):
                 cells[names[0]][index] = None
         present = [n for n in names if not (self._node.header and n in made_up and all(map(is_blank, cells[n])))]
         declared = declared_types(self._node.types, present)
-        return pa.table({name: self.column(name, cells[name], declared.get(name)) for name in pick(present)})
+        try:
+            return pa.table({name: self.column(name, cells[name], declared.get(name)) for name in pick(present)})
+        except inference.AmbiguousValueError as error:
+            texts = zip(numbered, cells[error.column], strict=True)
+            number = next(number for number, cell in texts if type(cell) is str and error.is_about(cell))
+            raise DataError(f"Row {number} is ambiguous. {error}") from None
 
     def _plain(self, cells: list[Any], missing: Any) -> list[Any]:
         """Return errors as their text, whole numbers as integers, and what stands for a missing value as None."""
@@ -194,7 +210,7 @@ class Worksheet:
             foreign = self._node.decimal == "," or pc.any(pc.match_substring(texts, ",")).as_py()
         else:
             foreign = not {spelling.BOOLEAN, spelling.TIME, spelling.UNSIGNED} & set(evidence.fits or ())
-        return not foreign or TEXT_IS_TEXT in self._xml[:200]
+        return not foreign or self._is_ours
 
     @cached_property
     def _part(self) -> tuple[Package, str] | None:
@@ -205,19 +221,26 @@ class Worksheet:
         except (zipfile.BadZipFile, KeyError, ValueError, StopIteration, ExpatError):
             return None
 
-    @cached_property
-    def _xml(self) -> bytes:
+    def _xml(self, size: int = -1) -> bytes:
         with suppress(zipfile.BadZipFile, KeyError):
-            return self._part[0].read(self._part[1]) if self._part else b""
+            return self._part[0].read(self._part[1], size) if self._part else b""
         return b""
 
-    def _refuse_uncalculated(self) -> None:
-        """A formula that a library wrote has no value yet, and would read as an empty cell."""
-        if b"<f" in self._xml and (found := _UNCALCULATED.search(self._xml)):
-            raise DataError(
-                f"The formula in cell {found[1].decode()} has never been calculated. "
-                "Open the workbook in a spreadsheet program and save it."
-            )
+    @cached_property
+    def _is_ours(self) -> bool:
+        """Whether flowline saved the sheet, so that its header comes first and its text cells hold text."""
+        return TEXT_IS_TEXT in self._xml(200)
+
+    def _refuse_uncalculated(self, has_gaps: bool) -> None:
+        """A formula that a library wrote has no value yet, and would read as an empty cell or as 0."""
+        zeros = self._part and self._part[0].was_never_calculated
+        xml = self._xml() if has_gaps or zeros or len(self.rows) < 2 else b""
+        if re.search(b"<f[ >/]", xml) and (found := re.search(_FORMULA % (b"0?" if zeros else b""), xml)):
+            raise DataError(f"The formula in cell {found[1].decode()} has never been calculated. {_RECALCULATE}")
+
+
+def _is_filled(row: list[Any]) -> bool:
+    return type(row[0]) is float or not all(map(is_blank, row)) or _is_marked(row)
 
 
 def _is_marked(row: list[Any]) -> bool:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from flowline.io.errors import DataError, brief
 from flowline.io.excel.options import ExcelOptions
 from flowline.io.excel.package import MAIN, Package
-from flowline.io.excel.reading import TEXT_IS_TEXT, NoSuchSheetError, Workbook, Worksheet
+from flowline.io.excel.reading import TEXT_IS_TEXT, Workbook, Worksheet
 from flowline.io.names import columns_to_fill
 from flowline.io.numbers import FLOAT_INTEGERS
 from flowline.io.table.declared import declared_types
@@ -37,28 +37,29 @@ _ROW = re.compile(rb"<(?:\w+:)?row\b([^>]*)>")
 
 
 def write(node: ExcelOptions, spool: Spool, old: bytes, file: BinaryIO, *, append: bool) -> None:
+    book = Workbook(old) if old else None
     try:
         package = Package(old)
     except (zipfile.BadZipFile, KeyError, StopIteration):
         raise DataError("The file is not an xlsx workbook, so its other sheets could not be kept.") from None
     if not package.is_transitional:
         raise DataError('A "Strict Open XML" workbook can only be read. Save it as an ordinary xlsx workbook first.')
-    book = Workbook(old) if old else None
-    try:
-        name = book.name_of(node.sheet) if book else None
-    except NoSuchSheetError:
-        name = None
+    # Rows under a new sheet of a similar name would hide those that the node has loaded so far.
+    name = book.find(node.sheet, loosely=append) if book else None
+    if name and isinstance(node.sheet, str) and name != node.sheet:
+        raise DataError(f"The workbook has a sheet {name!r}. To change it, give exactly that name, or else another.")
     if name is None and isinstance(node.sheet, int) and (book or node.sheet):
         raise DataError(f"There is no sheet at position {node.sheet}. To add a sheet, give its name.")
-    if name:
-        package.outdate_readers_of(name)
     part = package.sheet_part(name) if name else package.add_sheet(str(node.sheet or "Sheet1"))
     declared = declared_types(node.types, spool.schema.names, partial=True)
-    refuse_unkept_types(spool.schema, declared, "a workbook")
+    refuse_unkept_types(spool, declared, "a workbook")
     cells = _Cells(package, spool, declared)
     if append and name and (sheet := Worksheet(node, old, book, name)).layout()[0]:
+        package.outdate_readers_of(name, kept_rows=sheet.last_row)
         package.write(file, part, _extended(package.read(part), sheet, spool, cells, declared))
     else:
+        if name:
+            package.outdate_readers_of(name)
         package.clear_sheet(part)
         package.write(file, part, _whole(node, spool, cells))
 
@@ -87,11 +88,10 @@ def _extended(xml: bytes, sheet: Worksheet, spool: Spool, cells: _Cells, declare
     targets = columns_to_fill(spool.schema.names, names, by_position=spool.unnamed)
     positions = list(map({name: index for index, name in enumerate(names)}.__getitem__, targets))
     for name, position in zip(spool.schema.names, positions, strict=True):
-        held = [] if name in declared else [row[position] for row in old_rows if not is_blank(row[position])]
+        held = [] if name in declared else [row[position] for row in old_rows.values() if not is_blank(row[position])]
         if (column := sheet.column(name, held, None)).null_count < len(column):
             refuse_other_sort(spool, name, column.type)
-    above, left = sheet.corner
-    last = above + max(i + 1 for i, row in enumerate(sheet.rows) if not all(map(is_blank, row)) or row[0] == "")
+    left, last = sheet.corner[1], sheet.last_row
     closing = re.search(rb"</(\w+:)?sheetData>", xml)
     assert closing is not None
     end = cut = closing.start()

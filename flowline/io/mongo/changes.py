@@ -23,6 +23,7 @@ from flowline.io.errors import DataError, brief
 from flowline.io.names import listed
 from flowline.io.plain import builtin_base, simplifier
 from flowline.io.records import items_of
+from flowline.model.run_group import saving
 
 pymongo = require("pymongo", extra="mongo")
 bson = require("bson", extra="mongo")
@@ -129,10 +130,11 @@ class Change:
 
     def _batches(self, data: Any) -> Iterator[tuple[Sequence[dict[str, Any]], Sequence[Any]]]:
         """Yield documents, and the same with ids as BSON: encoding one is the only way to learn its size."""
-        pairs = map(self._document, items_of(data))
-        for batch in constrained_batches(pairs, 4 << 20, _BATCH, lambda pair: len(pair[1].raw), strict=False):
-            documents, encoded = zip(*batch, strict=True)
-            yield documents, encoded
+        with saving(data):  # An incomplete run raises here, before the draft is committed.
+            pairs = map(self._document, items_of(data))
+            for batch in constrained_batches(pairs, 4 << 20, _BATCH, lambda pair: len(pair[1].raw), strict=False):
+                documents, encoded = zip(*batch, strict=True)
+                yield documents, encoded
 
     def _document(self, row: Any) -> tuple[dict[str, Any], Any]:
         try:

@@ -12,7 +12,7 @@ from flowline.io.base import data_node, digest_of
 from flowline.io.errors import DataError, located
 from flowline.io.exposed import require_arrow
 from flowline.io.file import AtPath
-from flowline.io.parquet.folders import parts_of
+from flowline.io.parquet.folders import is_part, parts_of
 from flowline.io.table.node import Pick, Table
 
 if TYPE_CHECKING:
@@ -49,13 +49,11 @@ class Parquet(Table, AtPath):
             return row_count(self._location)
 
     def save(self, data: Any) -> None:
-        require_arrow()
-        from flowline.io.parquet.files import write
-
-        with located(self.place):
-            if storage.is_folder(self._location):
-                raise DataError("A folder cannot be replaced all at once. Append to it, or save to a file.")
+        if storage.is_folder(self._location):
+            raise DataError("A folder cannot be replaced all at once. Append to it, or save to a file.")
         with self._spooled(data) as spool, storage.writing(self._location) as file:
+            from flowline.io.parquet.files import write
+
             write(file, spool.schema, spool.batches())
 
     def append(self, data: Any) -> None:
@@ -75,7 +73,8 @@ class Parquet(Table, AtPath):
         return self.place.rstrip("/") + ("/" if "://" in self.place else os.sep)
 
     def includes_place(self, place: str) -> bool:
-        return place.startswith(self.place_prefix())
+        name = place.removeprefix(self.place_prefix())
+        return name != place and storage.matches(name := name.replace(os.sep, "/"), "**/*") and is_part(name)
 
     def source_files(self) -> list[str] | None:
         if type(self).fingerprint is not Parquet.fingerprint:

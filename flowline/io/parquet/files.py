@@ -37,25 +37,31 @@ _BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
 
 
 @contextmanager
-def _parsed(file: BinaryIO, name: str = "") -> Iterator[pq.ParquetFile]:
-    with as_data_error(f"{name or 'It'} is not a whole Parquet file", pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        # Microseconds, since nanoseconds would wrap around for dates such as 9999-12-31 in Spark's old timestamps.
-        yield pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
+def _parsed(file: BinaryIO) -> Iterator[pq.ParquetFile]:
+    # Arrow's own file needs no interpreter lock, so columns are read side by side. On Windows it blocks a save.
+    local = isinstance(file, io.BufferedReader) and isinstance(file.name, str) and os.name != "nt"
+    try:
+        with pa.OSFile(file.name) if local else nullcontext(file) as source:
+            # Microseconds, since nanoseconds would wrap around for dates such as 9999-12-31 in Spark's old timestamps.
+            yield pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        if getattr(error, "errno", None):  # Arrow reports some damage as an OSError, but without a number.
+            raise
+        file.seek(0)
+        check_start(FORMATS["parquet"], file)  # Only now, since at a URL it costs a request.
+        raise DataError(f"It is not a whole Parquet file: {error}") from error
 
 
 @contextmanager
 def _opened(location: storage.Location, name: str = "") -> Iterator[pq.ParquetFile]:
-    location = storage.child(location, name) if name else location
-    with storage.reading(location, sparse=True) as file:
-        # Arrow's own file needs no interpreter lock, so columns are read side by side. On Windows it blocks a save.
-        local = isinstance(file, io.BufferedReader) and isinstance(file.name, str) and os.name != "nt"
-        try:
-            with pa.OSFile(file.name) if local else nullcontext(file) as source, _parsed(source, name) as parquet:
-                yield parquet
-        except (DataError, OSError):
-            with located(storage.resolve(location)):
-                check_start(FORMATS["parquet"], file)  # Only now, since at a URL it costs a request.
-            raise
+    path = storage.child(location, name) if name else location
+    with located(storage.resolve(path)), storage.reading(path, sparse=True) as file, _parsed(file) as parquet:
+        yield parquet
+
+
+def _group_sizes(parquet: pq.ParquetFile) -> list[int]:
+    """The rows of each row group. Some writers leave the footer's total of them wrong."""
+    return [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
 
 
 def _named_range(schema: pa.Schema) -> dict[str, Any] | None:
@@ -77,7 +83,7 @@ def _schema(parquet: pq.ParquetFile) -> pa.Schema:
     notes, name = schema.pandas_metadata, labels["name"]
     about = {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "int64", "metadata": None}
     notes |= {"index_columns": [name], "columns": [*notes["columns"], about]}
-    if len(range(labels["start"], labels["stop"], labels["step"])) != parquet.metadata.num_rows:
+    if len(range(labels["start"], labels["stop"], labels["step"])) != sum(_group_sizes(parquet)):
         return schema  # The notes were copied from another table.
     return schema.append(pa.field(name, pa.int64())).with_metadata(schema.metadata | {b"pandas": json.dumps(notes)})
 
@@ -88,7 +94,7 @@ def _batches(parquet: pq.ParquetFile, names: list[str], groups: range | None) ->
     if labels is None or labels["name"] not in names:
         yield from _stored_batches(parquet, names, groups)
         return
-    before = sum(parquet.metadata.row_group(group).num_rows for group in range(groups.start if groups else 0))
+    before = sum(_group_sizes(parquet)[: groups.start if groups else 0])
     start, step = labels["start"] + before * labels["step"], labels["step"]
     for batch in _stored_batches(parquet, names + parquet.schema_arrow.names[:1], groups):
         yield batch.append_column(labels["name"], pa.array(start + step * np.arange(len(batch), dtype=np.int64)))
@@ -149,7 +155,7 @@ def scan(
     if not storage.is_folder(location):
         with _opened(location) as parquet:
             reading = _Reading.of(_schema(parquet), pick, types)
-            yield from reading.rows(parquet, groups(parquet)) if parquet.metadata.num_rows else reading.no_rows()
+            yield from reading.rows(parquet, groups(parquet)) if any(_group_sizes(parquet)) else reading.no_rows()
         return
     schema, parts = _folder_schema(location)
     yield from (reading := _Reading.of(schema, pick, types)).no_rows()
@@ -162,7 +168,7 @@ def row_count(location: storage.Location) -> int:
     count = 0
     for name in parts_of(location) if storage.is_folder(location) else [""]:
         with _opened(location, name) as parquet:
-            count += parquet.metadata.num_rows
+            count += sum(_group_sizes(parquet))
     return count
 
 
@@ -178,7 +184,7 @@ def pieces(location: storage.Location, types: Any) -> list[Callable[[], Iterator
     found: list[Callable[[], Iterator[pa.Table]]] = []
     for name, keys in parts.items():
         with _opened(location, name) as parquet:
-            filled = (group for group in range(parquet.num_row_groups) if parquet.metadata.row_group(group).num_rows)
+            filled = (group for group, size in enumerate(_group_sizes(parquet)) if size)
             found += [partial(_piece, reading, location, name, group, keys) for group in filled]
     return found or [reading.no_rows]
 
@@ -186,7 +192,7 @@ def pieces(location: storage.Location, types: Any) -> list[Callable[[], Iterator
 def _piece(
     reading: _Reading, location: storage.Location, name: str, group: int, keys: Keys | None
 ) -> Iterator[pa.Table]:
-    with located(storage.resolve(location)), _opened(location, name) as parquet:
+    with _opened(location, name) as parquet:
         yield from reading.rows(parquet, range(group, group + 1), keys)
 
 
@@ -216,7 +222,8 @@ def _key_and_value(level: str) -> tuple[str, str | None]:
 def _key_values(texts: list[str | None]) -> pa.Array:
     cells = pa.array(texts, pa.string())
     evidence, values = inference.survey(cells)
-    return values if evidence.fits and evidence.fits[0] in (spelling.INTEGER, spelling.BOOLEAN, "ISO date") else cells
+    typed = evidence.fits and evidence.fits[0] in (spelling.INTEGER, spelling.BOOLEAN, "ISO date")
+    return values if typed and not evidence.gaps else cells
 
 
 def _writable(kind: pa.DataType) -> pa.DataType:
@@ -275,12 +282,7 @@ def extend(old: BinaryIO | None, new: BinaryIO, spool: Spool) -> None:
     with _parsed(old) as parquet:
         stored = without_index(_no_rows(_schema(parquet))).schema
         added, batches = _renamed(spool, stored.names)
-        schemas = [
-            schema
-            for schema, count in ((stored, parquet.metadata.num_rows), (added, spool.count))
-            if count or schema.names
-        ]
-        schema = reduce(common_schema, schemas) if schemas else stored
+        schema = common_schema(stored, added)
         if any(isinstance(index, str) for index in (stored.pandas_metadata or {}).get("index_columns", [])):
             schema = schema.with_metadata(stored.metadata)
         else:  # What pandas noted about its row numbers no longer holds.

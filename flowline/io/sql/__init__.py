@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @data_node
 class SQL(SQLOptions):
-    """A table, or the result of a query, in a SQLite file or at a SQLAlchemy URL.
+    """A table, or the result of a query, in a SQLite file or at a PostgreSQL URL.
 
     >>> stock = SQL("shop.db", table="stock")
     >>> stock.save([{"code": "0042", "count": 3}])
@@ -79,6 +79,9 @@ class SQL(SQLOptions):
     def upsert(self, data: Any, key: str | Sequence[str]) -> None:
         """Update the given columns of the rows that have these keys, and add the other rows, in one transaction."""
         self._write(data, key=as_names(key))
+
+    def _check_saving(self) -> None:
+        self._check_dialect()
 
     def _write(self, data: Any, *, replace: bool = False, key: Sequence[str] = ()) -> None:
         require_arrow()

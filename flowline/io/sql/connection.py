@@ -12,6 +12,7 @@ from typing import Any
 from flowline.extras import require
 from flowline.io.documents.json_reading import loads
 from flowline.io.errors import DataError, as_data_error
+from flowline.io.sql import postgres
 from flowline.io.sql.options import SQLOptions
 from flowline.storage import URL
 
@@ -22,6 +23,7 @@ _WAIT_SECONDS = 600
 @contextmanager
 def transaction(node: SQLOptions, *, write: bool) -> Iterator[Any]:
     """Yield a connection. One that writes waits for other writers and commits; any other cannot change anything."""
+    node._check_dialect()
     with ExitStack() as stack:
         if isinstance(node._database, URL):
             stack.enter_context(node._database.discreet())
@@ -30,7 +32,11 @@ def transaction(node: SQLOptions, *, write: bool) -> Iterator[Any]:
             engine = _engine(node._database)
         try:
             with engine.connect() as connection:
-                _begin(connection, node, write)
+                if is_sqlite(connection):
+                    # Python's driver begins no transaction for a change of columns by itself.
+                    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "PRAGMA query_only = ON")
+                else:
+                    postgres.begin(connection, str(node.table), write=write)
                 yield connection
                 if write:
                     connection.commit()
@@ -51,40 +57,27 @@ def _prepare(database: Path | URL, write: bool) -> None:
 @lru_cache(maxsize=16)
 def _engine(database: Path | URL) -> Any:
     """An engine keeps its compiled statements and what it learnt about the server, but no connection."""
-    if isinstance(database, Path):
-        url = sa.URL.create("sqlite", database=str(database))
-    else:
-        url = sa.make_url(database.reveal())
-        url = url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
-        if url.drivername == "postgresql+psycopg":
-            require("psycopg", extra="postgres")
-    options = {"timeout": _WAIT_SECONDS, "check_same_thread": False} if url.get_backend_name() == "sqlite" else {}
-    exact = {"json_deserializer": loads} if url.get_backend_name() == "postgresql" else {}
-    return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options, **exact)
-
-
-def _begin(connection: Any, node: SQLOptions, write: bool) -> None:
-    if is_sqlite(connection):
-        # Python's driver begins no transaction for a change of columns by itself.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "PRAGMA query_only = ON")
-    elif is_postgres(connection):
-        from flowline.io.sql import postgres
-
-        postgres.begin(connection, str(node.table), write=write)
+    url = (
+        sa.URL.create("sqlite", database=str(database))
+        if isinstance(database, Path)
+        else sa.make_url(database.reveal())
+    )
+    if url.get_backend_name() == "sqlite":
+        options = {"timeout": _WAIT_SECONDS, "check_same_thread": False}
+        return sa.create_engine(url.set(drivername="sqlite"), poolclass=sa.NullPool, connect_args=options)
+    require("psycopg", extra="postgres")  # Whichever driver the URL names: only this one is proved to keep values.
+    return sa.create_engine(url.set(drivername="postgresql+psycopg"), poolclass=sa.NullPool, json_deserializer=loads)
 
 
 def is_sqlite(connection: Any) -> bool:
+    """Whether the database is SQLite, and not PostgreSQL."""
     return bool(connection.dialect.name == "sqlite")
-
-
-def is_postgres(connection: Any) -> bool:
-    return bool(connection.dialect.name == "postgresql")
 
 
 def quoted(connection: Any, *names: str | None) -> str:
     """Return a name, or a schema and a name, that a statement with parameters takes as nothing but a name."""
     for name in names:
         # PostgreSQL would cut a longer name short, silently.
-        if name is not None and (not name or "\0" in name or (is_postgres(connection) and len(name.encode()) > 63)):
+        if name is not None and (not name or "\0" in name or (not is_sqlite(connection) and len(name.encode()) > 63)):
             raise DataError(f"The name {name!r} is empty, has a NUL, or is too long for this database.")
     return ".".join(connection.dialect.identifier_preparer.quote_identifier(name) for name in names if name)

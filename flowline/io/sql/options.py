@@ -11,8 +11,11 @@ from typing import Any
 
 from flowline import storage
 from flowline.io.base import FrozenDict, data_node, digest_of
+from flowline.io.errors import DataError
 from flowline.io.table.node import Table
 from flowline.storage import URL, redact
+
+_DIALECTS = ("sqlite", "postgresql")
 
 
 @data_node
@@ -49,6 +52,13 @@ class SQLOptions(Table):
     def _database(self) -> storage.Location:
         location: storage.Location = vars(self)["_location"]
         return location
+
+    def _check_dialect(self) -> None:
+        if isinstance(url := self._database, URL) and (name := re.split(r"[+:]", str(url))[0]) not in _DIALECTS:
+            raise DataError(
+                f"{name} is not supported. flowline is proved to keep values and to save all or nothing only in "
+                f"SQLite and PostgreSQL. For {name}, wrap your own driver's calls in a Generic node."
+            )
 
 
 def _locate(db: Any) -> storage.Location:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from contextlib import suppress
 from datetime import date, time
@@ -33,16 +34,10 @@ _IN_VIEWS = """
     SELECT attname FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
     WHERE refobjid = CAST(:table AS regclass) AND classid = CAST('pg_rewrite' AS regclass)
 """
+_QUALIFIED = "SELECT CAST(CAST(oid AS regclass) AS text) FROM pg_class WHERE relname = :name"
 _FOLLOWERS = """
     SELECT CAST(CAST(conrelid AS regclass) AS text) FROM pg_constraint
     WHERE confrelid = CAST(:table AS regclass) AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')
-"""
-# A table that has no key to be read by, and for which TRUNCATE does just what DELETE does.
-_IS_PLAIN = """
-    SELECT relkind = 'r' AND NOT (relrowsecurity OR relhastriggers OR relhasrules OR relhassubclass)
-        AND has_table_privilege(oid, 'TRUNCATE')
-        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)
-    FROM pg_class WHERE oid = CAST(:table AS regclass)
 """
 
 
@@ -52,9 +47,8 @@ def begin(connection: Any, table: str, *, write: bool) -> None:
     # The lock is on the name, since the table may not exist yet.
     access = "pg_advisory_xact_lock(hashtext(:name))" if write else "set_config('transaction_read_only', 'on', true)"
     money_digits = connection.scalar(sa.text(f"SELECT {settings}, {access}"), {"name": f"flowline {table}"})
-    if connection.dialect.driver == "psycopg":
-        for name, loader in _loaders(money_digits).items():
-            connection.connection.adapters.register_loader(name, loader)
+    for name, loader in _loaders(money_digits).items():
+        connection.connection.adapters.register_loader(name, loader)
 
 
 @cache
@@ -88,8 +82,7 @@ def _ask(connection: Any, query: str, table: str) -> Any:
 
 def unknown_types(connection: Any, table: str) -> dict[str, str]:
     """Return the SQL types of the columns that only the server can tell to keep a value or not."""
-    found = _ask(connection, _TYPES, table) if connection.dialect.driver == "psycopg" else ()
-    return {name: kind for name, kind in found if not _KNOWN.fullmatch(kind)}
+    return {name: kind for name, kind in _ask(connection, _TYPES, table) if not _KNOWN.fullmatch(kind)}
 
 
 def columns_in_views(connection: Any, table: str) -> list[str]:
@@ -101,15 +94,23 @@ def following_tables(connection: Any, table: str) -> list[str]:
     return list(_ask(connection, _FOLLOWERS, table).scalars())
 
 
-def truncate(connection: Any, table: str) -> bool:
-    """Empty a plain table, unless a reader holds it. After a DELETE, new rows would fill old gaps, out of order."""
-    if _ask(connection, _IS_PLAIN, table).scalar():
-        with suppress(sa.exc.OperationalError), connection.begin_nested():
-            connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
-            connection.exec_driver_sql(f"TRUNCATE {table}", ())
-            connection.exec_driver_sql("SET LOCAL lock_timeout TO DEFAULT")
-            return True
-    return False
+def renew_storage(connection: Any, table: str) -> None:
+    """Move a table to a new file, where COPY adds rows in order, unless that is forbidden or somebody holds it.
+
+    TRUNCATE would do that too, but transactions that began earlier would then see no rows at all.
+    """
+    index = f"flowline_{os.urandom(6).hex()}"
+    with suppress(sa.exc.DBAPIError), connection.begin_nested():
+        for statement in (
+            "SET LOCAL lock_timeout = '500ms'",  # Less than it takes the server to end another side of a deadlock.
+            f"CREATE INDEX {index} ON {table} ((0))",
+            f"CLUSTER {table} USING {index}",
+            "SET LOCAL lock_timeout TO DEFAULT",
+        ):
+            connection.exec_driver_sql(statement, ())
+        connection.exec_driver_sql(
+            f"DROP INDEX {connection.scalar(sa.text(_QUALIFIED), {'name': index})}".replace("%", "%%"), ()
+        )
 
 
 def try_out(connection: Any, column: pa.ChunkedArray, sql_type: str) -> None:

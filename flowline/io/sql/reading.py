@@ -7,7 +7,9 @@ import marshal
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
+from functools import reduce
 from itertools import chain, count
+from operator import and_
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -17,9 +19,10 @@ import pyarrow as pa
 from flowline.io.base import digest_of
 from flowline.io.errors import DataError
 from flowline.io.names import listed
-from flowline.io.sql.connection import is_postgres, is_sqlite, quoted, sa, transaction
+from flowline.io.sql.connection import is_sqlite, quoted, sa, transaction
 from flowline.io.sql.options import SQLOptions
 from flowline.io.sql.types import ANY_DECIMAL, NO_NUMERALS, Column, columns_of
+from flowline.io.table import inference, spelling
 from flowline.io.table.columns import NoCommonTypeError, column_of, column_or_text, json_column, text_column
 from flowline.io.table.converting import convert, lossless_cast, with_declared_types
 from flowline.io.table.incoming import next_size
@@ -30,6 +33,7 @@ from flowline.io.table.spool import Spool
 from flowline.io.table.widening import in_column
 
 _POSTGRES_JSON = (114, 3802)
+_NUMBERS = {spelling.INTEGER: pa.int64(), spelling.NUMBERS["."][1]: pa.float64()}
 
 
 class NoSuchTableError(DataError):
@@ -41,6 +45,8 @@ class _Selection:
 
     def __init__(self, connection: Any, node: SQLOptions, pick: Pick) -> None:
         self.holds: dict[str, pa.DataType | None] = {}
+        #: The columns of SQLite in which some value has been a number.
+        self.with_numbers: set[str] = set()
         streaming = {"stream_results": True}
         if node.query is None:
             if (columns := columns_of(connection, node)) is None:
@@ -68,7 +74,7 @@ class _Selection:
         self.all_names = column_names(list(self.result.keys()), 0)[0]
         self.names = pick(self.all_names)
         self._positions = list(map(dict(zip(self.all_names, count())).__getitem__, self.names))
-        if is_postgres(connection) and self.result.cursor is not None:
+        if not is_sqlite(connection) and self.result.cursor is not None:
             codes = zip(self.all_names, self.result.cursor.description, strict=True)
             self.holds = {name: pa.json_() for name, about in codes if about[1] in _POSTGRES_JSON}
 
@@ -84,6 +90,8 @@ class _Selection:
                 with in_column(name):
                     values = cells[position::width]
                     columns[name] = column_or_text(values) if sqlite else _typed_column(values, holds, name)
+                if sqlite and not {int, float}.isdisjoint(map(type, values)):
+                    self.with_numbers.add(name)
             yield (batch := pa.table(columns))
             size = next_size(size, batch)
 
@@ -134,14 +142,23 @@ def scan(node: SQLOptions, pick: Pick) -> Generator[pa.Table, None, None]:
                     yield with_declared_types(batch, node.types, selection.all_names)
         if empty:
             yield with_declared_types(selection.no_rows(), node.types, selection.all_names)
-        restorable = {
-            name: holds for name, holds in selection.holds.items() if sqlite and _restores(spool, name, holds)
-        }
+        holds = {name: _among_marks(spool, name) for name in selection.with_numbers}
+        holds = selection.holds | {name: kind for name, kind in holds.items() if kind}
+        restorable = {name: kind for name, kind in holds.items() if _restores(spool, name, kind)}
         for batch in spool.batches():
             if restorable:
                 columns = zip(selection.names, batch.columns, strict=True)
                 batch = pa.table({n: _restored(c, restorable[n]) if n in restorable else c for n, c in columns})
             yield with_declared_types(batch, node.types, selection.all_names)
+
+
+def _among_marks(spool: Spool, name: str) -> pa.DataType | None:
+    """Return the type of a SQLite column's numbers, if only marks such as NA make it text."""
+    if not is_text(spool.schema.field(name).type):
+        return None
+    found = reduce(and_, (inference.survey(part.combine_chunks())[0] for part in spool.column(name)))
+    plain = [fit for fit in found.fits or () if fit in _NUMBERS]
+    return _NUMBERS[plain[0]] if plain and found.gaps else None
 
 
 def _restores(spool: Spool, name: str, holds: pa.DataType | None) -> bool:
@@ -164,11 +181,14 @@ def _restored(column: pa.ChunkedArray, holds: pa.DataType) -> Any:
         return column_of([None if text is None else parse(text) for text in column.to_pylist()])
     if is_json(holds) or pa.types.is_time(holds):
         return convert(column, "json" if is_json(holds) else "time", "")
+    cells = spelling.without(column.combine_chunks(), spelling.MISSING)
+    if holds in _NUMBERS.values():
+        return spelling.read(cells, next(fit for fit, kind in _NUMBERS.items() if kind == holds))
     if not pa.types.is_temporal(holds):
         raise ValueError
     with suppress(pa.ArrowInvalid):
-        return column.cast(holds)
-    return column.cast(pa.timestamp("us", "UTC"))
+        return cells.cast(holds)
+    return cells.cast(pa.timestamp("us", "UTC"))
 
 
 def is_missing(node: SQLOptions) -> bool:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from flowline.io.errors import DataError
 from flowline.io.sql import postgres
-from flowline.io.sql.connection import is_postgres, is_sqlite, quoted, sa
+from flowline.io.sql.connection import is_sqlite, quoted, sa
 from flowline.io.sql.options import SQLOptions
 from flowline.io.table.columns import json_column
 from flowline.io.table.converting import lossless_cast
@@ -66,7 +66,7 @@ def columns_of(connection: Any, node: SQLOptions, *, with_rules: bool = False) -
             return columns
         for name in _bound_columns(inspector, node, list(columns)) & columns.keys():
             columns[name] = replace(columns[name], bound=True)
-    if is_postgres(connection):
+    if not is_sqlite(connection):
         for name, kind in postgres.unknown_types(connection, quoted(connection, node.schema, node.table)).items():
             columns[name] = replace(columns[name], doubtful=kind)
     return columns
@@ -120,7 +120,6 @@ def _bound_columns(inspector: Any, node: SQLOptions, names: list[str]) -> set[st
         texts = [check["sqltext"] for check in inspector.get_check_constraints(*where)]
         for index in indexes:
             texts += map(str, (*index.get("expressions", ()), *index.get("dialect_options", {}).values()))
-    if is_postgres(connection):
         listed.update(postgres.columns_in_views(connection, quoted(connection, node.schema, node.table)))
     return listed | {name for text in texts for name in names if _mentions(text, name)}
 
@@ -182,24 +181,24 @@ def new_column(connection: Any, name: str, kind: pa.DataType) -> tuple[str, pa.D
     sqlite, types = is_sqlite(connection), pa.types
     zoned = bool(getattr(kind, "tz", None))
     choices = [
-        (types.is_null(kind), sa.Text(), "", None if sqlite else pa.string()),
-        (is_text(kind), sa.Text(), "TEXT", pa.string()),
-        (types.is_boolean(kind), sa.Boolean(), "BOOLEAN", pa.bool_()),
-        (types.is_decimal(kind) or kind == pa.uint64(), sa.Numeric(), "DECIMAL_TEXT", ANY_DECIMAL),
-        (types.is_integer(kind), sa.BigInteger(), "INTEGER", pa.int64()),
-        (types.is_floating(kind), sa.Double(), "REAL", pa.float64()),
-        (types.is_date(kind), sa.Date(), "DATE", pa.date32()),
-        (types.is_timestamp(kind) and zoned, sa.DateTime(True), "TIMESTAMPTZ", pa.timestamp("us", "UTC")),
-        (types.is_timestamp(kind), sa.DateTime(), "DATETIME", pa.timestamp("us")),
-        (types.is_time(kind), sa.Time(), "TIME", pa.time64("us")),
-        (types.is_duration(kind) and is_postgres(connection), sa.Interval(), "", pa.duration("us")),
-        (_is_bytes(kind), sa.LargeBinary(), "BLOB", pa.binary()),
-        (isinstance(kind, pa.UuidType), sa.Uuid(), "UUID_TEXT", pa.uuid()),
-        (is_json(kind), sa.JSON(), "JSON_TEXT", pa.json_()),
+        (types.is_null(kind), "TEXT", "", None if sqlite else pa.string()),
+        (is_text(kind), "TEXT", "TEXT", pa.string()),
+        (types.is_boolean(kind), "BOOLEAN", "BOOLEAN", pa.bool_()),
+        (types.is_decimal(kind) or kind == pa.uint64(), "NUMERIC", "DECIMAL_TEXT", ANY_DECIMAL),
+        (types.is_integer(kind), "BIGINT", "INTEGER", pa.int64()),
+        (types.is_floating(kind), "DOUBLE PRECISION", "REAL", pa.float64()),
+        (types.is_date(kind), "DATE", "DATE", pa.date32()),
+        (types.is_timestamp(kind) and zoned, "TIMESTAMPTZ", "TIMESTAMPTZ", pa.timestamp("us", "UTC")),
+        (types.is_timestamp(kind), "TIMESTAMP", "DATETIME", pa.timestamp("us")),
+        (types.is_time(kind), "TIME", "TIME", pa.time64("us")),
+        (types.is_duration(kind) and not sqlite, "INTERVAL", "", pa.duration("us")),
+        (_is_bytes(kind), "BYTEA", "BLOB", pa.binary()),
+        (isinstance(kind, pa.UuidType), "UUID", "UUID_TEXT", pa.uuid()),
+        (is_json(kind), "JSON", "JSON_TEXT", pa.json_()),
     ]
-    for applies, general, in_sqlite, holds in choices:
+    for applies, in_postgres, in_sqlite, holds in choices:
         if applies:
-            return in_sqlite if sqlite else general.compile(connection.dialect), holds
+            return in_sqlite if sqlite else in_postgres, holds
     raise DataError(f"The column {name!r} holds {kind}, which this database has not. Pass types={{{name!r}: str}}.")
 
 

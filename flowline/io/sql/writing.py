@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,12 +11,12 @@ import pyarrow as pa
 from flowline.io.errors import DataError
 from flowline.io.names import columns_to_fill, listed, match_names
 from flowline.io.sql import postgres
-from flowline.io.sql.connection import is_postgres, is_sqlite, quoted, transaction
+from flowline.io.sql.connection import is_sqlite, quoted, transaction
 from flowline.io.sql.options import SQLOptions
 from flowline.io.sql.types import ANY_DECIMAL, NO_NUMERALS, Column, as_held_by, columns_of, new_column
 from flowline.io.table.columns import text_column
 from flowline.io.table.kinds import is_json, is_plain
-from flowline.io.table.rows import in_slices
+from flowline.io.table.rows import in_slices, values_in
 from flowline.io.table.spelling import iso_text
 from flowline.io.table.spool import Spool
 from flowline.io.table.values import values_of
@@ -45,7 +45,7 @@ def write(node: SQLOptions, spool: Spool, *, replace: bool, key: Sequence[str]) 
 
 class _Change:
     def __init__(self, connection: Any, node: SQLOptions, spool: Spool) -> None:
-        self._connection, self._node, self._spool = connection, node, spool
+        self._connection, self._spool, self._is_sqlite = connection, spool, is_sqlite(connection)
         self._given: list[str] = spool.schema.names
         self.table = quoted(connection, node.schema, node.table)
         self.columns = columns_of(connection, node, with_rules=True)
@@ -69,12 +69,11 @@ class _Change:
     def clear(self) -> None:
         if self.columns is None:
             return
-        if is_postgres(self._connection):
-            if others := postgres.following_tables(self._connection, self.table):
-                raise DataError(f"Deleting its rows would change those of {listed(others)} too. Use upsert.")
-            if postgres.truncate(self._connection, self.table):
-                return
+        if not self._is_sqlite and (others := postgres.following_tables(self._connection, self.table)):
+            raise DataError(f"Deleting its rows would change those of {listed(others)} too. Use upsert.")
         self._run(f"DELETE FROM {self.table}")
+        if not (self._is_sqlite or any(column.key for column in self.columns.values())):
+            postgres.renew_storage(self._connection, self.table)  # Without a key, rows load as they are stored.
 
     def _fits(self, given: str, column: Column, *, designed: bool) -> bool:
         """Whether the column keeps the values. In a table that nobody designed, it must keep their type too."""
@@ -125,22 +124,17 @@ class _Change:
 
     def insert(self, table: str, targets: list[str]) -> None:
         names = ", ".join(map(self._name, targets))
-        if self._connection.dialect.driver == "psycopg":
-            statement = f"COPY {table} ({names}) FROM STDIN".replace("%%", "%")
-            # A COPY for each slice, since values may be tried out on the server in between.
-            for rows in self._rows(targets):
-                with self._connection.connection.cursor() as cursor, cursor.copy(statement) as copy:
-                    for row in rows:
-                        copy.write_row(row)
-            return
-        style = self._connection.dialect.paramstyle
-        marks = ["?" if style == "qmark" else "%s" if "format" in style else f":{n + 1}" for n in range(len(targets))]
-        for rows in self._rows(targets):
-            self._connection.exec_driver_sql(f"INSERT INTO {table} ({names}) VALUES ({', '.join(marks)})", list(rows))
-
-    def _rows(self, targets: list[str]) -> Iterator[Iterator[tuple[Any, ...]]]:
+        # A statement for each slice, since values may be tried out on the server in between.
         for batch in in_slices(self._spool.batches()):
-            yield zip(*map(self._parameters, batch.columns, targets), strict=True)
+            rows = list(zip(*map(self._parameters, batch.columns, targets), strict=True))
+            if self._is_sqlite:
+                marks = ", ".join("?" * len(targets))
+                self._connection.exec_driver_sql(f"INSERT INTO {table} ({names}) VALUES ({marks})", rows)
+                continue
+            statement = f"COPY {table} ({names}) FROM STDIN".replace("%%", "%")
+            with self._connection.connection.cursor() as cursor, cursor.copy(statement) as copy:
+                for row in rows:
+                    copy.write_row(row)
 
     def _parameters(self, column: Any, target: str) -> list[Any]:
         assert self.columns is not None
@@ -157,11 +151,12 @@ class _Change:
             return values_of(column)
         if is_json(column.type) and not (holds is not None and pa.types.is_list(holds)):
             return values_of(column.cast(pa.string()))
-        if is_sqlite(self._connection) and pa.types.is_temporal(column.type):
+        if self._is_sqlite and pa.types.is_temporal(column.type):
+            values_in(column, target)  # A year of five digits would load back as text.
             return values_of(iso_text(column))
-        if is_sqlite(self._connection) and (column.type == pa.uuid() or pa.types.is_decimal(column.type)):
+        if self._is_sqlite and (column.type == pa.uuid() or pa.types.is_decimal(column.type)):
             return values_of(text_column(values_of(column)))
-        return values_of(column.cast(pa.float64()) if pa.types.is_floating(column.type) else column)
+        return values_in(column.cast(pa.float64()) if pa.types.is_floating(column.type) else column, target)
 
     def merge(self, key: Sequence[str]) -> None:
         """Upsert through a temporary table, which needs no unique index. Of rows with one key, the last wins."""
@@ -177,7 +172,7 @@ class _Change:
         names = list(map(self._name, targets))
         new, order, index = (self._name(f"flowline_{os.urandom(6).hex()}") for _ in range(3))
         typed = ", ".join(names)
-        if is_sqlite(self._connection):
+        if self._is_sqlite:
             self._run(f"CREATE TEMPORARY TABLE {new} AS SELECT {typed} FROM {self.table} WHERE 0")
             order = "_rowid_"
         else:

@@ -21,7 +21,7 @@ import pyarrow as pa
 
 from flowline.io.documents.json_writing import dumps
 from flowline.io.errors import DataError, brief
-from flowline.io.records import as_record
+from flowline.io.records import as_record, frame_classes, is_frame, items_of
 from flowline.io.table.kinds import array_type, is_tensor
 from flowline.io.table.values import values_of
 from flowline.markers import EMPTY
@@ -57,7 +57,7 @@ def _find_family(kind: type) -> str:
         return family
     if hasattr(kind, "_fields") or hasattr(kind, "__dataclass_fields__"):
         return "dict"
-    if issubclass(kind, list | tuple):
+    if issubclass(kind, list | tuple) or issubclass(kind, frame_classes()):
         return "list"
     return "array" if hasattr(kind, "__array__") and not issubclass(kind, np.generic) else "other"
 
@@ -76,6 +76,8 @@ def column_of(values: list[Any], *, flat: bool = False) -> pa.Array:
             return _integers(values)
         if missing := {kind for kind in kinds if _family(kind) == "missing"}:
             return column_of([None if type(value) in missing else value for value in values], flat=flat)
+        if any(issubclass(kind, frame_classes()) for kind in kinds):
+            return column_of([list(items_of(value)) if is_frame(value) else value for value in values], flat=flat)
         families = set(map(_family, kinds))
         if flat and families & {"list", "array", "dict"}:
             return json_column(values)

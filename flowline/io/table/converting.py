@@ -76,7 +76,7 @@ def _convert(column: pa.Array, declared: str, spelled: str | None, decimal: str 
             loads(text)
         return texts.cast(pa.json_())
     if is_text(column.type):
-        column = _parsed(spelling.tidy(column), declared, spelled, decimal)
+        column = _parsed(spelling.typed_cells(column), declared, spelled, decimal)
     if "%" in declared or declared == "datetime":
         if pa.types.is_timestamp(column.type) or ("%" in declared and pa.types.is_date(column.type)):
             return column
@@ -86,6 +86,8 @@ def _convert(column: pa.Array, declared: str, spelled: str | None, decimal: str 
             return column
         return column_of([None if value is None else Decimal(str(value)) for value in values_of(column)])
     kind = _TYPES.get(declared) or pa.type_for_alias(declared)
+    if column.type == kind:
+        return column
     if pa.types.is_floating(kind) and (pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)):
         rounded = _via_text(column).cast(kind)  # To declare a float is to ask for rounding, but not for infinity.
         if pc.any(pc.and_(pc.is_inf(rounded), pc.is_finite(_via_text(column)))).as_py():
@@ -115,7 +117,10 @@ def _parsed(cells: pa.Array, declared: str, spelled: str | None, decimal: str | 
         return spelling.read(cells, spelled or "ISO us None")
     bare = spelling.bare_numbers(cells, spelling.mark_of(spelled) or decimal or ".")
     if declared.startswith("float"):
-        return bare.cast(pa.float64())
+        floats = bare.cast(pa.float64())
+        if pc.any(pc.and_not(pc.is_inf(floats), pc.match_substring(bare, "inf", ignore_case=True))).as_py():
+            raise ValueError
+        return floats
     if declared != "decimal" and pc.all(pc.match_substring_regex(bare, r"^-?\d{1,18}$")).as_py():
         return bare.cast(pa.int64())
     return column_of([None if text is None else Decimal(text) for text in bare.to_pylist()])

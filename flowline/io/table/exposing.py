@@ -15,11 +15,10 @@ from flowline.io.names import numbered
 from flowline.io.numbers import FLOAT_INTEGERS
 from flowline.io.table.columns import NoCommonTypeError, column_of
 from flowline.io.table.kinds import holds_arrays, is_nested, is_plain
-from flowline.io.table.rows import as_records, as_values, without_index
+from flowline.io.table.rows import as_records, as_values, values_in, without_index
 from flowline.io.table.values import values_of
 from flowline.io.table.widening import in_column
 
-# Python values of this many rows stay in the processor's cache while a pipeline reads them.
 # pandas warns about a frame with this many columns that are not joined in blocks.
 _LOOSE_COLUMNS = 100
 
@@ -86,7 +85,7 @@ def _as_pandas(table: pa.Table) -> Any:
         if name in indexes or re.search(r"^U?Int|^boolean|\[pyarrow]$", saved_type or ""):
             continue
         if is_nested(kind) or isinstance(kind, pa.JsonType | pa.UuidType):
-            replacement = _objects(values_of(column))
+            replacement = _objects(values_in(column, name))
         elif column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
             nullable = "boolean" if pa.types.is_boolean(kind) else str(kind).replace("u", "U").replace("i", "I")
             replacement = pandas.api.types.pandas_dtype(nullable).__from_arrow__(column)
@@ -112,7 +111,7 @@ def _as_pandas(table: pa.Table) -> Any:
 
 def _as_numpy(table: pa.Table, named: bool) -> Any:
     """One column gives its own array, and several a matrix, of objects unless one type keeps every value."""
-    columns = list(map(_numpy_column, table.columns))
+    columns = list(map(_numpy_column, table.columns, table.schema.names))
     if len(columns) == 1 and not (named and table.schema.names == numbered(1)):
         return columns[0]
     if not columns:
@@ -120,11 +119,11 @@ def _as_numpy(table: pa.Table, named: bool) -> Any:
     kinds = {column.dtype.kind for column in columns}
     alike = len(kinds) == 1 or (kinds <= set("iuf") and all(map(_float_keeps, columns)))
     if not alike or any(column.ndim > 1 for column in columns):
-        columns = [_objects(values_of(column)) for column in table.columns]
+        columns = list(map(_objects, map(values_in, table.columns, table.schema.names)))
     return np.stack(columns, axis=1)
 
 
-def _numpy_column(column: pa.ChunkedArray) -> Any:
+def _numpy_column(column: pa.ChunkedArray, name: str) -> Any:
     kind = column.type
     if holds_arrays(kind) and len(column) and not column.null_count:
         arrays = values_of(column)
@@ -133,7 +132,7 @@ def _numpy_column(column: pa.ChunkedArray) -> Any:
     naive_time = pa.types.is_date(kind) or pa.types.is_duration(kind) or (pa.types.is_timestamp(kind) and not kind.tz)
     if pa.types.is_floating(kind) or naive_time or (exact and not column.null_count):
         return np.array(column.to_numpy())
-    return _objects(values_of(column))
+    return _objects(values_in(column, name))
 
 
 def _float_keeps(column: Any) -> bool:

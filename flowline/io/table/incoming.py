@@ -179,6 +179,9 @@ class Incoming:
         if not names:
             raise DataError("The pipeline has no output columns to save.")
         width, batch, first = len(names), None, list(islice(rows, 1))
+        if width == 1 and first and is_frame(first[0]):
+            yield from self._from_frames(chain(first, rows))
+            return
         size, rows = _first_size(first[0] if first and width > 1 else first), chain(first, rows)
         del first
         # One flat list lets each row's tuple be freed at once, which spares the garbage collector.
@@ -190,8 +193,22 @@ class Incoming:
         if batch is None:
             yield pa.table(dict.fromkeys(names, pa.nulls(0)))
 
+    def _from_frames(self, frames: Iterator[Any]) -> Iterator[pa.Table]:
+        for frame in frames:
+            if not is_frame(frame):
+                raise DataError(f"The rows are not alike: the first is a whole table, but one is {brief(frame)}.")
+            if is_a(frame, "pandas", "DataFrame"):
+                tables = [self._from_pandas(with_labels_as_columns(frame).reset_index(drop=True))]
+            else:
+                tables = tables_of(frame)  # type: ignore[assignment]
+            # What pandas noted of one frame's index and types does not hold for all.
+            yield from (without_index(table).replace_schema_metadata(None) for table in tables)
+
     def _from_rows(self, rows: Iterator[Any]) -> Iterator[pa.Table]:
         shape, first = None, list(islice(rows, 1))
+        if first and is_frame(first[0]):
+            yield from self._from_frames(chain(first, rows))
+            return
         size, rows = _first_size(first[0].values() if first and type(first[0]) is dict else first), chain(first, rows)
         del first
         while chunk := list(islice(rows, size)):

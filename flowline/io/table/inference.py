@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache, cached_property
-from itertools import product
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +25,7 @@ from flowline.io.table.spelling import (
     INTEGER,
     ISO,
     MARKS,
+    MISSING,
     NOT_FINITE,
     NUMBERS,
     SPACES,
@@ -37,6 +37,7 @@ from flowline.io.table.spelling import (
     number_pattern,
     read_tidy,
     tidy,
+    typed_cells,
 )
 
 #: Matches every text that some spelling fits, and more.
@@ -46,18 +47,33 @@ _ANY_FORMAT = re.compile("|".join(DATES))
 _NUMBER = re.compile(rf"[-+−]?[\d.,][\d.,{SPACES}]*([eE][-+]?\d+)?|{NOT_FINITE}")
 
 
+class AmbiguousValueError(DataError):
+    """A column can be read in two ways. Whoever knows the rows can say in which of them `value` stands."""
+
+    column: str
+    value: str | None
+
+    def is_about(self, cell: str) -> bool:
+        return cell.strip() == self.value if self.value else "," in cell or "." in cell
+
+
 @dataclass(frozen=True)
 class Evidence:
-    """What a column's cells showed: the spellings that fit, best first (None before any value), and a value that
-    two of them read differently."""
+    """What a column's cells showed."""
 
+    #: The spellings that fit, best first, or None before any value.
     fits: tuple[str, ...] | None = None
+    #: A value that can be read in two ways.
     contested: str | None = None
+    #: Whether some cell is a mark such as NA, which is missing only if the column gets a type.
+    gaps: bool = False
 
     def __and__(self, other: Evidence) -> Evidence:
-        if self.fits is None or other.fits is None or self is other:
-            return other if self.fits is None else self
-        return Evidence(tuple(fit for fit in self.fits if fit in other.fits), self.contested or other.contested)
+        if self.fits is None or other.fits is None:
+            fits = other.fits if self.fits is None else self.fits
+        else:
+            fits = tuple(fit for fit in self.fits if fit in other.fits)
+        return Evidence(fits, self.contested or other.contested, self.gaps or other.gaps)
 
     @cached_property
     def marks(self) -> set[str]:
@@ -70,17 +86,21 @@ class Evidence:
         return MARKS[self.fits[0]] if self.fits in ((NUMBERS["."][1],), (NUMBERS[","][1],)) else None
 
 
-TEXT = Evidence(())
+UNSEEN, TEXT = Evidence(), Evidence(())
 
 
-def survey(cells: pa.Array, first: str | None = None) -> tuple[Evidence, pa.Array | None]:
-    """Return what the cells show, and their values in the best spelling that fits. `first` is their `first_value`."""
-    if not (first := first or first_value(cells)):
-        return Evidence(), None
-    if not _MAY_BE_TYPED.match(first):
+def survey(cells: pa.Array, *, exact: bool = True) -> tuple[Evidence, pa.Array | None]:
+    """Return what the cells show, and their values in the best spelling that fits. For `exact`, see `read_tidy`."""
+    if (first := first_value(cells)) and not _MAY_BE_TYPED.match(first):
         return TEXT, None
-    cells = tidy(cells)
-    if _NUMBER.fullmatch(first) and (found := _survey_numbers(cells, first))[1] is not None:
+    present = typed_cells(cells)
+    evidence, values = _survey(present, first, exact) if first else (UNSEEN, None)
+    gaps = present.null_count > cells.null_count and present.null_count > tidy(cells).null_count
+    return replace(evidence, gaps=True) if gaps else evidence, values
+
+
+def _survey(cells: pa.Array, first: str, exact: bool) -> tuple[Evidence, pa.Array | None]:
+    if _NUMBER.fullmatch(first) and (found := _survey_numbers(cells, first, exact))[1] is not None:
         return found
     if re.match(r"\d{4}-\d\d-\d\d", first):
         return _survey_iso(cells)
@@ -88,41 +108,39 @@ def survey(cells: pa.Array, first: str | None = None) -> tuple[Evidence, pa.Arra
         candidates = next((formats for shape, formats in FORMATS.items() if re.fullmatch(shape, first)), [])
     else:
         candidates = [TIME] if ":" in first else [BOOLEAN] if first.lower() in ("true", "false") else []
-    return _compare(cells, {spelling: _attempt(cells, spelling) for spelling in candidates})
+    evidence, values = _compare(cells, {spelling: _attempt(cells, spelling) for spelling in candidates})
+    return replace(evidence, contested=first) if evidence.fits and "%y" in evidence.fits[0] else evidence, values
 
 
 def first_value(cells: pa.Array) -> str | None:
-    """Return the first cell that is not blank, without its spaces."""
-    if len(cells) and (first := cells[0].as_py()) and (first := first.strip(" ")) and first.isprintable():
-        return str(first)
+    """Return the first cell that is neither blank nor a mark such as NA, without its spaces."""
+    first = ((cells[0].as_py() if len(cells) else None) or "").strip(" ")
+    if first and first.isprintable() and first not in MISSING:
+        return first
     for part in (cells[:64], cells):
-        if len(present := tidy(part).drop_null()):
+        if len(present := typed_cells(part).drop_null()):
             return str(present[0].as_py())
     return None
 
 
-def _survey_numbers(cells: pa.Array, first: str) -> tuple[Evidence, pa.Array | None]:
+def _survey_numbers(cells: pa.Array, first: str, exact: bool) -> tuple[Evidence, pa.Array | None]:
     whole_first = first.removeprefix("-").isdigit()
-    if whole_first and (values := _attempt(cells, INTEGER)) is not None:
-        return of_integers(*bounds_of(values)), values
-    if whole_first and (values := _attempt(cells, UNSIGNED)) is not None:
+    if whole_first and (values := _attempt(cells, INTEGER, exact)) is not None:
+        return _of_integers(values), values
+    if whole_first and (values := _attempt(cells, UNSIGNED, exact)) is not None:
         return Evidence((UNSIGNED,)), values
     # Python's patterns rule out most spellings, since Arrow compiles its own anew for every column.
     top = [first, *filter(None, cells[:16].to_pylist())]
     candidates = [spelling for spelling in MARKS if all(map(_fits_number(spelling), top))]
-    return _compare(cells, {spelling: _attempt(cells, spelling) for spelling in candidates})
+    return _compare(cells, {spelling: _attempt(cells, spelling, exact) for spelling in candidates})
 
 
-def of_integers(low: int, high: int) -> Evidence:
-    return _INTEGERS[low >= 0, max(-low, high) <= FLOAT_INTEGERS]
-
-
-def _integer_fits(natural: bool, small: bool) -> tuple[str, ...]:
-    marked = (spelling for both in NUMBERS.values() for spelling in both[: 1 + small])
-    return (INTEGER, *[UNSIGNED] * natural, *marked)
-
-
-_INTEGERS = {flags: Evidence(_integer_fits(*flags)) for flags in product((False, True), repeat=2)}
+def _of_integers(values: pa.Array) -> Evidence:
+    low, high = bounds_of(values)
+    fits = [INTEGER, UNSIGNED] if low >= 0 else [INTEGER]
+    for whole, fractional in NUMBERS.values():
+        fits += [whole, fractional] if max(-low, high) <= FLOAT_INTEGERS else [whole]
+    return Evidence(tuple(fits))
 
 
 @cache
@@ -157,12 +175,12 @@ def _compare(cells: pa.Array, readings: dict[str, pa.Array | None]) -> tuple[Evi
     return Evidence(tuple(fitting)), best
 
 
-def _attempt(cells: pa.Array, spelling: str) -> pa.Array | None:
+def _attempt(cells: pa.Array, spelling: str, exact: bool = True) -> pa.Array | None:
     try:
         # A few cells first: most spellings fail at once, and failing on a whole batch is slow.
-        if len(cells) > 256:
-            read_tidy(cells.slice(0, 32), spelling)
-        return read_tidy(cells, spelling)
+        if len(cells) > 4096:
+            read_tidy(cells.slice(0, 32), spelling, exact=exact)
+        return read_tidy(cells, spelling, exact=exact)
     except MisfitError:
         return None
 
@@ -180,11 +198,13 @@ def choose(
     if not fits:
         return None
     if fits[0] not in MARKS:
+        formats = " or ".join(f"types={{{name!r}: {fit!r}}}" for fit in fits)
+        if "%y" in fits[0]:
+            doubt = f"may be a date with a year of two digits. Pass {formats}, which puts it in 1969 to 2068"
+            raise _ambiguous(name, evidence, f"{evidence.contested!r} {doubt}, or types={{{name!r}: str}} for text")
         if evidence.contested and len(fits) > 1:
-            raise DataError(
-                f"In the column {name!r}, {evidence.contested!r} can be read day first or month first. "
-                f"Pass types={{{name!r}: {fits[0]!r}}} or types={{{name!r}: {fits[1]!r}}}."
-            )
+            doubt = f"can be read day first or month first. Pass {formats}"
+            raise _ambiguous(name, evidence, f"{evidence.contested!r} {doubt}")
         return fits[0]
     mark = decimal or _decimal_mark(name, evidence, delimiter, others)
     return next((fit for fit in fits if MARKS[fit] == mark), None)
@@ -210,6 +230,10 @@ def _decimal_mark(
         if len(marks) == 2
         else "commas may be decimal marks"
     )
-    raise DataError(
-        f'In the column {name!r}, {doubt}. Pass decimal="," or decimal=".", or types={{{name!r}: str}} for text.'
-    )
+    raise _ambiguous(name, evidence, f'{doubt}. Pass decimal="," or decimal=".", or types={{{name!r}: str}} for text')
+
+
+def _ambiguous(name: str, evidence: Evidence, problem: str) -> AmbiguousValueError:
+    error = AmbiguousValueError(f"In the column {name!r}, {problem}.")
+    error.column, error.value = name, evidence.contested
+    return error

@@ -1,10 +1,10 @@
-"""Finds the header among the first rows of a sheet or a CSV file, and names the columns."""
+"""Finds the header among the first rows of a sheet or a CSV file, tells it from later ones, and names the columns."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import pairwise, zip_longest
+from itertools import dropwhile, pairwise, takewhile, zip_longest
 from typing import Any
 
 from flowline.io.errors import DataError, brief
@@ -15,6 +15,14 @@ HEAD_ROWS = 60
 Row = Sequence[Any]
 _VALUE = re.compile(r"\s*([-+−.]*\d[\d.,:/ eTZ+-]*|true|false)\s*", re.IGNORECASE)
 _NO_VALUE = re.compile(r"\W*(n/?a|nan|null|none|nil|inf|infinity|missing|unknown|)\W*|#.*", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)\d\d")
+#: A note in place of a number, such as "about 2", "<5" or "12 kg".
+_AMOUNT = re.compile(r"(?i)^\s*([<>~≈≤≥]=?|about|approx\.?|ca?\.|over|under|up to)\s*\d|^\s*\d{1,3}([.,]\d+)?[ +?*]")
+_REPEAT = 'repeats the header. Pass later_headers="skip" to leave such rows out, or "keep" if they are data'
+_SECOND = (
+    "looks like the header of a second table. Pass skip_rows={above} to read that one, "
+    'or later_headers="keep" if it is data'
+)
 
 
 class MarkedText(str):
@@ -33,7 +41,73 @@ def find_header(top: Mapping[int, Row], na: Sequence[str] = ()) -> int:
     >>> find_header({0: ["Sales"], 1: [], 2: ["city", "n"], 3: ["Oslo", "4"]})
     2
     """
-    return list(top)[_header_index(list(top.values()), list(top), na)]
+    rows, lines = list(top.values()), list(top)
+    index = _header_index(rows, lines, na)
+    if _looks_like_data(rows[index], [row for row in rows[index + 1 :] if _cells(row)], na):
+        raise DataError(
+            f"Row {lines[index] + 1}, {brief(_cells(rows[index]))}, looks like data and not like a header. "
+            f"Pass header=False if it is data, or skip_rows={lines[index]} if it is the header."
+        )
+    return lines[index]
+
+
+def _looks_like_data(row: Row, rest: Sequence[Row], na: Sequence[str]) -> bool:
+    """Whether a row has numbers or dates, and no cell of another sort than those below it."""
+    values = [str(cell).strip().removesuffix(".0") for cell in _cells(row) if _is_value(cell)]
+    if not values or any(isinstance(cell, MarkedText) and _is_value(cell) for cell in row):
+        return False
+    for top, *cells in zip_longest(row, *rest):
+        if (sorts := {_sort(cell, na) for cell in cells} - {None}) and _sort(top, na) not in (*sorts, None):
+            return False
+    # Years name columns, and pandas numbers them. Yet "0,1" over whole numbers may well be a graph's first edge.
+    below = [str(cell).strip().removesuffix(".0") for later in rest[:1] for cell in _cells(later) if _is_value(cell)]
+    if values == list(map(str, range(len(values)))):
+        return len(values) < 3 and not is_blank(row[0]) and all(map(str.isdigit, below))
+    return not all(map(_YEAR.fullmatch, values)) or any(map(_YEAR.fullmatch, below))
+
+
+def _sort(cell: Any, na: Sequence[str]) -> str | None:
+    """Tell roughly what a cell holds, or None if it says that it holds nothing."""
+    if cell is None or (isinstance(cell, str) and (cell.strip() in na or _NO_VALUE.fullmatch(cell[:64]))):
+        return None
+    if isinstance(cell, MarkedText) or not _is_value(cell):
+        return "words"
+    return "date" if re.search(r"\d[-/:]\d", str(cell)) else "number"
+
+
+class LaterHeaderError(DataError):
+    """A row may be a header. The message follows the row's number, and has `{above}` for the number before that."""
+
+
+class Body:
+    """The rows below a header, among which the header may recur or another table begin. `first` are the first ones."""
+
+    def __init__(self, header: Row, first: Sequence[Row], na: Sequence[str], later_headers: str | None) -> None:
+        self._na, self._skips = na, later_headers == "skip"
+        run = list(takewhile(_cells, dropwhile(lambda row: not _cells(row), first)))
+        if len(run) == 1 and run[0] is not first[0]:  # Gaps mean nothing if there is one before every row.
+            run = []
+        #: The header's cells by their columns, and the columns that start with numbers or dates.
+        self.names = {} if later_headers == "keep" else {i: name for i, name in enumerate(header) if not is_blank(name)}
+        self.typed = [i for i, cell in enumerate(run[0] if run else ()) if _sort(cell, na) not in (None, "words")]
+        if len(self.names) == 1 and not self.typed:  # A list of words may hold its own title.
+            self.names = {}
+
+    def doubt(self, row: Row, after_gap: bool) -> str | None:
+        """Say what the row may be other than data. `after_gap` is for the two rows below an empty one."""
+        if not self.names:
+            return None
+        named = (i < len(row) and row[i] in (name, f"\ufeff{name}") for i, name in self.names.items())
+        if all(named):
+            return _REPEAT
+        if after_gap and len(_cells(row)) > 1 and _is_words(row):
+            return _SECOND if any(_sort(row[i], self._na) for i in self.typed if i < len(row)) else None
+        return None
+
+    def is_data(self, row: Row, after_gap: bool) -> bool:
+        if (doubt := self.doubt(row, after_gap)) and not (self._skips and doubt is _REPEAT):
+            raise LaterHeaderError(doubt)
+        return not doubt
 
 
 def _header_index(rows: Sequence[Row], lines: Sequence[int], na: Sequence[str]) -> int:
@@ -72,10 +146,12 @@ def _header_index(rows: Sequence[Row], lines: Sequence[int], na: Sequence[str]) 
     # Details of an export, or names of groups of columns, may stand above the real header.
     for index in [] if lacks_only_corner(start) else order[order.index(start) + 1 :]:
         widest = max(filled[earlier] for earlier in order if earlier < index)
-        if after_gap(index) and filled[index] >= widest and _is_words(rows[index]):
-            if filled[index] > widest == 2 and names_values(index) and not names_values(start):
+        if after_gap(index) and filled[index] > 1 and _is_words(rows[index]):
+            under_pairs, starts_values = filled[index] > widest == 2, names_values(index) and not names_values(start)
+            # Pairs of words may be a table of their own, under its header.
+            if under_pairs and starts_values and (below[start] == index or not _is_words(rows[start])):
                 return index
-            if (filled[index] > widest == 2) or (names_values(index) and not names_values(start)):
+            if under_pairs or starts_values:
                 raise ambiguous(start, index)
         elif index == below[start] and filled[index] > widest and names_values(index):
             raise ambiguous(start, index)
@@ -114,18 +190,20 @@ def _is_words(row: Row) -> bool:
 
 
 def _heads_values(row: Row, rest: Sequence[Row], na: Sequence[str]) -> bool:
-    """Whether this row is all words, and one of them stands over nothing but numbers, dates or truth values."""
+    """Whether this row is all words, some of them over nothing but numbers or dates, and none of them like data."""
+    over_values = False
+    for word, *cells in zip_longest(row, *rest) if _is_words(row) else ():
+        if _sort(word, na) and (sorts := {_sort(cell, na) for cell in cells} - {None}):
+            over_values |= "words" not in sorts
+            shape = _shape(word)
+            if word in cells or _AMOUNT.search(word) or (re.search("[^a ]", shape) and shape == _shape(cells[0])):
+                return False
+    return over_values
 
-    def says_nothing(cell: Any) -> bool:
-        return cell is None or (isinstance(cell, str) and bool(cell.strip() in na or _NO_VALUE.fullmatch(cell[:64])))
 
-    def are_values(cells: Row) -> bool:
-        return bool(cells) and all(_is_value(cell) and not isinstance(cell, MarkedText) for cell in cells)
-
-    return _is_words(row) and any(
-        not says_nothing(word) and are_values([cell for cell in cells if not says_nothing(cell)])
-        for word, *cells in zip_longest(row, *rest)
-    )
+def _shape(cell: Any) -> str:
+    """What file names, addresses and codes of one kind have in common, such as `a.a9` for `clip.mp3`."""
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", str(cell)[:200].strip()))
 
 
 def _lacks_only_corner(row: Row, following: Row) -> bool:

@@ -18,6 +18,8 @@ class Sheet(Table, AtPath):
     skip_rows: int | None = field(default=None, kw_only=True)
     #: The decimal mark of numbers that are written as text.
     decimal: str | None = field(default=None, kw_only=True)
+    #: What to do with a row that looks like another header: "skip" one that repeats the first, or "keep" any as data.
+    later_headers: str | None = field(default=None, kw_only=True, metadata={"added": True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -26,6 +28,8 @@ class Sheet(Table, AtPath):
             raise ValueError(f"skip_rows is a number of rows, 0 or more, not {self.skip_rows!r}.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal is "." or ",", not {self.decimal!r}.')
+        if self.later_headers not in (None, "skip", "keep"):
+            raise ValueError(f'later_headers is "skip" or "keep", not {self.later_headers!r}.')
         if not isinstance(header := vars(self)["header"], bool):
             raise ValueError(f"header is True or False, not {header!r}. For a header further down, pass skip_rows=.")
 

@@ -6,6 +6,7 @@ A *spelling* is one of the constants below or a `strptime` format.
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from datetime import date
 from functools import cache
 from typing import Any
@@ -28,6 +29,8 @@ ISO = {
 EPOCH = date(1970, 1, 1)
 SPACES = " \u00a0\u202f"
 NOT_FINITE = r"nan|NaN|[-+]?(inf|Inf|Infinity)"
+#: Among numbers, dates or truth values, these stand for a missing value. Each has an n, which `typed_cells` relies on.
+MISSING = ("NA", "N/A", "n/a", "N/a", "na", "#N/A", "#NA", "<NA>", "NaT", "null", "NULL", "Null", "None", "\\N")
 _MORE_DIGITS = rf"\d{{0,{FLOAT_DIGITS - 1}}}"
 _SURELY_FLOAT = re.compile(
     rf"^(-?0\.0{{0,99}}\d{_MORE_DIGITS}|[-+]?\d(\.{_MORE_DIGITS})?[eE](-\d\d?|\+?0?\d)|{NOT_FINITE})$"
@@ -41,6 +44,12 @@ DATES = {
     r"\d\d? [A-Za-z]{3,9} \d{4}": ["%d %b %Y", "%d %B %Y"],
     r"\d\d?-[A-Za-z]{3}-\d{4}": ["%d-%b-%Y"],
     r"[A-Za-z]{3,9} \d\d?, \d{4}": ["%b %d, %Y", "%B %d, %Y"],
+    # Years of two digits are recognised only so that the user can be asked about them.
+    r"\d\d?/\d\d?/\d\d": ["%d/%m/%y", "%m/%d/%y", "%y/%m/%d"],
+    r"\d\d?-\d\d?-\d\d": ["%d-%m-%y", "%m-%d-%y", "%y-%m-%d"],
+    r"\d\d\.\d\d\.\d\d": ["%d.%m.%y", "%y.%m.%d"],
+    r"\d\d? [A-Za-z]{3,9} \d\d": ["%d %b %y", "%d %B %y"],
+    r"\d\d?-[A-Za-z]{3}-\d\d": ["%d-%b-%y"],
 }
 _CLOCKS = {
     "": "",
@@ -52,7 +61,8 @@ _CLOCKS = {
 FORMATS = {
     day + clock: [f + hours for f in formats] for day, formats in DATES.items() for clock, hours in _CLOCKS.items()
 }
-_SHAPES = {spelling: pattern for pattern, spellings in FORMATS.items() for spelling in spellings}
+# A declared format with a short year is looser than the shape that raises the question.
+_SHAPES = {spelling: shape for shape, spellings in FORMATS.items() for spelling in spellings if "%Y" in spelling}
 
 
 class MisfitError(ValueError):
@@ -63,15 +73,19 @@ def mark_of(spelling: str | None) -> str | None:
     return MARKS.get(spelling or "")
 
 
+def type_of(spelling: str) -> pa.DataType:
+    return read_tidy(pa.nulls(0, pa.string()), spelling).type
+
+
 def read(cells: pa.Array, spelling: str) -> pa.Array:
     """Return the cells' values in this spelling, or raise `MisfitError`."""
-    return read_tidy(tidy(cells), spelling)
+    return read_tidy(typed_cells(cells), spelling)
 
 
 def tidy(cells: pa.Array) -> pa.Array:
     """Return the cells without the spaces around them, and the blank ones as missing."""
     cells = cells.cast(pa.string())
-    starts, ends, data = _bytes(cells)
+    starts, ends, data = bytes_of(cells)
     empty = np.count_nonzero(starts == ends)
     if empty == cells.null_count and (not len(data) or data.min() > ord(" ")):
         return cells
@@ -79,7 +93,24 @@ def tidy(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(cells, ""), pa.scalar(None, pa.string()), cells)
 
 
-def _bytes(cells: pa.Array) -> tuple[Any, Any, Any]:
+def typed_cells(cells: pa.Array) -> pa.Array:
+    """Return the cells as a column that is not text sees them: tidy, and with marks such as NA as missing."""
+    cells = tidy(cells)
+    return without(cells, MISSING) if _has_n(bytes_of(cells)[2]) else cells
+
+
+def _has_n(data: Any) -> bool:
+    return bool(data.max(initial=0) >= ord("N") and ((data | 32) == ord("n")).any())
+
+
+def without(cells: pa.Array, texts: Sequence[str]) -> pa.Array:
+    """Return the cells with these texts as missing, whatever spaces are around them."""
+    found = pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(texts, pa.string()))
+    # `if_else` may leave the bytes of these cells in place, where `bytes_of` would find them.
+    return cells.take(pc.if_else(found, None, np.arange(len(cells)))) if found.true_count else cells
+
+
+def bytes_of(cells: pa.Array) -> tuple[Any, Any, Any]:
     """Return where each cell starts and ends among the cells' bytes, and those bytes."""
     _, offsets, data = cells.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, cells.offset * 4)
@@ -88,14 +119,15 @@ def _bytes(cells: pa.Array) -> tuple[Any, Any, Any]:
     return bounds[:-1], bounds[1:], np.frombuffer(data or b"", np.uint8)[first:last]
 
 
-def read_tidy(cells: pa.Array, spelling: str) -> pa.Array:
+def read_tidy(cells: pa.Array, spelling: str, *, exact: bool = True) -> pa.Array:
+    """Without `exact`, as for a column that is declared to hold numbers, 0042 is one and floats may round."""
     try:
         if spelling in (INTEGER, UNSIGNED):
-            return _integers(cells, pa.int64() if spelling == INTEGER else pa.uint64())
+            return _integers(cells, pa.int64() if spelling == INTEGER else pa.uint64(), exact)
         if mark := MARKS.get(spelling):
             whole = spelling == NUMBERS[mark][0]
             bare = bare_numbers(cells, mark, whole=whole)
-            return _integers(bare, pa.int64()) if whole else _floats(bare)
+            return _integers(bare, pa.int64(), exact) if whole else _floats(bare, exact)
         if spelling in ISO:
             if " ns " in spelling:  # Some versions of Arrow wrap around beyond these years.
                 _require_all(pc.and_(pc.greater(cells, "1678"), pc.less(cells, "2262")))
@@ -123,14 +155,27 @@ def _require_all(truths: pa.Array) -> None:
     _require(pc.all(truths, min_count=0).as_py())
 
 
-def _integers(cells: pa.Array, kind: pa.DataType) -> pa.Array:
-    starts, ends, data = _bytes(cells)
-    _require(not len(data) or (data.max() <= ord("9") and not (data == ord(".")).any()))
+def _integers(cells: pa.Array, kind: pa.DataType, exact: bool) -> pa.Array:
+    starts, ends, data = bytes_of(cells)
+    # Arrow takes 0x1F for a number, and is slow to refuse a column of floats.
+    _require(data.max(initial=0) <= ord("9") and not (data == ord(".")).any())
     values = cells.cast(kind)
-    if len(data):
-        starts = starts + (data.take(starts, mode="clip") == ord("-"))
-        _require(not ((data.take(starts, mode="clip") == ord("0")) & (ends - starts > 1)).any())
+    _require(not (exact and len(data) and _is_padded(*_unsigned(starts, ends, data), data).any()))
     return values
+
+
+def _unsigned(starts: Any, ends: Any, data: Any) -> tuple[Any, Any, Any]:
+    """Return where each number starts after any minus, the byte that is there, and its length from there."""
+    first = data.take(starts, mode="clip")
+    if (negative := first == ord("-")).any():
+        first = data.take(starts := starts + negative, mode="clip")
+    return starts, first, ends - starts
+
+
+def _is_padded(starts: Any, first: Any, lengths: Any, data: Any) -> Any:
+    """Tell for each number whether it has a leading zero, as codes do."""
+    padded = (first == ord("0")) & (lengths > 1)
+    return padded & (data[1:].take(starts, mode="clip") != ord(".")) if padded.any() else padded
 
 
 @cache
@@ -147,7 +192,7 @@ def number_pattern(spelling: str) -> str:
 
 def bare_numbers(cells: pa.Array, mark: str, *, whole: bool = False) -> pa.Array:
     """Return numbers with a decimal point, no thousands marks and the ASCII minus, or raise `MisfitError`."""
-    data = _bytes(cells)[2]
+    data = bytes_of(cells)[2]
     if not len(data) or (mark == "." and data.min() > ord(" ") and data.max() < 128 and not (data == ord(",")).any()):
         return cells
     _require_all(pc.match_substring_regex(cells, number_pattern(NUMBERS[mark][not whole])))
@@ -157,23 +202,27 @@ def bare_numbers(cells: pa.Array, mark: str, *, whole: bool = False) -> pa.Array
     return cells
 
 
-def _floats(cells: pa.Array) -> pa.Array:
+def _floats(cells: pa.Array, exact: bool) -> pa.Array:
     """Cast, and then look closely at the few cells that are not short, plain numbers."""
     values = cells.cast(pa.float64())
-    starts, ends, data = _bytes(cells)
-    if not len(data):
+    starts, ends, data = bytes_of(cells)
+    numbers = np.frombuffer(values.buffers()[1] or b"", np.float64, len(values))
+    if not len(data) or not (exact or np.isinf(numbers).any()):
         return values
-    begins = starts + (data.take(starts, mode="clip") == ord("-"))
-    first, lengths = data.take(begins, mode="clip"), ends - begins
-    zero = first == ord("0")
-    suspects = (lengths - zero > FLOAT_DIGITS + 1) | (first < ord("0"))
-    suspects |= zero & (lengths > 1) & (data.take(begins + 1, mode="clip") != ord("."))
-    if lengths.max() > 15:
-        suspects |= np.abs(np.frombuffer(values.buffers()[1], np.float64, len(values))) >= FLOAT_ROUNDS
+    starts, first, lengths = _unsigned(starts, ends, data)
+    suspects = _is_padded(starts, first, lengths, data) | ((first < ord("0")) & (lengths > 0))
+    if (longest := lengths.max()) > 15:
+        sizes = np.abs(numbers)
+        suspects |= sizes >= FLOAT_ROUNDS
+        # Neither the point nor the zeros of 0.00123 count as digits.
+        digits = lengths - 1
+        for zeros in range(min(longest - 1 - FLOAT_DIGITS, 6)):
+            digits -= sizes < 0.999999 / 10**zeros
+        suspects |= digits > FLOAT_DIGITS
     if data.max() > ord("9"):
         suspects[np.searchsorted(ends, np.flatnonzero(data > ord("9")), side="right")] = True
     if suspects.any():
-        doubtful = cells.filter(suspects)
+        doubtful = cells.take(np.flatnonzero(suspects)).drop_null()
         if len(doubtful) > 200:  # Enough to repay Arrow for compiling the pattern anew.
             doubtful = doubtful.filter(pc.invert(pc.match_substring_regex(doubtful, _SURELY_FLOAT.pattern)))
         _require(all(_SURELY_FLOAT.match(text) or _is_float(text) for text in doubtful.to_pylist()))

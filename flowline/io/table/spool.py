@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,6 @@ import pyarrow as pa
 from flowline.io.table.widening import common_schema, conform
 
 _MEMORY_BYTES = 16 << 20
-_WIDE = 64
 
 
 def for_width(size: int, columns: int) -> int:
@@ -30,11 +28,10 @@ class Spool:
         #: Whether the columns were only numbered, and whether some records lacked some keys.
         self.unnamed = self.sparse = False
         self._or_text = or_text
-        self._held: list[pa.Table | tuple[int, int]] = []
+        #: Each batch itself, or where each of its columns is in the file, so that one can be read without the rest.
+        self._held: list[pa.Table | dict[str, tuple[int, int]]] = []
         self._held_bytes = 0
         self._file: BinaryIO | None = None
-        self._map: pa.Buffer | None = None
-        self._wide: dict[tuple[int, int], pa.Table] = {}
 
     def add(self, batch: pa.Table, *, in_memory: bool = False) -> None:
         if self._held:
@@ -44,49 +41,38 @@ class Spool:
             self.schema = batch.schema
         self.count += len(batch)
         self._held_bytes += 0 if in_memory else batch.get_total_buffer_size()
-        if self._held_bytes <= _MEMORY_BYTES:
-            self._held.append(batch)
-            return
-        file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-        start, self._map = file.seek(0, os.SEEK_END), None
-        with pa.ipc.new_stream(file, batch.schema) as writer:
-            writer.write_table(batch)
-        self._held.append((start, file.tell() - start))
+        in_file = self._held_bytes > _MEMORY_BYTES and batch.num_columns
+        self._held.append({name: self._write(batch[name]) for name in batch.schema.names} if in_file else batch)
 
-    def batches(self) -> Iterator[pa.Table]:
-        """Yield the batches in the common schema."""
+    def _write(self, column: pa.ChunkedArray) -> tuple[int, int]:
+        file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+        start, table = file.seek(0, os.SEEK_END), pa.table({"": column})
+        with pa.ipc.new_stream(file, table.schema) as writer:
+            writer.write_table(table)
+        return start, file.tell() - start
+
+    def _read(self, start: int, size: int) -> pa.ChunkedArray:
+        assert self._file is not None
+        self._file.seek(start)
+        return pa.ipc.open_stream(self._file.read(size)).read_all()[0]
+
+    def batches(self, schema: pa.Schema | None = None) -> Iterator[pa.Table]:
+        """Yield the batches in the common schema, or in a part of it."""
+        schema = self.schema if schema is None else schema
         for held in self._held:
-            if isinstance(held, tuple):
-                assert self._file is not None
-                self._file.seek(held[0])
-                held = pa.ipc.open_stream(self._file.read(held[1])).read_all()
-            yield conform(held, self.schema)
+            if isinstance(held, dict):
+                names = [name for name in schema.names if name in held] or list(held)[:1]
+                held = pa.table({name: self._read(*held[name]) for name in names})
+            yield conform(held, schema)
 
     def column(self, name: str) -> Iterator[pa.ChunkedArray]:
-        """Yield one column of each batch, at a cost that does not grow with the other columns."""
-        field = self.schema.field(name)
-        for held in self._held:
-            batch = self._mapped(held) if isinstance(held, tuple) else held
-            index = batch.schema.get_field_index(name)
-            part = batch.column(index) if index >= 0 else pa.chunked_array([pa.nulls(len(batch))])
-            yield part if part.type == field.type else conform(pa.table([part], [name]), pa.schema([field]))[0]
-
-    def _mapped(self, span: tuple[int, int]) -> pa.Table:
-        if (batch := self._wide.get(span)) is None:
-            assert self._file is not None
-            self._file.flush()
-            if (mapped := self._map) is None:
-                mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
-            batch = pa.ipc.open_stream(mapped.slice(*span)).read_all()
-            if batch.num_columns > _WIDE:  # Opening a batch takes time for each of its columns.
-                self._map, self._wide[span] = mapped, batch
-        return batch
+        return (batch[0] for batch in self.batches(pa.schema([self.schema.field(name)])))
 
     def is_blank(self, name: str) -> bool:
         return all(part.null_count == len(part) for part in self.column(name))
 
     def close(self) -> None:
-        self._held, self._wide, self._map = [], {}, None
+        self._held = []
         if self._file:
             self._file.close()
 

@@ -10,7 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowline.io.documents.json_reading import loads
+from flowline.io.errors import DataError
 from flowline.io.table.kinds import holds_arrays, is_json, is_list, is_plain, is_tensor
+
+
+class BeyondPythonError(DataError):
+    """A column holds times that no `datetime` or `timedelta` can."""
 
 
 def values_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
@@ -29,7 +34,10 @@ def values_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
         return [None if text is None else loads(text) for text in column.storage.to_pylist()]
     if holds_arrays(kind):
         return _arrays_of(column)
-    return list(column.to_pylist(maps_as_pydicts="strict") if _has_maps(kind) else column.to_pylist())
+    try:
+        return list(column.to_pylist(maps_as_pydicts="strict") if _has_maps(kind) else column.to_pylist())
+    except (OverflowError, ValueError) as error:
+        raise BeyondPythonError(f"holds a time that Python cannot, such as one after the year 9999 ({error})") from None
 
 
 def _has_maps(kind: pa.DataType) -> bool:

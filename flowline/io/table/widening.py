@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,29 +12,25 @@ import pyarrow as pa
 from flowline.io.errors import DataError
 from flowline.io.table.columns import NoCommonTypeError, check_field_count, json_column, text_column, untensored
 from flowline.io.table.kinds import array_type, holds_arrays, is_json, is_list, is_tensor, is_text
-from flowline.io.table.values import values_of
+from flowline.io.table.values import BeyondPythonError, values_of
 
 _KINDS = (pa.types.is_timestamp, pa.types.is_duration, pa.types.is_time, pa.types.is_date, pa.types.is_decimal)
 
 
-class in_column:
-    """Says which column an error is about. A class, since a generator costs as much as converting a short column."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        name = self._name
-        if isinstance(error, NoCommonTypeError):
-            raise DataError(
-                f"The column {name!r} {error}. Convert the values, "
-                f'or pass types={{{name!r}: str}} to keep them as text or types={{{name!r}: "json"}} as JSON.'
-            ) from error
-        if isinstance(error, RecursionError):
-            raise DataError(f"The column {name!r} holds a value that is nested too deeply, or holds itself.") from None
+@contextmanager
+def in_column(name: str) -> Iterator[None]:
+    """Say which column an error is about."""
+    try:
+        yield
+    except NoCommonTypeError as error:
+        raise DataError(
+            f"The column {name!r} {error}. Convert the values, "
+            f'or pass types={{{name!r}: str}} to keep them as text or types={{{name!r}: "json"}} as JSON.'
+        ) from error
+    except RecursionError:
+        raise DataError(f"The column {name!r} holds a value that is nested too deeply, or holds itself.") from None
+    except BeyondPythonError as error:
+        raise DataError(f'The column {name!r} {error}. Only exposed_type="arrow" and Parquet keep those.') from error
 
 
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
@@ -116,11 +113,11 @@ def conform(batch: pa.Table, schema: pa.Schema) -> pa.Table:
         if batch.schema.metadata == schema.metadata:
             return batch
         return batch.replace_schema_metadata(schema.metadata)
-    present = set(batch.schema.names)
     columns = []
     for field in schema:
         with in_column(field.name):
-            chunks = batch[field.name].chunks if field.name in present else [pa.nulls(len(batch))]
+            present = batch.schema.get_field_index(field.name) >= 0
+            chunks = batch[field.name].chunks if present else [pa.nulls(len(batch))]
             columns.append(pa.chunked_array([_conform(chunk, field.type) for chunk in chunks], field.type))
     return pa.table(columns, schema=schema)
 
