@@ -76,7 +76,8 @@ def contenders(work: Work) -> dict[str, Epoch]:
         collate_fn=collate,
         multiprocessing_context="fork",
     )
+    # DataLoader goes first: after its fork every page faults once, which must happen in the untimed round.
     return {
-        "torchvision on threads": work.on_threads(lambda rows: finish(*load(rows))),
         "torchvision in DataLoader": lambda: (finish(*batch) for batch in loader),
+        "torchvision on threads": work.on_threads(lambda rows: finish(*load(rows))),
     }
