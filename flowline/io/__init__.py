@@ -1,6 +1,5 @@
 """Data nodes: values that know where data is, and how to load, save and stream it unchanged."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -49,8 +48,6 @@ __all__ = [
 _MODULES = {"IO": "base", "Rows": "base", "data_node": "base", "DataError": "errors"}
 _DOCUMENTS = "Bytes", "JSON", "NumPy", "Pickle", "Text", "YAML"
 _MODULES |= {name: f"documents.{name.lower()}" for name in _DOCUMENTS} | {"JSONLines": "documents.json"}
-# Stored scenarios and pickles name classes by the modules that they were first released in.
-sys.modules.update({f"{__name__}.{name.lower()}": sys.modules[__name__] for name in _DOCUMENTS if name != "Pickle"})
 
 if not TYPE_CHECKING:
 

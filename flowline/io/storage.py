@@ -1,3 +1,0 @@
-"""Forwards to `flowline.storage`."""
-
-from flowline.storage import *  # noqa: F403
