@@ -25,10 +25,10 @@ _RELAYS = frozenset(
     {"os", "genericpath", "posixpath", "ntpath", "pathlib", "glob", "shutil", "collections", "_collections_abc"}
     | {"tokenize", "pickle", "subprocess", "multiprocessing", "concurrent", "asyncio", "joblib", "configparser"}
 )
-#: What these read decides no result: they find code, show it, or keep logs and scratch files, or log in.
+#: What these read decides no result: they find, compile or show code, or keep logs and scratch files, or log in.
 _HOUSEKEEPING = (
     *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata", "zipimport"),
-    *("linecache", "inspect", "logging", "tempfile", "filelock", "coverage", "_pytest"),
+    *("linecache", "inspect", "logging", "tempfile", "filelock", "coverage", "_pytest", "numba", "llvmlite"),
     *("botocore", "aiobotocore", "google.auth"),
     *("flowline.fingerprint.hooks", "flowline.fingerprint.named"),
 )

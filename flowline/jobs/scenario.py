@@ -131,7 +131,7 @@ class Scenario(Drawable):
         if not is_written and any(data.place == declared.place for data in self._declared):
             return True  # It is one of the job's inputs.
         if isinstance(source_of(bound), Value):
-            return is_written or self.name not in writers
+            return is_written or not writers or bool(vars(source_of(bound)).get("_is_set"))
         return self.name in writers or not (writers or (is_written and bound.place == declared.place))
 
     def _refuse_overwritten(self, declared: IO, bound: IO) -> None:

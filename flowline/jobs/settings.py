@@ -53,7 +53,7 @@ def dump_value(value: Any, name: str | None = None) -> bytes | None:
 
 def load_value(pickled: bytes, parameter: IO) -> Any:
     try:
-        return moved.Unpickler(io.BytesIO(pickled)).load()
+        return moved.load(io.BytesIO(pickled))
     except Exception as error:  # A class may refuse with any error at all.
         raise JobError(
             f"The stored value of {label(parameter)} cannot be read: {error!r}. It is still in the store. "

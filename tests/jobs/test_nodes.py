@@ -3,7 +3,7 @@ import inspect
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 import pytest
@@ -136,3 +136,39 @@ def test_a_node_with_a_path_for_each_scenario_cannot_be_used_outside_one(data):
 def test_importing_flowline_leaves_jobs_for_later():
     code = "import flowline, sys; assert 'flowline.io' not in sys.modules; assert 'Scenario' in dir(flowline)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_bare_node_with_arguments_is_a_plain_function_until_it_is_run():
+    bare = node(scale)
+    assert bare(2) == 4
+    with pytest.raises(SchemaError, match="passes 0 arguments"):
+        run(node(lambda: 1, outputs=(first := Value())), bare)
+    assert first.is_missing()
+
+
+@pytest.mark.parametrize("data", [CSV("a", header=False, exposed_type="values"), Text("a", lines=True)])
+def test_a_tuple_of_texts_takes_the_values_of_a_column(data):
+    def collect(names: tuple[str, ...]):
+        return repr(names)
+
+    Text("a").save("Ann\nBo\n")
+    assert run(node(collect, inputs=data.moved_to(type(data)("a")), outputs=(out := Value())))[out] == "('Ann', 'Bo')"
+
+
+@pytest.mark.parametrize("annotation", [Iterable[str], Collection[str], Iterable[str] | None, tuple[str, ...]])
+def test_the_names_of_a_tables_columns_never_pass_for_its_items(annotation):
+    for exposed_type in ("pandas", "polars", "arrow"):
+        with pytest.raises(SchemaError, match='exposed_type="values"'):
+            node(taking(annotation), inputs=CSV("a.csv", exposed_type=exposed_type))
+    Pickle("a.p").save(table := pd.DataFrame({"name": ["Ann"]}))
+    for data in (Pickle("a.p"), Value(table)):
+        with pytest.raises(SchemaError, match="gives its columns"):
+            run(node(taking(annotation), inputs=data))
+
+
+def test_an_async_generator_does_its_work():
+    @node(outputs=(out := JSON("out.json")))
+    async def rows():
+        yield 1
+
+    assert run(rows)[out] == [1]

@@ -61,9 +61,9 @@ class JSONLines(Documents, File):
 
     encoding: str | None = field(default=None, kw_only=True)
     #: False writes strict JSON: null for NaN, and 1e999 for infinity.
-    allow_nan: bool = field(default=True, kw_only=True)
+    allow_nan: bool = field(default=True, kw_only=True, metadata={"added": True})
     #: True writes bytes as Base64, durations as seconds and any key as text, where False refuses them.
-    convert: bool = field(default=False, kw_only=True)
+    convert: bool = field(default=False, kw_only=True, metadata={"added": True})
 
     def _documents(self) -> Generator[Any, None, None]:
         parse = decoder.raw_decode

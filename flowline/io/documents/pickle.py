@@ -5,11 +5,11 @@ from __future__ import annotations
 import pickle
 from typing import Any, BinaryIO
 
+from flowline import moved
 from flowline.io.base import data_node
 from flowline.io.errors import as_data_error
 from flowline.io.file import File
 from flowline.io.records import materialised
-from flowline.moved import Unpickler
 
 
 @data_node
@@ -23,7 +23,7 @@ class Pickle(File):
 
     def read(self, file: BinaryIO) -> Any:
         with as_data_error("Not a whole pickle", pickle.UnpicklingError, EOFError):
-            return Unpickler(file).load()
+            return moved.load(file)
 
     def write(self, file: BinaryIO, data: Any) -> None:
         pickle.dump(materialised(data), file, protocol=5)
