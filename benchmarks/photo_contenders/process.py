@@ -16,6 +16,14 @@ import numpy as np
 from benchmarks.photo_contenders.work import Epoch, Work
 
 ROOT = Path(__file__).parents[2]
+# By default glibc hands large blocks back and faults them in again, as its history decides, which costs torchvision up
+# to a third of its time. So the peers that resize with torch have that switched off. It slows DALI a little.
+_TUNED = ("torchvision", "grain")
+_KEEP_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_TOP_PAD_": str(1 << 26),
+}
 
 
 class Library:
@@ -27,7 +35,11 @@ class Library:
             sys.exit(f"The photo benchmark needs {name}. Install it with: make {environment}/peers")
         self.name = name
         self._process = subprocess.Popen(
-            [python, "-m", __spec__.name, name], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT
+            [python, "-m", __spec__.name, name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=ROOT,
+            env=os.environ | (_KEEP_MEMORY if name in _TUNED else {}),
         )
         self.pid = self._process.pid
 
