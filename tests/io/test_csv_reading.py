@@ -204,6 +204,7 @@ def test_integers_stay_exact_beside_missing_cells_in_a_dataframe():
         ("a.jpg,0\nb.jpg,1\n", "header=False", {"header": False}, numbered(["a.jpg", 0], ["b.jpg", 1])),
         ("0,1\n1,2\n", "header=False", {"header": False}, numbered([0, 1], [1, 2])),
         ("2001,NA\n2002,4\n", "header=False", {"header": False}, numbered([2001, None], [2002, 4])),
+        ("a,p\n,$\nx,2.5\n", "Row 2.*units.*skip_rows=2", {"skip_rows": 2, "header": False}, numbered(["x", 2.5])),
         ("7,8\n", "header=False", {"header": False}, numbered([7, 8])),
         ("400,450\n1,2\n", "skip_rows=0", {"skip_rows": 0}, [{"400": 1, "450": 2}]),
         ("a,b\nx,y\n\nc,d,e\nz,1,2\n", "skip_rows=3", {"skip_rows": 3}, [{"c": "z", "d": 1, "e": 2}]),
@@ -355,6 +356,10 @@ def test_a_first_row_that_is_like_the_others_is_data_whatever_its_note(first):
 @pytest.mark.parametrize("header", ["0,1,2", ",0,1", "id,2023,2024", "id,2024-01-31,2024-02-29", '"5","7","9"'])
 def test_years_dates_and_the_numbers_that_pandas_gives_can_name_columns(header):
     assert [list(row.values()) for row in read(f"{header}\n4,5,6\n")] == [[4, 5, 6]]
+
+
+def test_rising_whole_numbers_name_columns_of_fractions():
+    assert read("id,400,450\na,0.5,2.0\n") == [{"id": "a", "400": 0.5, "450": 2.0}]
 
 
 @pytest.fixture(params=[1, 40, 1 << 20], ids="blocks of {}".format)

@@ -130,6 +130,8 @@ def test_a_row_of_empty_texts_is_never_confused_with_one_of_missing_values(names
 def test_numbers_can_name_columns():
     (node := CSV("t.csv", exposed_type="records")).save(rows := [{"1.5": 1.0, "2.5": 2.0}])
     assert records(node) == rows
+    node.save(pd.DataFrame([[0, 1], [2, 3]]))
+    assert records(node) == [{"0": 0, "1": 1}, {"0": 2, "1": 3}]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from flowline.io.table import inference, spelling
 from flowline.io.table.columns import text_column
 from flowline.io.table.declared import declared_types
 from flowline.io.table.kinds import is_json, is_text
+from flowline.io.table.layout import Body
 from flowline.io.table.refusals import refuse_other_sort, refuse_unkept_types
 from flowline.io.table.spool import Spool, for_width, regrouped
 from flowline.io.table.values import values_of
@@ -52,10 +53,10 @@ def write(node: CSVOptions, spool: Spool, file: BinaryIO) -> None:
     write_text(file, chain([top], _lines(spool, names, names, style)), node.encoding)
 
 
-def _header(names: list[str], style: _Style) -> str:
+def _header(names: list[str], style: _Style, *, mark_text: bool = True) -> str:
     """Names that look like values are quoted, which tells them from a row of data."""
-    cells = _quoted(pa.array(names, pa.string()), style, mark_text=True).to_pylist()
-    return (style.delimiter + " " * style.spaced).join(cells)
+    cells = _quoted(pa.array(names, pa.string()), style, mark_text=mark_text)
+    return (style.delimiter + " " * style.spaced).join(cells.to_pylist())
 
 
 def extend(node: CSVOptions, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None:
@@ -119,8 +120,8 @@ def _refuse_mistakable_text(spool: Spool, style: _Style, names: list[str], *, ma
             )
 
 
-def _refuse_mistakable_rows(lines: pa.Array, style: _Style, header: str | None, width: int) -> None:
-    if header and pc.equal(lines, header).true_count:
+def _refuse_mistakable_rows(lines: pa.Array, style: _Style, headers: list[str], width: int) -> None:
+    if any(pc.equal(lines, header).true_count for header in headers):
         raise DataError('A row is the same as the header. Pass later_headers="keep" to save and load it as data.')
     if style.node.quotes is True and style.delimiter not in ",;":
         broken = lines.filter(pc.match_substring_regex(lines, "[\r\n]")).to_pylist()
@@ -131,7 +132,8 @@ def _refuse_mistakable_rows(lines: pa.Array, style: _Style, header: str | None, 
 def _lines(spool: Spool, names: Sequence[str | None], titles: list[str], style: _Style) -> Iterator[str]:
     """Yield the rows as text. `names` has the spool's column, if any, for each of the file's `titles`."""
     separator, node = style.delimiter + " " * style.spaced, style.node
-    header = _header(titles, style) if node.header and node.later_headers != "keep" and len(titles) > 1 else None
+    may_repeat = node.header and Body(titles, [], (), node.later_headers).names
+    headers = [_header(titles, style, mark_text=marked) for marked in (False, True) if may_repeat]
     mark = _quoted(pa.array([node._missing_mark]), style, mark_text=False)[0].as_py() if node._missing_mark else '""'
     no_values = separator.join([mark] * len(names))
 
@@ -146,7 +148,7 @@ def _lines(spool: Spool, names: Sequence[str | None], titles: list[str], style: 
             if missing.true_count and not (style.node.quotes or node._missing_mark):
                 raise DataError('A row has only missing values, and would load as an empty row. Pass na="NA".')
             lines = pc.if_else(missing, no_values, lines)
-        _refuse_mistakable_rows(lines, style, header, len(names))
+        _refuse_mistakable_rows(lines, style, headers, len(names))
         whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), style.newline)
         return str(whole[0].as_py()) + style.newline
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -134,13 +134,13 @@ class _Reading:
     def no_rows(self) -> Iterator[pa.Table]:
         yield self._finished(_no_rows(self.wanted))
 
-    def rows(self, parquet: pq.ParquetFile, groups: range | None, keys: Keys | None = None) -> Iterator[pa.Table]:
-        """`keys` is given for a part of a folder."""
-        stored = self.schema.names if keys is None else _schema(parquet).names
+    def rows(self, parquet: pq.ParquetFile, groups: range | None, keys: Keys) -> Iterator[pa.Table]:
+        """`keys` has the columns that the names of a part's folders give."""
+        stored = _schema(parquet).names
         # A part that has none of the wanted columns still has its number of rows.
         names = list(set(self.wanted.names).intersection(stored)) or stored[:1]
         for batch in _batches(parquet, names, groups):
-            for key, value in (keys or {}).items():
+            for key, value in keys.items():
                 if key not in stored:
                     batch = batch.append_column(key, pa.repeat(value, len(batch)))
             yield self._finished(batch)
@@ -149,19 +149,16 @@ class _Reading:
 def scan(
     location: storage.Location, pick: Pick, types: Any, *, whole_files: bool = False
 ) -> Generator[pa.Table, None, None]:
-    def groups(parquet: pq.ParquetFile) -> range | None:
-        return None if whole_files else range(parquet.num_row_groups)
-
-    if not storage.is_folder(location):
-        with _opened(location) as parquet:
-            reading = _Reading.of(_schema(parquet), pick, types)
-            yield from reading.rows(parquet, groups(parquet)) if any(_group_sizes(parquet)) else reading.no_rows()
-        return
-    schema, parts = _folder_schema(location)
-    yield from (reading := _Reading.of(schema, pick, types)).no_rows()
+    reading: _Reading | None = None
+    parts: dict[str, Keys] = {"": {}}
+    if storage.is_folder(location):
+        schema, parts = _folder_schema(location)
+        yield from (reading := _Reading.of(schema, pick, types)).no_rows()
     for name, keys in parts.items():
         with _opened(location, name) as parquet:
-            yield from reading.rows(parquet, groups(parquet), keys)
+            reading = reading or _Reading.of(_schema(parquet), pick, types)
+            groups = None if whole_files else range(parquet.num_row_groups)
+            yield from reading.rows(parquet, groups, keys) if any(_group_sizes(parquet)) else reading.no_rows()
 
 
 def row_count(location: storage.Location) -> int:
@@ -174,7 +171,7 @@ def row_count(location: storage.Location) -> int:
 
 def pieces(location: storage.Location, types: Any) -> list[Callable[[], Iterator[pa.Table]]]:
     """Split `scan` of all columns into a function for each row group, which another process can call."""
-    parts: Mapping[str, Keys | None] = {"": None}
+    parts: dict[str, Keys] = {"": {}}
     if storage.is_folder(location):
         schema, parts = _folder_schema(location)
     else:
@@ -189,9 +186,7 @@ def pieces(location: storage.Location, types: Any) -> list[Callable[[], Iterator
     return found or [reading.no_rows]
 
 
-def _piece(
-    reading: _Reading, location: storage.Location, name: str, group: int, keys: Keys | None
-) -> Iterator[pa.Table]:
+def _piece(reading: _Reading, location: storage.Location, name: str, group: int, keys: Keys) -> Iterator[pa.Table]:
     with _opened(location, name) as parquet:
         yield from reading.rows(parquet, range(group, group + 1), keys)
 

@@ -21,18 +21,16 @@ from flowline.io.table.values import values_of
 
 sa = require("sqlalchemy", extra="data")
 
-# The types whose limits flowline knows. Any other is tried out on the server.
-_KNOWN = re.compile(
-    r"(smallint|integer|bigint|real|double precision|numeric|text|character varying|boolean|date|bytea|jsonb?|uuid"
-    r"|time|timestamp)(\([\d,-]+\))?( without time zone)?|timestamp(\(\d\))? with time zone"
-)
-_TYPES = """
-    SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
-    WHERE attrelid = CAST(:table AS regclass) AND attnum > 0 AND NOT attisdropped
-"""
-_IN_VIEWS = """
-    SELECT attname FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
-    WHERE refobjid = CAST(:table AS regclass) AND classid = CAST('pg_rewrite' AS regclass)
+# Every index, constraint, view and default that needs a column is in pg_depend. A domain counts as its base type.
+_COLUMNS = """
+    SELECT attname AS name, format_type(atttypid, atttypmod) AS declared, typcategory AS category,
+        COALESCE(format_type(NULLIF(typbasetype, 0), typtypmod), format_type(atttypid, atttypmod)) AS base,
+        atthasdef OR attidentity <> '' OR typdefault IS NOT NULL AS automatic,
+        attnotnull OR typnotnull
+            OR EXISTS (SELECT FROM pg_depend WHERE refobjid = attrelid AND refobjsubid = attnum) AS bound,
+        (SELECT array_position(conkey, attnum) FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p') AS key
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    WHERE attrelid = to_regclass(:table) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
 _QUALIFIED = "SELECT CAST(CAST(oid AS regclass) AS text) FROM pg_class WHERE relname = :name"
 _FOLLOWERS = """
@@ -80,13 +78,9 @@ def _ask(connection: Any, query: str, table: str) -> Any:
     return connection.execute(sa.text(query), {"table": table.replace("%%", "%")})
 
 
-def unknown_types(connection: Any, table: str) -> dict[str, str]:
-    """Return the SQL types of the columns that only the server can tell to keep a value or not."""
-    return {name: kind for name, kind in _ask(connection, _TYPES, table) if not _KNOWN.fullmatch(kind)}
-
-
-def columns_in_views(connection: Any, table: str) -> list[str]:
-    return list(_ask(connection, _IN_VIEWS, table).scalars())
+def describe(connection: Any, table: str) -> list[Any]:
+    """Return what the catalogue says of each of a table's columns."""
+    return list(_ask(connection, _COLUMNS, table))
 
 
 def following_tables(connection: Any, table: str) -> list[str]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import marshal
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
@@ -47,7 +45,7 @@ class _Selection:
         self.holds: dict[str, pa.DataType | None] = {}
         #: The columns of SQLite in which some value has been a number.
         self.with_numbers: set[str] = set()
-        streaming = {"stream_results": True}
+        self.is_sqlite, streaming = is_sqlite(connection), {"stream_results": True}
         if node.query is None:
             if (columns := columns_of(connection, node)) is None:
                 tables = listed(sa.inspect(connection).get_table_names(node.schema))
@@ -78,8 +76,8 @@ class _Selection:
             codes = zip(self.all_names, self.result.cursor.description, strict=True)
             self.holds = {name: pa.json_() for name, about in codes if about[1] in _POSTGRES_JSON}
 
-    def batches(self, *, sqlite: bool) -> Iterator[pa.Table]:
-        size = 16
+    def batches(self) -> Iterator[pa.Table]:
+        size, sqlite = 16, self.is_sqlite
         # SQLAlchemy's own rows cost half as much again. From a server's cursor it has read some ahead.
         while rows := (self.result.cursor if sqlite else self.result).fetchmany(size):
             cells = list(chain.from_iterable(rows))
@@ -122,21 +120,21 @@ def _select(connection: Any, node: SQLOptions, names: list[str], columns: dict[s
 
 
 @contextmanager
-def _selected(node: SQLOptions, pick: Pick) -> Iterator[tuple[_Selection, bool]]:
+def _selected(node: SQLOptions, pick: Pick) -> Iterator[_Selection]:
     with transaction(node, write=False) as connection:
         selection = _Selection(connection, node, pick)
         with closing(selection.result):
-            yield selection, is_sqlite(connection)
+            yield selection
 
 
 def scan(node: SQLOptions, pick: Pick) -> Generator[pa.Table, None, None]:
     with closing(Spool(or_text=True)) as spool:
-        with _selected(node, pick) as (selection, sqlite):
+        with _selected(node, pick) as selection:
             empty = True
-            for batch in selection.batches(sqlite=sqlite):
+            for batch in selection.batches():
                 empty = False
                 # Any SQLite column can hold anything, so its type is known only at the end. This frees its lock, too.
-                if sqlite:
+                if selection.is_sqlite:
                     spool.add(batch)
                 else:
                     yield with_declared_types(batch, node.types, selection.all_names)
@@ -205,20 +203,10 @@ def is_view(node: SQLOptions) -> bool:
         return str(node.table).lower() in map(str.lower, sa.inspect(connection).get_view_names(node.schema))
 
 
-def _spelled(rows: Sequence[Any]) -> Any:
-    """Return what stands for these rows in a digest. Their bytes are much quicker to get than their text."""
-    cells = list(chain.from_iterable(rows))
-    try:
-        # Later versions of the format depend on which equal values are the same object.
-        return hashlib.sha256(marshal.dumps(cells, 2)).hexdigest()
-    except ValueError:  # Such as decimals and dates.
-        return cells
-
-
 def fingerprint(node: SQLOptions) -> str | None:
     try:
-        with _selected(node, list) as (selection, _):
-            rows = map(_spelled, selection.result.partitions(1000))
+        with _selected(node, list) as selection:
+            rows = (list(chain.from_iterable(part)) for part in selection.result.partitions(1000))
             return digest_of(chain([selection.names, [str(kind) for kind in selection.holds.values()]], rows))
     except (FileNotFoundError, NoSuchTableError):
         return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -40,6 +39,24 @@ _SQLITE = {
     "REAL|FLOA|DOUB|NUMERIC|DECIMAL": pa.float64(),
     "^(?!ANY$).": NO_NUMERALS,
 }
+# The types of PostgreSQL whose limits flowline knows. Any other is tried out on the server.
+_POSTGRES = {
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
+    "numeric": ANY_DECIMAL,
+    "boolean": pa.bool_(),
+    "bytea": pa.binary(),
+    "uuid": pa.uuid(),
+    "date": pa.date32(),
+    "time without time zone": pa.time64("us"),
+    "timestamp without time zone": pa.timestamp("us"),
+    "timestamp with time zone": pa.timestamp("us", "UTC"),
+    **dict.fromkeys(("text", "character varying"), pa.string()),
+    **dict.fromkeys(("json", "jsonb"), pa.json_()),
+}
 
 
 @dataclass(frozen=True)
@@ -58,18 +75,31 @@ class Column:
 
 
 def columns_of(connection: Any, node: SQLOptions, *, with_rules: bool = False) -> dict[str, Column] | None:
-    """Return the table's columns, or None if there is no such table."""
-    with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # About types it does not know.
-        inspector = sa.inspect(connection)
-        columns = _sqlite_columns(connection, node) if is_sqlite(connection) else _reflected_columns(inspector, node)
-        if columns is None or not with_rules:
-            return columns
-        for name in _bound_columns(inspector, node, list(columns)) & columns.keys():
-            columns[name] = replace(columns[name], bound=True)
+    """Return the table's columns, or None if there is no such table. Only `with_rules` is `bound` complete."""
     if not is_sqlite(connection):
-        for name, kind in postgres.unknown_types(connection, quoted(connection, node.schema, node.table)).items():
-            columns[name] = replace(columns[name], doubtful=kind)
+        found = postgres.describe(connection, quoted(connection, node.schema, node.table))
+        return {about.name: _postgres_column(about) for about in found} or None
+    if (columns := _sqlite_columns(connection, node)) and with_rules:
+        for name in _bound_in_sqlite(connection, node, list(columns)):
+            columns[name] = replace(columns[name], bound=True)
     return columns
+
+
+def _postgres_column(about: Any) -> Column:
+    name, sizes = re.sub(r"\(.*\)", "", about.base), [int(size) for size in re.findall(r"(?<=[(,])-?\d+", about.base)]
+    holds = _POSTGRES.get(name) or {"A": pa.list_(pa.null()), "S": pa.string(), "E": pa.string()}.get(about.category)
+    if name == "numeric" and sizes and sizes[0] <= 76:
+        holds = pa.decimal256(*sizes)
+    is_known = name in _POSTGRES and about.base == about.declared and not (sizes and pa.types.is_temporal(holds))
+    length = sizes[0] if sizes and name == "character varying" else None
+    return Column(
+        holds,
+        about.automatic,
+        about.bound or about.automatic,
+        length,
+        None if is_known else about.declared,
+        about.key or 0,
+    )
 
 
 def _sqlite_columns(connection: Any, node: SQLOptions) -> dict[str, Column] | None:
@@ -90,90 +120,24 @@ def _held_in_sqlite(declared: str) -> pa.DataType | None:
     return next((kind for pattern, kind in _SQLITE.items() if re.search(pattern, declared)), None)
 
 
-def _reflected_columns(inspector: Any, node: SQLOptions) -> dict[str, Column] | None:
-    try:
-        found = inspector.get_columns(node.table, node.schema)
-    except sa.exc.NoSuchTableError:
-        return None
-    primary = inspector.get_pk_constraint(node.table, node.schema)["constrained_columns"]
-    columns = {}
-    for column in found:
-        name, kind = column["name"], _underlying(column["type"])
-        automatic = any(column.get(key) is not None for key in ("default", "identity", "computed"))
-        key = primary.index(name) + 1 if name in primary else 0
-        needed = bool(automatic or key or not column["nullable"])
-        columns[name] = Column(_held_by(kind), automatic, needed, getattr(kind, "length", None), key=key)
-    return columns
-
-
-def _bound_columns(inspector: Any, node: SQLOptions, names: list[str]) -> set[str]:
+def _bound_in_sqlite(connection: Any, node: SQLOptions, names: list[str]) -> list[str]:
     """Return the columns that an index, a constraint, a view or a trigger needs."""
-    connection, where = inspector.bind, (node.table, node.schema)
-    if is_sqlite(connection):
-        listed, texts = _sqlite_rules(inspector, node)
-    else:
-        indexes = inspector.get_indexes(*where)
-        rules = [*indexes, *inspector.get_unique_constraints(*where), *inspector.get_foreign_keys(*where)]
-        listed = {
-            name for rule in rules for key in ("column_names", "constrained_columns") for name in rule.get(key, ())
-        }
-        texts = [check["sqltext"] for check in inspector.get_check_constraints(*where)]
-        for index in indexes:
-            texts += map(str, (*index.get("expressions", ()), *index.get("dialect_options", {}).values()))
-        listed.update(postgres.columns_in_views(connection, quoted(connection, node.schema, node.table)))
-    return listed | {name for text in texts for name in names if _mentions(text, name)}
-
-
-def _sqlite_rules(inspector: Any, node: SQLOptions) -> tuple[set[str], list[str]]:
-    """Return columns that rules list, and rules as text. SQLAlchemy skips indexes on expressions, and is slow."""
     query = """SELECT member.name FROM pragma_index_list(?) AS rule, pragma_index_info(rule.name) AS member
         UNION SELECT "from" FROM pragma_foreign_key_list(?)"""
-    listed, texts = set(inspector.bind.exec_driver_sql(query, (node.table, node.table)).scalars()), []
-    for kind, owner, text in inspector.bind.exec_driver_sql("SELECT type, tbl_name, sql FROM sqlite_master").all():
+    listed, texts = set(connection.exec_driver_sql(query, (node.table, node.table)).scalars()), []
+    for kind, owner, text in connection.exec_driver_sql("SELECT type, tbl_name, sql FROM sqlite_master").all():
         own = text and owner.lower() == str(node.table).lower()
         if kind == "index" and own:
             texts.append(text.partition("(")[2])
         elif kind == "table" and own and "check" in text.lower():
-            texts += [check["sqltext"] for check in inspector.get_check_constraints(owner, node.schema)]
+            texts += [check["sqltext"] for check in sa.inspect(connection).get_check_constraints(owner, node.schema)]
         elif kind in ("view", "trigger") and _mentions(text, str(node.table)):
             texts.append(text)
-    return listed, texts
+    return [name for name in names if name in listed or any(_mentions(text, name) for text in texts)]
 
 
 def _mentions(statement: str, name: str) -> bool:
     return name in statement and bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", statement))
-
-
-def _underlying(kind: Any) -> Any:
-    """Return the type that a PostgreSQL domain stands for."""
-    return _underlying(kind.data_type) if type(kind).__name__ == "DOMAIN" else kind
-
-
-def _held_by(kind: Any) -> pa.DataType | None:
-    if isinstance(kind, sa.Float):
-        return pa.float32() if isinstance(kind, sa.REAL) else pa.float64()
-    if isinstance(kind, sa.Numeric):
-        return pa.decimal256(kind.precision, kind.scale or 0) if 0 < (kind.precision or 0) <= 76 else ANY_DECIMAL
-    digits = getattr(kind, "precision", None)
-    unit = "us" if digits is None or digits >= 6 else "ms" if digits >= 3 else "s"
-    if isinstance(kind, sa.DateTime):
-        return pa.timestamp(unit, "UTC" if kind.timezone else None)
-    if isinstance(kind, sa.Time) and not kind.timezone:
-        return pa.time64(unit) if unit == "us" else pa.time32(unit)
-    if isinstance(kind, sa.ARRAY):
-        return pa.list_(pa.null())
-    simple = {
-        sa.SmallInteger: pa.int16(),
-        sa.BigInteger: pa.int64(),
-        sa.Integer: pa.int32(),
-        sa.Boolean: pa.bool_(),
-        sa.Date: pa.date32(),
-        sa.String: pa.string(),
-        sa.LargeBinary: pa.binary(),
-        sa.JSON: pa.json_(),
-        sa.Uuid: pa.uuid(),
-    }
-    return next((held for base, held in simple.items() if isinstance(kind, base)), None)
 
 
 def new_column(connection: Any, name: str, kind: pa.DataType) -> tuple[str, pa.DataType | None]:

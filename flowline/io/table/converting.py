@@ -13,7 +13,7 @@ from flowline.io.errors import DataError, brief
 from flowline.io.table import inference, spelling
 from flowline.io.table.columns import column_of, json_column, text_column
 from flowline.io.table.declared import declared_types
-from flowline.io.table.kinds import is_json, is_text
+from flowline.io.table.kinds import is_json, is_text, sort_of
 from flowline.io.table.values import values_of
 from flowline.io.table.widening import in_column
 
@@ -135,7 +135,7 @@ def lossless_cast(column: Any, kind: pa.DataType) -> Any:
     """Cast among numbers or among times, and raise `ValueError` if that would change a value."""
     if column.type == kind or column.null_count == len(column):
         return column if column.type == kind else pa.nulls(len(column), kind)
-    if _group(column.type) != _group(kind) or _group(kind) is None:
+    if _group(column.type) != _group(kind) or _group(kind) == "text":
         raise ValueError(f"{column.type} is no {kind}")
     try:
         if pa.types.is_decimal(kind) and not pa.types.is_decimal(column.type):
@@ -150,11 +150,5 @@ def lossless_cast(column: Any, kind: pa.DataType) -> Any:
     return cast
 
 
-def _group(kind: pa.DataType) -> str | None:
-    if any(
-        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    ):
-        return "number"
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return "instant" if getattr(kind, "tz", None) else "local time"
-    return "time" if pa.types.is_time(kind) else "duration" if pa.types.is_duration(kind) else None
+def _group(kind: pa.DataType) -> str:
+    return "numbers" if pa.types.is_boolean(kind) else sort_of(kind)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from itertools import chain, islice
 from typing import Any
@@ -36,7 +35,6 @@ from flowline.io.table.widening import in_column
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 4 << 20
 _VALUE = "value"
-_SCALARS = frozenset({int, float, str, bytes, bool})
 
 
 class Incoming:
@@ -75,7 +73,7 @@ class Incoming:
             self._unnamed = data.name in (None, "")
             data = data.to_frame(_VALUE if self._unnamed else data.name)
         if is_output(data):
-            yield from self._from_tuples(iter(data), list(data.columns))
+            yield from self._from_rows(iter(data), list(data.columns))
         elif isinstance(data, IO) and hasattr(data, "_batches"):  # A table node.
             with closing(data._batches()) as batches:
                 yield from map(without_index, batches)
@@ -95,8 +93,7 @@ class Incoming:
         """Return data that is in columns already as one table."""
         if is_a(data, "pandas", "DataFrame"):
             return self._from_pandas(data)
-        if isinstance(data, np.matrix):
-            data = np.asarray(data)
+        data = np.asarray(data) if isinstance(data, np.matrix) else data
         if isinstance(data, np.ndarray) and data.dtype.names:
             return self._from_columns({name: data[name] for name in data.dtype.names})
         if isinstance(data, pa.Array | pa.ChunkedArray) or (isinstance(data, np.ndarray) and data.ndim):
@@ -137,15 +134,10 @@ class Incoming:
         check_names(names := list(map(str, frame.columns)))
         declared = declared_types(self._types, names, partial=True)
         try:
-            columns = (
-                [
-                    self._from_series(name, series, declared.get(name))
-                    for name, (_, series) in zip(names, frame.items(), strict=True)
-                ]
-                if self._flat
-                else []
-            )
-            return pa.table(columns, names) if columns else self._with_notes(frame, names, declared)
+            if not (self._flat and names):
+                return self._with_notes(frame, names, declared)
+            named = zip(names, frame.items(), strict=True)
+            return pa.table({name: self._from_series(name, series, declared.get(name)) for name, (_, series) in named})
         except (pa.ArrowException, TypeError) as error:
             raise DataError(f"The DataFrame has a column that a table cannot hold: {error}") from error
 
@@ -175,24 +167,6 @@ class Incoming:
         columns = [objects.get(index, column) for index, column in enumerate(table.columns)]
         return pa.table(columns, table.schema.names, metadata=table.schema.metadata) if objects else table
 
-    def _from_tuples(self, rows: Iterator[Any], names: list[str]) -> Iterator[pa.Table]:
-        if not names:
-            raise DataError("The pipeline has no output columns to save.")
-        width, batch, first = len(names), None, list(islice(rows, 1))
-        if width == 1 and first and is_frame(first[0]):
-            yield from self._from_frames(chain(first, rows))
-            return
-        size, rows = _first_size(first[0] if first and width > 1 else first), chain(first, rows)
-        del first
-        # One flat list lets each row's tuple be freed at once, which spares the garbage collector.
-        while cells := list(islice(rows, size) if width == 1 else chain.from_iterable(islice(rows, size))):
-            batch = self._from_columns({name: cells[index::width] for index, name in enumerate(names)})
-            del cells
-            yield batch
-            size = next_size(size, batch)
-        if batch is None:
-            yield pa.table(dict.fromkeys(names, pa.nulls(0)))
-
     def _from_frames(self, frames: Iterator[Any]) -> Iterator[pa.Table]:
         for frame in frames:
             if not is_frame(frame):
@@ -204,32 +178,42 @@ class Incoming:
             # What pandas noted of one frame's index and types does not hold for all.
             yield from (without_index(table).replace_schema_metadata(None) for table in tables)
 
-    def _from_rows(self, rows: Iterator[Any]) -> Iterator[pa.Table]:
-        shape, first = None, list(islice(rows, 1))
-        if first and is_frame(first[0]):
-            yield from self._from_frames(chain(first, rows))
+    def _from_rows(self, rows: Iterator[Any], names: list[str] | None = None) -> Iterator[pa.Table]:
+        """`names` are those of a pipeline's output, whose rows are tuples, or bare values if it has one column."""
+        if names == []:
+            raise DataError("The pipeline has no output columns to save.")
+        if not (first := list(islice(rows, 1))):
+            yield from [pa.table(dict.fromkeys(names, pa.nulls(0)))] if names else []
             return
-        size, rows = _first_size(first[0].values() if first and type(first[0]) is dict else first), chain(first, rows)
+        shape, size, rows = "table" if is_frame(first[0]) else self._shape(first[0]), 1, chain(iter(first), rows)
         del first
-        while chunk := list(islice(rows, size)):
-            shape = shape or self._shape(chunk[0])
-            if len(set(map(type, chunk))) > 1 or shape != "record" or type(chunk[0]) is not dict:
-                if odd := [row for row in chunk if self._shape(row) != shape]:
-                    raise DataError(f"The rows are not alike: the first is a {shape}, but one is {brief(odd[0])}.")
-                chunk = list(map(as_record, chunk)) if shape == "record" else chunk
-            self._unnamed = shape != "record"
-            if shape == "record":
-                names = dict.fromkeys(chain.from_iterable(chunk))
-                if not all(chunk):
-                    raise DataError("A row is an empty dict. Give it a column, with None as the value.")
-                self._sparse |= min(map(len, chunk)) < len(names)
-                batch = self._from_columns({name: [row.get(name) for row in chunk] for name in names})
-            elif shape == "value":
-                batch = self._from_columns({_VALUE: chunk})
-            else:
-                batch = self._from_columns(dict(zip(numbered(len(chunk[0])), zip(*chunk, strict=True), strict=True)))
+        if shape == "table":
+            yield from self._from_frames(rows)
+            return
+        while columns := _take_tuples(rows, size, names) if names else self._take(rows, size, shape):
+            batch = self._from_columns(columns)
+            del columns
             yield batch
             size = next_size(size, batch)
+
+    def _take(self, rows: Iterator[Any], size: int, shape: str) -> dict[str, Any]:
+        """Return the columns of the next rows, or none at the end."""
+        if not (chunk := list(islice(rows, size))):
+            return {}
+        if shape != "record" or set(map(type, chunk)) != {dict}:
+            if odd := [row for row in chunk if self._shape(row) != shape]:
+                raise DataError(f"The rows are not alike: the first is a {shape}, but one is {brief(odd[0])}.")
+            chunk = list(map(as_record, chunk)) if shape == "record" else chunk
+        self._unnamed = shape != "record"
+        if shape == "value":
+            return {_VALUE: chunk}
+        if self._unnamed:
+            return dict(zip(numbered(len(chunk[0])), zip(*chunk, strict=True), strict=True))
+        if not all(chunk):
+            raise DataError("A row is an empty dict. Give it a column, with None as the value.")
+        names = dict.fromkeys(chain.from_iterable(chunk))
+        self._sparse |= min(map(len, chunk)) < len(names)
+        return {name: [row.get(name) for row in chunk] for name in names}
 
     def _shape(self, row: Any) -> str:
         if as_record(row) is not None:
@@ -240,14 +224,13 @@ class Incoming:
 def next_size(size: int, batch: pa.Table) -> int:
     """How many rows to take next: few at first, and never many large ones."""
     affordable = for_width(_BATCH_BYTES, batch.num_columns) * len(batch) // (batch.get_total_buffer_size() + 1)
-    return int(max(min(size * 8, _BATCH_ROWS, affordable), 1))
+    return int(max(min(size * 16, _BATCH_ROWS, affordable), 1))
 
 
-def _first_size(row: Collection[Any]) -> int:
-    """How many rows to start with. The size of a row that holds more than scalars is known only once converted."""
-    if not _SCALARS.issuperset(map(type, row)):
-        return 1
-    return max(min(for_width(_BATCH_BYTES, len(row)) // (sum(map(sys.getsizeof, row)) + 1), 256), 1)
+def _take_tuples(rows: Iterator[Any], size: int, names: list[str]) -> dict[str, Any]:
+    # One flat list lets each row's tuple be freed at once, which spares the garbage collector.
+    cells = list(islice(rows, size) if len(names) == 1 else chain.from_iterable(islice(rows, size)))
+    return {name: cells[index :: len(names)] for index, name in enumerate(names) if cells}
 
 
 def _holds_objects(dtype: Any, declared: str | None) -> bool:

@@ -7,8 +7,11 @@ from collections.abc import Mapping, Sequence
 from itertools import dropwhile, pairwise, takewhile, zip_longest
 from typing import Any
 
+from more_itertools import is_sorted
+
 from flowline.io.errors import DataError, brief
 from flowline.io.names import numbered
+from flowline.io.table.spelling import MISSING
 
 #: How many rows are looked at. A header further down needs `skip_rows=`.
 HEAD_ROWS = 60
@@ -53,17 +56,28 @@ def find_header(top: Mapping[int, Row], na: Sequence[str] = ()) -> int:
 
 def _looks_like_data(row: Row, rest: Sequence[Row], na: Sequence[str]) -> bool:
     """Whether a row has numbers or dates, and no cell of another sort than those below it."""
-    values = [str(cell).strip().removesuffix(".0") for cell in _cells(row) if _is_value(cell)]
+    values = [_written(cell) for cell in _cells(row) if _is_value(cell)]
     if not values or any(isinstance(cell, MarkedText) and _is_value(cell) for cell in row):
         return False
     for top, *cells in zip_longest(row, *rest):
         if (sorts := {_sort(cell, na) for cell in cells} - {None}) and _sort(top, na) not in (*sorts, None):
             return False
-    # Years name columns, and pandas numbers them. Yet "0,1" over whole numbers may well be a graph's first edge.
-    below = [str(cell).strip().removesuffix(".0") for later in rest[:1] for cell in _cells(later) if _is_value(cell)]
-    if values == list(map(str, range(len(values)))):
-        return len(values) < 3 and not is_blank(row[0]) and all(map(str.isdigit, below))
-    return not all(map(_YEAR.fullmatch, values)) or any(map(_YEAR.fullmatch, below))
+    below = [_written(cell) for later in rest for cell in _cells(later) if _is_value(cell)]
+    has_whole_below = not rest or any(text.isdigit() for text in below)
+    if values == list(
+        map(str, range(len(values)))
+    ):  # As pandas numbers columns, but "0,1" may be a graph's first edge.
+        return len(values) < 3 and not is_blank(row[0]) and has_whole_below
+    if not all(map(str.isdecimal, values)) or not is_sorted(map(int, values), strict=True):
+        return True
+    # Years name columns, and so do steps or wavelengths over fractions.
+    if all(map(_YEAR.fullmatch, values)):
+        return any(_YEAR.fullmatch(text) for text in below[: len(values)])
+    return has_whole_below or len(values) < 2
+
+
+def _written(cell: Any) -> str:
+    return cell.strip()[:64] if isinstance(cell, str) else str(cell).removesuffix(".0")
 
 
 def _sort(cell: Any, na: Sequence[str]) -> str | None:
@@ -90,7 +104,8 @@ class Body:
         #: The header's cells by their columns, and the columns that start with numbers or dates.
         self.names = {} if later_headers == "keep" else {i: name for i, name in enumerate(header) if not is_blank(name)}
         self.typed = [i for i, cell in enumerate(run[0] if run else ()) if _sort(cell, na) not in (None, "words")]
-        if len(self.names) == 1 and not self.typed:  # A list of words may hold its own title.
+        # A list of words may hold its own title, and a table of numbers those of its columns.
+        if (len(self.names) == 1 and not self.typed) or all(map(_is_value, self.names.values())):
             self.names = {}
 
     def doubt(self, row: Row, after_gap: bool) -> str | None:
@@ -133,6 +148,11 @@ def _header_index(rows: Sequence[Row], lines: Sequence[int], na: Sequence[str]) 
         rest = [rows[later] for later in order[order.index(index) + 2 :]]
         if rest and filled[below[index]] >= filled[index] and _heads_values(rows[below[index]], rest, na):
             raise ambiguous(index, below[index])
+        if rest and (units := _units(rows[below[index]], rest, na)):
+            raise DataError(
+                f"Row {lines[below[index]] + 1}, {brief(units)}, may be units and not data. Pass "
+                f"skip_rows={lines[index]} if it is data, or skip_rows={lines[below[index]] + 1} with header=False."
+            )
         return index
 
     first = order[0]
@@ -199,6 +219,16 @@ def _heads_values(row: Row, rest: Sequence[Row], na: Sequence[str]) -> bool:
             if word in cells or _AMOUNT.search(word) or (re.search("[^a ]", shape) and shape == _shape(cells[0])):
                 return False
     return over_values
+
+
+def _units(row: Row, rest: Sequence[Row], na: Sequence[str]) -> list[Any]:
+    """Return a row's cells if it has only words, and those only over numbers."""
+    filled = [(word, cells) for word, *cells in zip_longest(row, *rest) if not is_blank(word)]
+    over_numbers = all({_sort(cell, na) for cell in cells} - {None} == {"number"} for _, cells in filled)
+    says_something = any(word not in na and word not in MISSING for word, _ in filled)
+    return (
+        _cells(row) if len(filled) < len(_cells(rest[0])) and _is_words(row) and over_numbers and says_something else []
+    )
 
 
 def _shape(cell: Any) -> str:
