@@ -6,16 +6,22 @@ So the image is transposed, filtered down again, and transposed back.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from flowline_ops._scratch import scratch
 from flowline_ops.image._geometry import Box, FractionalBox, Shape, view
-from flowline_ops.image._jit import Floats, OutRows, Rows, clipped_byte, kernel, subroutine
+from flowline_ops.image._jit import Floats, OutBytes, OutRows, Rows, clipped_byte, kernel
 from flowline_ops.image._memory import Pixels, as_rows
 
-# A band of rows holds up to this many groups of eight.
-_MOST_GROUPS = 32
+#: For each new pixel along an axis, where the old pixels that it reads start and stop, and their weights.
+_Spans: TypeAlias = Annotated[NDArray[np.int64], "int64", 2, "read"]
+_Weights: TypeAlias = Annotated[NDArray[np.float32], "float32", 2, "read"]
+
+# This many rows are transposed at a time, at most. It is a multiple of eight.
+_BAND = 256
 
 
 class Filter(NamedTuple):
@@ -37,8 +43,10 @@ def convolve(
     if not pixels.flags.c_contiguous:
         pixels, left, top, right, bottom = view(pixels, region), 0, 0, right - left, bottom - top
     out = np.empty((shape.height, shape.width * channels), np.uint8)
+    between = shape.height * (right - left) if down_first else (bottom - top) * shape.width
+    room = scratch("filtered", ((_BAND * (right - left + shape.width) + between) * channels,))
     filter_both_ways(
-        as_rows(pixels)[top:bottom], out, channels, left, right - left, x, y, box[2] - box[0], box[3] - box[1],
+        as_rows(pixels)[top:bottom], out, room, channels, left, right - left, x, y, box[2] - box[0], box[3] - box[1],
         across.radius, across.curve, down.radius, down.curve, down_first,
     )  # fmt: skip
     return out.reshape(*shape, channels)
@@ -48,6 +56,7 @@ def convolve(
 def filter_both_ways(
     source: Rows,
     out: OutRows,
+    room: OutBytes,
     channels: int,
     region_left: int,
     region_width: int,
@@ -61,22 +70,23 @@ def filter_both_ways(
     curve_down: Floats,
     down_first: bool,
 ) -> None:
+    """`room` holds the image between the two passes at its end, and the transposed bands at its start."""
     height, width = len(out), out.shape[1] // channels
     columns, weights_across = _taps(radius_across, curve_across, box_left, box_width, width, region_width)
     rows, weights_down = _taps(radius_down, curve_down, box_top, box_height, height, len(source))
     start, stop = (region_left + columns[0, 0]) * channels, (region_left + columns[-1, 1]) * channels
+    shape = (height, stop - start) if down_first else (rows[-1, 1] - rows[0, 0], out.shape[1])
+    between = room[len(room) - shape[0] * shape[1] :].reshape(shape)
     if down_first:
-        between = np.empty((height, stop - start), np.uint8)
         _filter_down(source[rows[0, 0] :], start, rows, weights_down, between)
-        _filter_across(between, start * 0, stop - start, channels, columns, weights_across, out)
+        _filter_across(between, 0, channels, columns, weights_across, room, out)
     else:
-        between = np.empty((rows[-1, 1] - rows[0, 0], out.shape[1]), np.uint8)
-        _filter_across(source[rows[0, 0] :], start, stop, channels, columns, weights_across, between)
-        _filter_down(between, start * 0, rows, weights_down, out)
+        _filter_across(source[rows[0, 0] :], start, channels, columns, weights_across, room, between)
+        _filter_down(between, 0, rows, weights_down, out)
 
 
-@subroutine
-def _taps(radius: int, curve: Pixels, start: float, extent: float, count: int, length: int) -> tuple[Pixels, Pixels]:
+@kernel
+def _taps(radius: int, curve: Floats, start: float, extent: float, count: int, length: int) -> tuple[Pixels, Pixels]:
     """For each of `count` new pixels along an axis of `length` old ones, return the span it reads and their weights."""
     step, last = extent / count, len(curve) - 1
     reach = radius * max(step, 1.0)
@@ -100,8 +110,8 @@ def _taps(radius: int, curve: Pixels, start: float, extent: float, count: int, l
     return spans, weights
 
 
-@subroutine
-def _filter_down(source: Pixels, start: int, spans: Pixels, weights: Pixels, out: Pixels) -> None:
+@kernel
+def _filter_down(source: Rows, start: int, spans: _Spans, weights: _Weights, out: OutRows) -> None:
     """Make each row of `out` a weighted sum of rows of `source`, from the byte `start`. Its row 0 is the first read."""
     length = out.shape[1]
     sums = np.empty(length, np.float32)
@@ -125,41 +135,38 @@ def _filter_down(source: Pixels, start: int, spans: Pixels, weights: Pixels, out
                 sums[x] = 0.5
 
 
-@subroutine
+@kernel
 def _filter_across(
-    source: Pixels, start: int, stop: int, channels: int, spans: Pixels, weights: Pixels, out: Pixels
+    source: Rows, start: int, channels: int, spans: _Spans, weights: _Weights, room: OutBytes, out: OutRows
 ) -> None:
-    """Filter the bytes from `start` to `stop` of each row.
+    """Filter along each row of `source`, whose first pixel to be read is at the byte `start`.
 
     Transposing moves words of eight bytes, one from each of eight rows. The filter treats all bytes alike, so their
-    order within a transposed row does not matter. A band of rows is done at a time, to stay in the processor's cache.
+    order within a transposed row does not matter.
     """
-    old_width, new_width = (stop - start) // channels, len(spans)
-    groups = min((len(out) + 7) // 8, _MOST_GROUPS)
-    old, new = np.empty((stop - start, groups), np.uint64), np.empty((out.shape[1], groups), np.uint64)
-    old_bytes, new_bytes = old.view(np.uint8).reshape(old_width, -1), new.view(np.uint8).reshape(new_width, -1)
-    words = np.empty(max(len(old), len(new)), np.uint64)
-    for top in range(0, len(out), 8 * groups):
-        bottom = min(top + 8 * groups, len(out))
-        for y in range(top, bottom, 8):
-            _pack(source, y, bottom - 1, start, words[: len(old)])
-            for x in range(len(old)):
-                old[x, (y - top) // 8] = words[x]
-        _filter_down(old_bytes, start * 0, spans, weights, new_bytes)
-        for y in range(top, bottom):
+    old_width, new_width = spans[-1, 1] - spans[0, 0], len(spans)
+    groups = (min(len(out), _BAND) + 7) // 8
+    # `old` and `new` have a row for each column of pixels. `words` is the same memory, eight bytes at a time.
+    length = 8 * groups * channels
+    both = room[: (old_width + new_width) * length].reshape((old_width + new_width, length))
+    old, new = both[:old_width], both[old_width:]
+    words = room[: both.size].view(np.uint64)
+    line = np.empty(max(old_width, new_width) * channels, np.uint64)
+    for top in range(0, len(out), _BAND):
+        last = min(top + _BAND, len(out)) - 1
+        for y in range(top, last + 1, 8):
+            for x in range(old_width * channels):
+                word = np.uint64(0)
+                for byte in range(8):
+                    word |= np.uint64(source[min(y + byte, last), np.uint64(start + x)]) << np.uint64(8 * byte)
+                line[x] = word
+            for x in range(old_width * channels):
+                words[np.uint64(x * groups + (y - top) // 8)] = line[x]
+        _filter_down(old, 0, spans, weights, new)
+        for y in range(top, last + 1):
             group, byte = divmod(y - top, 8)
             if byte == 0:
-                for x in range(len(new)):
-                    words[x] = new[x, group]
-            for x in range(len(new)):
-                out[y, x] = words[x] >> np.uint64(8 * byte)
-
-
-@subroutine
-def _pack(source: Pixels, top: int, last: int, start: int, words: Pixels) -> None:
-    """Put the bytes of eight rows side by side in words. Past the row `last`, that row stands in."""
-    for x in range(len(words)):
-        word: Any = np.uint64(0)
-        for byte in range(8):
-            word |= np.uint64(source[min(top + byte, last), np.uint64(start + x)]) << np.uint64(8 * byte)
-        words[x] = word
+                for x in range(new_width * channels):
+                    line[x] = words[np.uint64((old_width * channels + x) * groups + group)]
+            for x in range(new_width * channels):
+                out[y, x] = line[x] >> np.uint64(8 * byte)

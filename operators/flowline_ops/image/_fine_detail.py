@@ -15,7 +15,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from flowline_ops._scratch import scratch
+from flowline_ops.image._jit import Rows, kernel
 from flowline_ops.image._jpeg import END, SCAN, Header, decode_despite_damage, segments
+from flowline_ops.image._memory import as_rows
 
 _QUANTISATION, _HUFFMAN, _SEQUENTIAL_FRAMES = 0xDB, 0xC4, (0xC0, 0xC1)
 _MARKER = re.compile(rb"\xff[^\0]")
@@ -44,19 +47,43 @@ def fine_detail(data: bytes, header: Header, shrink: int) -> float:
     sample += [data[start:end] for marker, start, end in parts if marker in (_HUFFMAN, SCAN)]
     if not share or (detail := decode_despite_damage(b"".join([*sample, scan, END]))) is None:
         return math.inf
-    levels = (detail[::3] ^ 128).view(np.int8).astype(np.float32).reshape(-1, tiles, _TILE_WIDTH * 3)  # Grey is zero.
-    energies = np.einsum("ytx,ytx->t", levels, levels) / levels[:, 0].size
-    lasting = np.minimum.reduce([energies[first : tiles - _RUN + first + 1] for first in range(_RUN)])
-    return math.sqrt(lasting.sum() / min(expected, tiles))
+    return math.sqrt(lasting_energy(as_rows(detail)) / min(expected, tiles))
 
 
-def without_fine_detail(data: bytes, header: Header, shrink: int) -> bytes:
-    """Return the file less the frequencies that 1/`shrink` of its size cannot hold. Its fine detail must be finite."""
+@kernel
+def lasting_energy(detail: Rows) -> float:
+    """Sum, over each run of RGB tiles, the least mean square of a tile's distance from grey. Every third row counts."""
+    tile_bytes = 3 * _TILE_WIDTH
+    squares = np.zeros(detail.shape[1], np.int32)
+    for y in range(0, len(detail), 3):
+        for x in range(len(squares)):
+            squares[x] += (detail[y, x] - 128) * (detail[y, x] - 128)
+    energies = np.zeros(len(squares) // tile_bytes, np.int32)
+    for tile in range(len(energies)):
+        for x in range(tile_bytes):
+            energies[tile] += squares[tile * tile_bytes + x]
+    total = 0.0
+    for first in range(len(energies) - _RUN + 1):
+        least = energies[first]
+        for tile in range(first, first + _RUN):
+            least = min(least, energies[tile])
+        total += least
+    return total / (tile_bytes * ((len(detail) + 2) // 3))
+
+
+def without_fine_detail(data: bytes, header: Header, shrink: int) -> memoryview:
+    """Return the file, in scratch memory, less the frequencies that 1/`shrink` of its size cannot hold.
+
+    It must be a file whose fine detail could be measured.
+    """
     parts = list(segments(data))
     place, scan = _only_frame(data, parts), parts[-1][1]
     assert place
     frame, tables = _filtered(data[place], _tables(data, parts), header.sampling, 8 / shrink, keep_fine=False)
-    return b"".join([data[: place.start], frame, data[place.stop : scan], tables, memoryview(data)[scan:]])
+    head = b"".join([data[: place.start], frame, data[place.stop : scan], tables])
+    smooth = scratch("smoothed", (len(head) + len(data) - scan,)).data
+    smooth[: len(head)], smooth[len(head) :] = head, memoryview(data)[scan:]
+    return smooth
 
 
 def _only_frame(data: bytes, parts: list[tuple[int, int, int]]) -> slice | None:

@@ -15,6 +15,7 @@ from __future__ import annotations
 import inspect
 import os
 import threading
+import types
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar, get_args
 
@@ -25,6 +26,8 @@ from numpy.typing import NDArray
 #: An image as (height, width × channels).
 Rows: TypeAlias = Annotated[NDArray[np.uint8], "uint8", 2, "read"]
 OutRows: TypeAlias = Annotated[NDArray[np.uint8], "uint8", 2, "write"]
+Bytes: TypeAlias = Annotated[NDArray[np.uint8], "uint8", 1, "read"]
+OutBytes: TypeAlias = Annotated[NDArray[np.uint8], "uint8", 1, "write"]
 Floats: TypeAlias = Annotated[NDArray[np.float64], "float64", 1, "read"]
 
 _P = ParamSpec("_P")
@@ -32,8 +35,7 @@ _R = TypeVar("_R")
 
 # "contract" lets a product and a sum be one instruction. NumPy's error model leaves out the test before a division.
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
-_unregistered: list[Callable[..., Any]] = []
-_compiling = threading.Lock()
+_compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit Numba's own lock while another thread holds it.
     os.register_at_fork(
         before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
@@ -41,7 +43,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit Numba's own lock
 
 
 class kernel(Generic[_P, _R]):
-    """Decorates a function that is to run as machine code, outside the GIL."""
+    """Decorates a function that is to run as machine code, outside the GIL. It may call other kernels."""
 
     def __init__(self, function: Callable[_P, _R]) -> None:
         self._function = function
@@ -57,24 +59,8 @@ class kernel(Generic[_P, _R]):
             return self._compiled
 
 
-def subroutine(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Decorate a function that kernels call. Numba notices an edit to it only if it is in the kernel's own file."""
-    _unregistered.append(function)
-    return function
-
-
-@subroutine
-def clipped_byte(level: Any) -> Any:
-    """Clip a float to 0..255 and drop its fraction. Integers of 32 bits fill a vector twice as well as Python's."""
-    return np.uint8(min(max(np.int32(level), np.int32(0)), np.int32(255)))
-
-
 def _compile(function: Callable[..., Any]) -> Any:
     import numba
-    from numba.extending import register_jitable
-
-    while _unregistered:
-        register_jitable(**_OPTIONS)(_unregistered.pop())
 
     def numba_type(annotation: Any) -> Any:
         if annotation in (int, float, bool, np.float32):
@@ -84,7 +70,19 @@ def _compile(function: Callable[..., Any]) -> Any:
 
     parameters = inspect.signature(function, eval_str=True).parameters.values()
     signature = tuple(numba_type(parameter.annotation) for parameter in parameters)
+    # Numba must see the kernels that this one calls as its own kind. Its cache notices edits only in this one's file.
+    names = function.__globals__
+    called = {
+        name: names[name].compiled() for name in function.__code__.co_names if isinstance(names.get(name), kernel)
+    }
+    function = types.FunctionType(function.__code__, names | called)
     try:
         return numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(function)
     except Exception:  # The cache has no folder that it may write to, or the disk is full, or an entry is damaged.
         return numba.njit(signature, nogil=True, **_OPTIONS)(function)
+
+
+@kernel
+def clipped_byte(level: np.float32) -> np.uint8:
+    """Clip a float to 0..255 and drop its fraction. Integers of 32 bits fill a vector twice as well as Python's."""
+    return np.uint8(min(max(np.int32(level), np.int32(0)), np.int32(255)))

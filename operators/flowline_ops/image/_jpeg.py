@@ -74,7 +74,7 @@ def check_length(data: bytes, shape: Shape) -> None:
 
 
 def decode_jpeg(
-    data: bytes, shape: Shape, layout: str, out: Pixels | None = None, rough: bool = False
+    data: bytes | memoryview, shape: Shape, layout: str, out: Pixels | None = None, rough: bool = False
 ) -> Pixels | None:
     """Return the pixels at `shape`, which is 1/1, 1/2, 1/4 or 1/8 of the stored one. `rough` trades a little for speed.
 
@@ -92,7 +92,7 @@ def decode_jpeg(
             buffer=out,
         )
     except ValueError as error:
-        if not _QUIRKS.search(str(error)) or _lost_its_place(str(error), data):
+        if not _QUIRKS.search(str(error)) or _lost_its_place(str(error), bytes(data)):
             raise
         return None
     return pixels

@@ -81,14 +81,17 @@ class JpegPicture:
                 image.info = info
             return shown(image, rendering)
 
-    def reduced(self, shrink: int, rough: bool = False) -> Pixels | None:
-        """Return the stored pixels at 1/`shrink` of their size, as RGB in scratch memory, if there is a way to."""
+    def reduced(self, shrink: int, rough: bool = False, data: memoryview | None = None) -> Pixels | None:
+        """Return the stored pixels at 1/`shrink` of their size, as RGB in scratch memory, if there is a way to.
+
+        `data` is decoded in place of the file's own.
+        """
         if self.header.mode == "CMYK":
             return None
         shape = Shape(-(-self.stored_shape.height // shrink), -(-self.stored_shape.width // shrink))
         with blaming(self.source):
             check_length(self.data, self.stored_shape)
-            return decode_jpeg(self.data, shape, "RGB", scratch("decoded", (*shape, 3)), rough)
+            return decode_jpeg(data or self.data, shape, "RGB", scratch("decoded", (*shape, 3)), rough)
 
 
 @dataclass(slots=True)

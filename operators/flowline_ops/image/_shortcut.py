@@ -9,8 +9,6 @@ anyway is decoded again at full size. tests/image/test_load.py holds the constan
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from flowline_ops.image._fine_detail import fine_detail, without_fine_detail
@@ -42,8 +40,8 @@ def decode_for_resizing(
         shrink //= 2
     if draft or shrink == 1:
         return picture.reduced(shrink, rough=draft), shrink
-    smooth = replace(picture, data=without_fine_detail(picture.data, picture.header, shrink))
-    if (pixels := smooth.reduced(shrink)) is not None:
+    smooth = without_fine_detail(picture.data, picture.header, shrink)
+    if (pixels := picture.reduced(shrink, data=smooth)) is not None:
         left, top, right, bottom = (int(edge / shrink) for edge in box)
         roughness, clipped_roughness = measure_roughness(as_rows(pixels)[top:bottom], 3 * left, 3 * right)
         # Few photos are too rough, so decoding those twice is cheaper than decoding all of them larger.

@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from flowline_ops.image._jit import OutRows, Rows, clipped_byte, kernel, subroutine
+from flowline_ops.image._jit import OutRows, Rows, clipped_byte, kernel
 from flowline_ops.image._memory import Pixels, as_rows
 
 Tone: TypeAlias = Callable[[Pixels, float], Pixels]
@@ -171,20 +171,20 @@ def _turn_hue(source: Rows, out: OutRows, for_red: np.float32, for_green: np.flo
             out[y, 3 * x + 2] = _primary(way + chroma * for_blue, least, chroma)
 
 
-@subroutine
-def _primary(way: Any, least: Any, chroma: Any) -> Any:
+@kernel
+def _primary(way: np.float32, least: np.float32, chroma: np.float32) -> np.uint8:
     """A primary is full within one side of its own corner, and fades out along the next."""
     from_opposite_corner = abs(abs(way) - np.float32(3) * chroma)
     return clipped_byte(least + _greater(_lesser(from_opposite_corner - chroma, chroma), np.float32(0)) + _HALF)
 
 
-@subroutine
-def _greater(first: Any, second: Any) -> Any:
+@kernel
+def _greater(first: np.float32, second: np.float32) -> np.float32:
     return first if first > second else second
 
 
-@subroutine
-def _lesser(first: Any, second: Any) -> Any:
+@kernel
+def _lesser(first: np.float32, second: np.float32) -> np.float32:
     return first if first < second else second
 
 

@@ -7,20 +7,22 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Literal, TypeAlias, get_args
+from typing import Annotated, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from flowline_ops.image._geometry import Fill, cut
-from flowline_ops.image._jit import Floats, OutRows, Rows, kernel, subroutine
+from flowline_ops.image._jit import Bytes, Floats, OutBytes, OutRows, Rows, kernel
 from flowline_ops.image._memory import Pixels, as_rows, blended, moved_whole
 
 #: Three rows of three, which take a point (x, y, 1) to another.
 Matrix: TypeAlias = NDArray[np.float64]
 WarpInterpolation: TypeAlias = Literal["nearest", "bilinear"]
 WARP_INTERPOLATIONS = get_args(WarpInterpolation)
+_Places: TypeAlias = Annotated[NDArray[np.uint64], "uint64", 1, "read"]
+_Shares: TypeAlias = Annotated[NDArray[np.uint32], "uint32", 1, "read"]
 
 
 def affine(
@@ -93,17 +95,17 @@ def warp_rows(framed: Rows, out: OutRows, channels: int, backwards: Floats, blen
             _copy_row(source, starts, channels, out[y])
 
 
-@subroutine
-def _copy_row(source: Pixels, starts: Pixels, channels: int, out: Pixels) -> None:
+@kernel
+def _copy_row(source: Bytes, starts: _Places, channels: int, out: OutBytes) -> None:
     for x in range(len(starts)):
         start = starts[x]
         for channel in range(channels):
             out[np.uint64(x * channels + channel)] = source[start + np.uint64(channel)]
 
 
-@subroutine
+@kernel
 def _blend_row(
-    source: Pixels, row_bytes: int, starts: Pixels, rightness: Pixels, lowness: Pixels, channels: int, out: Pixels
+    source: Bytes, row_bytes: int, starts: _Places, rightness: _Shares, lowness: _Shares, channels: int, out: OutBytes
 ) -> None:
     right, below = np.uint64(channels), np.uint64(row_bytes)
     for x in range(len(starts)):

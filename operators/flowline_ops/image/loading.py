@@ -16,6 +16,7 @@ from flowline_ops.image._arguments import Size
 from flowline_ops.image._arrays import ImageOperator
 from flowline_ops.image._colour import WHITE, Colour, Rendering, ValueRange
 from flowline_ops.image._convolution import filter_both_ways
+from flowline_ops.image._fine_detail import lasting_energy
 from flowline_ops.image._geometry import Box, Shape, centre_box, clipped, cut, moved, resized_shape, shape_of
 from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import MAX_PIXELS, blaming, check_size
@@ -60,7 +61,7 @@ class load(ImageOperator):
     value_range: ValueRange | None = None
     max_pixels: int = MAX_PIXELS
 
-    _kernels = (filter_both_ways, measure_roughness, turn_rgb)
+    _kernels = (filter_both_ways, lasting_energy, measure_roughness, turn_rgb)
 
     def __post_init__(self) -> None:
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
