@@ -1,5 +1,7 @@
 """Each image operator beside its Pillow equivalent.
 
+It also times how long the kernels take to compile, and to load from their cache.
+
 The equivalent takes and gives what the operator does, which is arrays. Where Pillow can also work on its own
 images and convert nothing, that is shown too.
 """
@@ -7,6 +9,9 @@ images and convert nothing, that is shown too.
 from __future__ import annotations
 
 import io
+import os
+import subprocess
+import sys
 import tempfile
 import timeit
 from collections.abc import Callable
@@ -15,16 +20,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps, ImageSequence
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps, ImageSequence
 
 from benchmarks import harness, photos
-from flowline.atomic import atomic_write
+from flowline import storage
 from flowline_ops import image
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
-# The jitters come in another order, and the two JPEG encoders round differently.
-LOOSELY_ALIKE = {"color_jitter", "encode JPEG", "save JPEG"}
+# The jitters come in another order, the two JPEG encoders round differently, and Pillow blurs by boxes.
+# It also cuts off a turned image where ours blends into the fill.
+LOOSELY_ALIKE = {
+    "color_jitter",
+    "gaussian_blur",
+    "random_affine",
+    "random_affine, bilinear",
+    "encode JPEG",
+    "save JPEG",
+}
 
 
 def encoded(picture: Image.Image, format: str, **options: Any) -> bytes:
@@ -83,7 +96,7 @@ def transforms(size: tuple[int, int], folder: Path) -> dict[str, tuple[Callable[
         return Image.merge("HSV", (hue.point(lambda level: (level + 25) % 256), *rest)).convert("RGB")
 
     def save(picture: Image.Image) -> str:
-        with atomic_write(path := folder / "pillow.jpg") as file:
+        with storage.writing(path := folder / "pillow.jpg") as file:
             picture.save(file, "JPEG", quality=90)
         return str(path)
 
@@ -102,6 +115,13 @@ def transforms(size: tuple[int, int], folder: Path) -> dict[str, tuple[Callable[
         ),
         "random_flip": (seeded(image.random_flip(1)), ImageOps.mirror),
         "color_jitter": (seeded(image.color_jitter((0.9, 0.9), (0.9, 0.9), (0.9, 0.9), (0.1, 0.1))), jitter),
+        "random_grayscale": (seeded(image.random_grayscale(1)), lambda p: p.convert("L").convert("RGB")),
+        "gaussian_blur": (seeded(image.gaussian_blur(13, 2)), lambda p: p.filter(ImageFilter.GaussianBlur(2))),
+        "random_affine": (seeded(image.random_affine((20, 20))), lambda p: p.rotate(-20)),
+        "random_affine, bilinear": (
+            seeded(image.random_affine((20, 20), interpolation="bilinear")),
+            lambda p: p.rotate(-20, bilinear),
+        ),
         "encode JPEG": (image.encode("jpeg"), lambda p: encoded(p, "JPEG", quality=90)),
         "encode PNG": (image.encode("png"), lambda p: encoded(p, "PNG")),
         "save JPEG": (partial(image.save(), path=folder / "ours.jpg"), save),
@@ -150,6 +170,28 @@ def operators(size: tuple[int, int]) -> None:
     beside_pillow("normalize (beside plain NumPy)", size, normalize, normalize_plainly)
 
 
+START = """
+import time
+from flowline_ops import image
+
+start = time.process_time()
+for operator in image.load(256, 224), image.random_flip(), image.normalize():
+    operator.setup()
+print(time.process_time() - start)
+"""
+
+
+def start_up() -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        run = partial(
+            subprocess.check_output, [sys.executable, "-c", START], env=os.environ | {"NUMBA_CACHE_DIR": cache}
+        )
+        first, later = float(run()), float(run())
+    print(f"\nThe kernels of load, random_flip and normalize take {first:.1f} CPU seconds to compile")
+    harness.target("CPU seconds to import Numba and load them in a later process", later, at_most=1)
+
+
 def main() -> None:
+    start_up()
     for size in (500, 375), (2000, 1500):
         operators(size)
