@@ -231,20 +231,23 @@ def test_a_whole_file_of_another_format_is_not_called_damaged(format):
 
 
 REFUSE_EACH = """
-import resource, sys
+import re, sys
 from flowline_ops import DamagedFileError, image
 
-start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def peak_megabytes():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024
+
+start = peak_megabytes()
 for path in sys.argv[1:]:
     for read in image.decode(), image.decode("L"), lambda path: list(image.frames()(path)):
         try:
             read(path)
         except DamagedFileError:
-            print(path, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start) // 1024)
+            print(path, peak_megabytes() - start)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory in Linux's unit")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")
 def test_a_few_bytes_that_claim_many_pixels_are_refused_in_little_memory(tmp_path):
     files = {format: claiming(format, 13_000, 13_000) for format in ("PNG", "JPEG", "BMP", "TIFF")}
     files["progressive"] = claiming("JPEG", 13_000, 13_000, progressive=True)

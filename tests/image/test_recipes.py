@@ -72,6 +72,11 @@ def test_a_turn_is_scipys(dtype, channels, interpolation, order):
     assert turned.dtype == dtype and distance(turned, expected) <= 0.75
 
 
+def test_a_warp_that_no_float_can_hold_is_refused():
+    with pytest.raises(ValueError, match="too extreme"):
+        image.random_affine(30, scale=(1e200, 1e200))(noise(4, 4, 3))
+
+
 def test_random_affine_spans_its_ranges():
     rng, affine = default_rng(0), image.random_affine(30, translate=(0.1, 0.3), scale=(0.5, 1.5))
     both = image.together(affine, kinds=("image", "keypoints"))

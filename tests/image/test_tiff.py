@@ -73,3 +73,17 @@ def test_many_bands_count_towards_the_size_limit():
     with pytest.raises(FileTooLargeError, match="max_pixels=2_000"):
         image.decode("raw", max_pixels=1999)(data)
     assert image.decode("raw", max_pixels=2000)(data).shape == (10, 10, 40)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"], ids=["by Pillow", "by tifffile"])
+@pytest.mark.parametrize(
+    "options", [{"rowsperstrip": 8}, {"tile": (16, 16)}, {"rowsperstrip": 8, "compression": "zlib"}]
+)
+def test_a_page_that_lists_too_few_strips_is_not_filled_with_black(dtype, options):
+    with tifffile.TiffFile(
+        file := io.BytesIO(tiff(noise(40, 16, 3).astype(dtype), photometric="rgb", **options))
+    ) as scene:
+        scene.pages[0].tags["ImageLength"].overwrite(80)
+    for read in image.decode("raw"), lambda data: next(image.frames("raw")(data)):
+        with pytest.raises(DamagedFileError, match="fewer rows"):
+            read(file.getvalue())

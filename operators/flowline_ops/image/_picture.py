@@ -26,7 +26,7 @@ from flowline_ops.image._jpeg import (
 from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import blaming, check_size, open_image, read_start
 from flowline_ops.image._orientation import Orientation, orientation_in, orientation_of
-from flowline_ops.image._pillow import jpeg_starts, prepare_page, visit_frames
+from flowline_ops.image._pillow import check_room_for_pixels, jpeg_starts, prepare_page, visit_frames
 from flowline_ops.image._png import check_png, rescale_transparent_colour
 from flowline_ops.image._tiff import TIFF_SIGNATURES, Slice, open_if_plain, slices
 
@@ -179,16 +179,16 @@ def _jpeg_header(file: IO[bytes], max_pixels: int) -> Header | None:
 
 
 def _current(source: Source, file: IO[bytes], image: ImageFile.ImageFile, max_pixels: int) -> Picture:
+    check_size(image.width, image.height, max_pixels)
+    check_room_for_pixels(image, file)
     if image.format == "JPEG":
         file.seek(0)
         data = file.read()
         if header := read_header(data):
             return JpegPicture(source, header.shape, orientation_of(image), data, header)
-        check_size(image.width, image.height, max_pixels)
         check_length(data, Shape(image.height, image.width))
         check_scans(data)
     if image.format == "TIFF":
-        check_size(image.width, image.height, max_pixels)
         prepare_page(image, file)
     return _decoded(source, image, max_pixels)
 

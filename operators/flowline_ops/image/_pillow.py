@@ -5,6 +5,7 @@ It settles what Pillow leaves to its caller in some formats, and copies pixels o
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from typing import IO, Any
@@ -23,6 +24,7 @@ _TIFF_DATA_TAGS = (
     (ExifTags.Base.StripOffsets, ExifTags.Base.StripByteCounts),
     (ExifTags.Base.TileOffsets, ExifTags.Base.TileByteCounts),
 )
+_PLAIN = ("BMP", "PPM", "TIFF")
 _MARK = 91
 _MPO_ENTRIES = 0xB002
 # A large image is moved in strips that stay in the cache.
@@ -60,6 +62,15 @@ def ppm_white(ppm: Any) -> int | None:
         return None
     is_rescaled = ppm.tile[0].codec_name != "raw"
     return int(ppm.tile[0].args[-1]) if is_rescaled else 65535 if ppm.mode == "I" else 255
+
+
+def check_room_for_pixels(image: Any, file: IO[bytes]) -> None:
+    """Raise if an uncompressed image has under a bit for each pixel, before any memory is taken for them."""
+    if len(image.tile) == 1 and image.tile[0].codec_name in ("raw", "ppm", "ppm_plain") and image.format in _PLAIN:
+        here, size = file.tell(), file.seek(0, os.SEEK_END)
+        file.seek(here)
+        if image.width * image.height > 8 * size:
+            raise Damage("the file is cut short")
 
 
 def loads_its_last_row(png: Any) -> bool:
@@ -109,6 +120,15 @@ def _check_page_is_whole(tiff: Any, file: IO[bytes]) -> None:
         pieces = zip(tiff.tag_v2.get(offsets, ()), tiff.tag_v2.get(lengths, ()), strict=False)
         if any(offset + length > size for offset, length in pieces):
             raise Damage("the file is cut short")
+    # Pillow takes a lone strip for the whole page, and otherwise leaves black what no strip or tile covers.
+    tags, names = tiff.tag_v2, ExifTags.Base
+    listed = len(tags.get(names.StripOffsets) or tags.get(names.TileOffsets, ()))
+    width, height = tags[names.ImageWidth], tags[names.ImageLength]
+    across = math.ceil(width / (tags.get(names.TileWidth) or width))
+    down = math.ceil(height / (tags.get(names.TileLength) or tags.get(names.RowsPerStrip) or height))
+    planes = tags.get(names.SamplesPerPixel, 1) if tags.get(names.PlanarConfiguration) == _PLANES else 1
+    if 1 < listed < across * down * planes:
+        raise Damage("it holds fewer rows than its header says")
 
 
 def prepare_page(tiff: Any, file: IO[bytes]) -> None:

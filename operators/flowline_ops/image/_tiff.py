@@ -5,6 +5,7 @@ Pillow keeps the ordinary ones, because it brings the codecs and the colour mode
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -43,7 +44,9 @@ def open_if_plain(
             if _loses_samples(tiff, rendering) or (every_frame and _hides_slices(tiff)):
                 return None
     except Exception as error:  # Pillow has no one type for a layout that it does not know.
-        if isinstance(error, Damage | FileTooLargeError) or is_system_error(error):
+        # Before 13.1, Pillow loses its way in a big-endian BigTIFF, which then seems cut short.
+        is_damaged = isinstance(error, Damage) and read_at(file, 0, 4) != b"MM\0+"
+        if is_damaged or isinstance(error, FileTooLargeError) or is_system_error(error):
             raise
         return None
     opened: ImageFile.ImageFile = tiff
@@ -126,12 +129,15 @@ def slices(file: IO[bytes], max_pixels: int, every_frame: bool) -> Iterator[Slic
             raise Damage("the file is cut short")
         counts = _slices_in_each(tiff, pages) if every_frame else [1]
         for page, count in zip(pages, counts, strict=True):
+            _check_size(page, max_pixels)
             ends = [start + length for start, length in zip(page.dataoffsets, page.databytecounts, strict=True)]
             if max(ends) + (count - 1) * page.nbytes > size:
                 raise Damage("the file is cut short")
+            if len(ends) < math.prod(page.chunked) and sum(page.databytecounts) < page.nbytes:
+                raise Damage("it holds fewer rows than its header says")
         for page, count in zip(pages, counts, strict=True):
             for index in range(count):
-                for samples in _volume(tiff, page, index, max_pixels):
+                for samples in _volume(tiff, page, index):
                     yield Slice(np.ascontiguousarray(samples), page)
 
 
@@ -145,16 +151,19 @@ def _slices_in_each(tiff: Any, pages: list[Any]) -> list[int]:
     return [runs.get(page.offset, 1) for page in pages]
 
 
-def _volume(tiff: Any, page: Any, index: int, max_pixels: int) -> Pixels:
-    """Return a page, or the `index`th slice that follows it, as (depth, height, width, bands)."""
-    import tifffile
-
-    planes, depth, height, width, interleaved = page.shaped
-    check_size(width, height, max_pixels)
+def _check_size(page: Any, max_pixels: int) -> None:
+    check_size(page.imagewidth, page.imagelength, max_pixels)
     if page.nbytes > max_pixels * _PIXEL_BYTES:
         raise FileTooLargeError(
             f"its samples take {page.nbytes:,} bytes. To allow it, pass max_pixels={-(-page.nbytes // _PIXEL_BYTES):_}."
         )
+
+
+def _volume(tiff: Any, page: Any, index: int) -> Pixels:
+    """Return a page, or the `index`th slice that follows it, as (depth, height, width, bands)."""
+    import tifffile
+
+    planes, depth, height, width, interleaved = page.shaped
     if page.dtype is None:
         raise UnsupportedFileError(f"its samples have {page.bitspersample} bits, in a format that is not read")
     try:

@@ -21,6 +21,8 @@ from flowline_ops.image._memory import Pixels, as_rows, blended, moved_whole
 Matrix: TypeAlias = NDArray[np.float64]
 WarpInterpolation: TypeAlias = Literal["nearest", "bilinear"]
 WARP_INTERPOLATIONS = get_args(WarpInterpolation)
+# Past this many pixels, the kernel's arithmetic could overflow and give a place outside the image.
+_FARTHEST = 1e15
 _Places: TypeAlias = Annotated[NDArray[np.uint64], "uint64", 1, "read"]
 _Shares: TypeAlias = Annotated[NDArray[np.uint32], "uint32", 1, "read"]
 
@@ -49,7 +51,10 @@ def warp(pixels: Pixels, forwards: Matrix, interpolation: WarpInterpolation, fil
     # With a frame of `fill`, a place outside the image needs only to be moved onto the frame.
     framed = cut(pixels, (-1, -1, width + 2, height + 2), fill)
     # These six numbers take a place in the result to the one in the framed image that it comes from.
-    backwards = np.array([yy, -xy, xy * y - yy * x + area, -yx, xx, yx * x - xx * y + area]) / area
+    terms = [term / area for term in (yy, -xy, xy * y - yy * x + area, -yx, xx, yx * x - xx * y + area)]
+    if not all(abs(term) < _FARTHEST for term in terms):
+        raise ValueError("The scale or the center is too extreme to move pixels by.")
+    backwards = np.array(terms)
     if interpolation == "nearest":
         return moved_whole(framed, partial(_warp_bytes, backwards=backwards, blend=False))
     return blended(
