@@ -35,6 +35,7 @@ class FileDigests:
         self._look_up = look_up
         self.new: dict[str, tuple[str, str]] = {}
         self._mapped: tuple[float, set[int]] = 0, set()
+        self._hashed_in_vain = 0
 
     def of(self, paths: Iterable[str]) -> Iterator[tuple[Stamp, str | None]]:
         """Yield each path's stamp and digest. For what is no regular file, the stamp stands for the digest."""
@@ -80,7 +81,10 @@ class FileDigests:
         if -wait > _WRITTEN_BACK_SECONDS:
             return True
         if self._mapped[0] < changed_ns / 1e9 + tick:
-            self._mapped = time.time(), _inodes_mapped_for_writing()
+            self._hashed_in_vain += max(size, _SMALL_BYTES)
+            if self._hashed_in_vain < _LARGE_BYTES:  # So far, hashing again costs less than asking each process.
+                return False
+            self._hashed_in_vain, self._mapped = 0, (time.time(), _inodes_mapped_for_writing())
         return inode not in self._mapped[1]
 
     @cached_property

@@ -1,7 +1,7 @@
 """Turns what the interpreter does into notes for a recording.
 
 Python's audit events tell of opened files, listed folders, executed modules and started programs. There is no event
-for `os.stat`, which is behind `exists` and `getsize`, nor for reading `os.environ`, nor for importing a loaded module
+for `os.stat` and its kin, which are behind `exists` and `getsize`, nor for reading `os.environ`, nor for importing a loaded module
 by its name. So those are wrapped, for as long as some recording is open. So is `os.path.expanduser`, which is the
 last that Python sees of a path before Arrow or Polars opens it natively.
 """
@@ -18,7 +18,7 @@ from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
-from flowline.fingerprint.observing import Kind
+from flowline.fingerprint.observing import Kind, real_access
 
 #: These only pass a request on, so the code that called them is the one that asked.
 _RELAYS = frozenset(
@@ -60,7 +60,9 @@ class Hooks:
                 sys.addaudithook(self._listener())
                 self._is_listening = True
             if not self._wrapped:
-                self._wrap(os, "stat", _on_stat)
+                for name in ("stat", "lstat", "access"):
+                    self._wrap(os, name, _on_stat)
+                self._wrap(os, "readlink", _on_readlink)
                 self._wrap(os.path, "expanduser", _on_expand)
                 self._wrap(type(os.environ), "__getitem__", _on_variable)
                 self._wrap(type(os.environ), "__iter__", _on_variable)
@@ -104,7 +106,7 @@ class Hooks:
 
 def _capabilities() -> tuple[set[Any], ...]:
     """shutil asks these what `os.stat` can do."""
-    return os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks
+    return os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids
 
 
 def _tell(handler: Callable[..., None], notes: Notes, arguments: tuple[Any, ...]) -> None:
@@ -163,7 +165,23 @@ def _on_open(notes: Notes, frame: FrameType, path: Any, mode: str | None, flags:
 def _on_stat(notes: Notes, frame: FrameType, path: Any, *_: Any) -> None:
     # flowline.storage reports what it reads, and looks at other files only to write or to list.
     if not isinstance(path, int) and _matters(frame, "flowline.storage"):
-        notes.note_path("file", os.fsdecode(path))
+        notes.note_path("file", path := os.fsdecode(path))
+        if frame.f_code.co_name in ("stat", "lstat") and frame.f_back:  # A `Path`'s method passes the question on.
+            frame = frame.f_back
+        if frame.f_code.co_name in ("getmtime", "getctime") or not _is_library(frame):
+            notes.note_path("status", path)
+
+
+def _on_readlink(notes: Notes, frame: FrameType, path: Any, *_: Any) -> None:
+    if _matters(frame, "flowline.storage"):
+        notes.note_path("link", os.fsdecode(path))
+
+
+def _on_scan(notes: Notes, frame: FrameType, path: Any) -> None:
+    _on_list(notes, frame, path)
+    if not (isinstance(path, int) or _is_library(frame)):  # Each entry has a `stat` that cannot be wrapped.
+        for name in os.listdir(path := os.fsdecode(path or ".")):
+            notes.note_path("status", os.path.join(path, name))
 
 
 def _on_expand(notes: Notes, frame: FrameType, path: Any) -> None:
@@ -192,7 +210,7 @@ def _on_change(notes: Notes, frame: FrameType, path: Any, *rest: Any) -> None:
 
 
 def _on_mkdir(notes: Notes, frame: FrameType, path: Any, *rest: Any) -> None:
-    if not os.access(path, os.F_OK):
+    if not real_access(path, os.F_OK):
         _on_change(notes, frame, path, *rest)
 
 
@@ -274,7 +292,7 @@ def _on_popen(notes: Notes, frame: FrameType, program: Any, command: Any, *_: An
 _HANDLERS: dict[str, Callable[..., None]] = {
     "open": _on_open,
     "os.listdir": _on_list,
-    "os.scandir": _on_list,
+    "os.scandir": _on_scan,
     "os.mkdir": _on_mkdir,
     "os.remove": _on_change,
     "os.rmdir": _on_change,

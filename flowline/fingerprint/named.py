@@ -9,7 +9,7 @@ from typing import Any
 
 from more_itertools import chunked
 
-from flowline.fingerprint.observing import stamp_of
+from flowline.fingerprint.observing import real_access, stamp_of
 
 _LONGEST_PATH = 1024
 _VALUES_AT_ONCE = 1 << 16
@@ -54,10 +54,10 @@ def _names_a_file(text: str) -> bool:
     if len(text) > _LONGEST_PATH or "\n" in text:
         return False
     try:
-        if os.access(text, os.F_OK):  # Several times faster than a `stat` that raises.
+        if real_access(text, os.F_OK):  # Several times faster than a `stat` that raises.
             return isinstance(stamp_of(text), tuple)
         folder = text.replace(os.sep, "/").rpartition("/")[0]
-        return bool(folder) and os.access(folder, os.F_OK)
+        return bool(folder) and real_access(folder, os.F_OK)
     except ValueError:
         return False
 

@@ -10,6 +10,8 @@ from typing import Any, Literal
 Kind = Literal[
     "file",  # A local path that was opened or looked for.
     "named",  # A local path that a value holds.
+    "status",  # A local path whose size or time the user's code may have asked for.
+    "link",  # A symbolic link whose target was asked for.
     "written",  # A local path that the call made, changed or removed.
     "folder",  # A local folder that was listed.
     "url",  # A remote file that flowline.storage opened.
@@ -25,7 +27,9 @@ Kind = Literal[
 #: A file's inode, size and times; "folder" or "special" for what is no regular file; None for what is missing.
 Stamp = tuple[int, int, int, int] | str | None
 
-_real_stat, _real_getitem, _real_iter = os.stat, type(os.environ).__getitem__, type(os.environ).__iter__
+#: The hooks wrap these while a recording is open.
+_real_stat, _real_readlink, real_access = os.stat, os.readlink, os.access
+_real_getitem, _real_iter = type(os.environ).__getitem__, type(os.environ).__iter__
 
 
 def stamp_of(path: str) -> Stamp:
@@ -37,6 +41,17 @@ def stamp_of(path: str) -> Stamp:
     if stat.S_ISREG(status.st_mode):
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return "folder" if stat.S_ISDIR(status.st_mode) else "special"
+
+
+def status_of(path: str) -> str | None:
+    return f"{stamp[1]} {stamp[2]}" if isinstance(stamp := stamp_of(path), tuple) else stamp
+
+
+def target_of(link: str) -> str | None:
+    try:
+        return _real_readlink(link)
+    except (OSError, ValueError):
+        return None
 
 
 def entries_in(folder: str) -> frozenset[str] | None:
@@ -90,6 +105,8 @@ OBSERVERS: dict[Kind, Callable[[str], Any]] = {
     "file": stamp_of,
     "named": stamp_of,
     "module": stamp_of,
+    "status": status_of,
+    "link": target_of,
     "url": remote_stamp,
     "folder": entries_in,
     "listing": listed_by,

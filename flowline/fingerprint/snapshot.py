@@ -36,9 +36,11 @@ class Snapshot:
     made: list[str] = field(default_factory=list)
     #: Its kind, the folder or pattern, a digest of its entries, and the call's own entries, which are left out.
     listings: list[tuple[Any, str, str | None, list[str]]] = field(default_factory=list)
+    #: Its kind, the path and its state, for each size, time or link's target that was asked for.
+    facts: list[tuple[Any, str, str | None]] = field(default_factory=list)
     #: The salted digests that each may have.
     variables: dict[str, list[str]] = field(default_factory=dict)
-    salt: str = field(default_factory=lambda: os.urandom(16).hex())
+    salt: str = ""
     working_directory: str | None = None
     #: The installed packages that were imported, and the classes, functions and modules that were looked up by name.
     objects: list[str] = field(default_factory=list)
@@ -64,6 +66,9 @@ class Snapshot:
         for kind, place, digest, own in self.listings:
             if _digest_of_entries(OBSERVERS[kind](place), own) != digest:
                 return f"the listing of {place} changed"
+        for kind, path, state in self.facts:
+            if OBSERVERS[kind](path) != state:
+                return f"the {'target' if kind == 'link' else 'size or time'} of {path} changed"
         for path, _, found in _states(self.files, digests):
             if (was := self.files[path]) != found:
                 return f"the file {path} {_what_happened(was, found)}"
@@ -85,7 +90,7 @@ def take_snapshot(
 
     `code_files` are the modules that a code fingerprint covers already, so that their comments need not count.
     """
-    snapshot, own = Snapshot(), set(reads.of("written"))
+    snapshot, own = Snapshot(salt=os.urandom(16).hex()), set(reads.of("written"))
     named = {path: stamp for path, stamp in reads.of("named").items() if path not in own and path not in code_files}
     seen, objects = reads.of("file") | reads.of("url"), set(reads.of("object"))
     for file, stamp in reads.of("module").items():
@@ -113,6 +118,9 @@ def take_snapshot(
         for place, entries in reads.of(kind).items():
             if counts(place):
                 snapshot.listings.append((kind, place, *_listing(OBSERVERS[kind](place), entries, own, is_ignored)))
+    for kind in ("status", "link"):
+        facts = reads.of(kind).items()
+        snapshot.facts += [(kind, path, state) for path, state in facts if counts(path) and not _is_within(path, own)]
     assigned = reads.of("assigned")
     for name, digest in reads.of("variable").items():
         allowed = {digest, assigned[name], variable_digest(name)} if name in assigned else {digest}

@@ -13,18 +13,21 @@ from flowline.jobs.store import Store
 
 def writers_of(store: Store, data: IO) -> dict[str, Left | None]:
     """The scenarios that wrote it, the last one first, with what each left. A deleted one has an empty name."""
-    statement = "SELECT scenario, state FROM outputs WHERE place = ? ORDER BY rowid DESC"
-    rows = store.query(statement, key_of(data, store.root))
+    return _writers(store, key_of(data, store.root))
+
+
+def _writers(store: Store, key: str) -> dict[str, Left | None]:
+    rows = store.query("SELECT scenario, state FROM outputs WHERE place = ? ORDER BY rowid DESC", key)
     return {scenario: Left(*json.loads(state)) if state else None for scenario, state in rows}
 
 
 def note_output(store: Store, scenario: str, data: IO, left: Left | None, has_written: bool) -> None:
     """A node that was skipped has not written its output, but that holds what it would have."""
-    writers = writers_of(store, data)
+    writers = _writers(store, key := key_of(data, store.root))
     last = next(iter(writers), None)
     if scenario in writers and writers[scenario] == left and (last == scenario or not has_written):
         return
-    store.query("REPLACE INTO outputs VALUES (?, ?, ?)", key_of(data, store.root), scenario, left and json.dumps(left))
+    store.defer("REPLACE INTO outputs VALUES (?, ?, ?)", key, scenario, left and json.dumps(left))
     if has_written and last and last != scenario and not isinstance(data, Value):
         message = "Scenario %r overwrote %s, which scenario %r wrote. Put {scenario} in the path to keep both."
         logging.getLogger("flowline").warning(message, scenario, data.place, last)

@@ -66,10 +66,10 @@ class Job:
         self.binding, self.graph = binding, Graph(wirings, binding)
         self.result = JobResult(self.graph.tasks, binding)
         self._ledger: Ledger | None = None
-        self._scenario_store: Store | None = None
+        self._store: Store | None = None
         self._do: Callable[[Work, RunGroup], None] = Work.do
         self._groups: set[RunGroup] = set()  # One for each node that is under way.
-        self._force = self._is_stopping = False
+        self._force = self._in_scenario = self._is_stopping = False
         self._outer_reads = current()  # Those of the node that runs this job, if any.
 
     def run(
@@ -77,7 +77,7 @@ class Job:
     ) -> JobResult:
         given = {"workers": workers, "executor": None if executor == "thread" else executor}
         options = parse_options(given, "map", "run", False)  # As for a step, another executor implies workers.
-        self._force, tasks = force, self.graph.tasks
+        self._force, self._in_scenario, tasks = force, in_scenario, self.graph.tasks
         for task in tasks:
             if not (task.inputs or task.outputs):
                 check_annotations(task.wiring.func, (), (), f"Node {task.name!r}")
@@ -87,7 +87,7 @@ class Job:
                 self.result._in_memory[data.place] = data.load()
         with ExitStack() as stack:
             if in_scenario or any(task.wiring.skippable for task in tasks):
-                self._open_ledger(stack, dry_run, in_scenario)
+                self._open_ledger(stack, dry_run)
             elif self.binding.managed and not dry_run:
                 from flowline.jobs.store import make_private
 
@@ -108,19 +108,18 @@ class Job:
                 self._run_at_once(take_turn, options)
         return self.result
 
-    def _open_ledger(self, stack: ExitStack, dry_run: bool, in_scenario: bool) -> None:
+    def _open_ledger(self, stack: ExitStack, dry_run: bool) -> None:
         from flowline.jobs.locks import claimed
         from flowline.jobs.skipping import Ledger
         from flowline.jobs.store import Store
 
         if self._outer_reads is None:  # Or another thread's recording would take this job's reads for its own.
             stack.enter_context(unrecorded())
-        store = stack.enter_context(Store(self.binding.root, create=not dry_run))
+        store = self._store = stack.enter_context(Store(self.binding.root, create=not dry_run))
         if not dry_run:
             places = {output.place for task in self.graph.tasks for output in task.outputs if output.is_durable()}
             stack.enter_context(claimed(store, places))
-        self._ledger = Ledger(store, self.binding.scenario if in_scenario else None)
-        self._scenario_store = store if in_scenario and not dry_run else None
+        self._ledger = Ledger(store, self.binding.scenario if self._in_scenario else None)
         stack.callback(store.keep_digests, self._ledger.digests.new)
 
     def _foresee(self, task: Task) -> None:
@@ -158,6 +157,16 @@ class Job:
         if group.failures:
             self.result.failures[task.name] = group.failures
         self._report(task, "skipped" if reason is None else "partial" if group.failures else "ran", reason)
+        if self._store:
+            self._remember(task, self._store, has_written=reason is not None)
+
+    def _remember(self, task: Task, store: Store, has_written: bool) -> None:
+        from flowline.jobs.authors import note_output
+
+        for data in task.outputs if self._in_scenario else ():
+            _, left = self.result._left.get(data.place, (None, None))
+            note_output(store, self.binding.scenario, data, left, has_written)
+        store.flush()
 
     def _do_unless_done(self, task: Task, work: Work, group: RunGroup, ledger: Ledger) -> str | None:
         """Return why it was done, or None if it was skipped."""
@@ -178,12 +187,6 @@ class Job:
     def _report(self, task: Task, status: Status, reason: str | None) -> None:
         if status in ("ran", "partial", "skipped"):
             self.result._note_outputs(task, self._ledger.outputs if self._ledger else {})
-            if store := self._scenario_store:
-                from flowline.jobs.authors import note_output
-
-                for data in task.outputs:
-                    _, left = self.result._left.get(data.place, (None, None))
-                    note_output(store, self.binding.scenario, data, left, has_written=status != "skipped")
         self.result.status[task.name] = status
         self.result.reasons[task.name] = reason or "its inputs, code and outputs are unchanged"
 

@@ -105,14 +105,14 @@ class Ledger:
         return None
 
     def record(self, task: Task, check: Check, reads: Reads, is_partial: bool) -> None:
-        """Note a node's success, once all its outputs are saved."""
+        """Note a node's success, once all its outputs are saved. It lasts once the store is flushed."""
         record = self._completed(task, check, reads)
         self.outputs.update(zip_longest((data.place for data in task.outputs), record.outputs if record else ()))
         if record:
             record.is_partial = is_partial
-            self._store.query("REPLACE INTO records VALUES (?, ?)", self._key(task), json.dumps(vars(record)))
+            self._store.defer("REPLACE INTO records VALUES (?, ?)", self._key(task), json.dumps(vars(record)))
         else:
-            self._store.query("DELETE FROM records WHERE node = ?", self._key(task))
+            self._store.defer("DELETE FROM records WHERE node = ?", self._key(task))
 
     def _completed(self, task: Task, check: Check, reads: Reads) -> Record | None:
         if (record := check.now) is None:

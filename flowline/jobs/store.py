@@ -54,6 +54,7 @@ class Store:
     def __init__(self, root: Path, create: bool = True) -> None:
         self.root, self._lock = root, threading.RLock()
         path = root / _FILE
+        self._deferred: list[tuple[str, tuple[Any, ...]]] = []
         self._own = str(path), os.path.join(root, "locks")
         where = path if create or path.exists() else ":memory:"
         if create:
@@ -114,6 +115,19 @@ class Store:
     def query(self, statement: str, *values: Any) -> list[Any]:
         with self._lock:
             return self._db.execute(statement, values).fetchall()
+
+    def defer(self, statement: str, *values: Any) -> None:
+        """Keep a change for the next `flush`. Each commit waits for the disk, which takes longer than a small node."""
+        with self._lock:
+            self._deferred.append((statement, values))
+
+    def flush(self) -> None:
+        with self._lock:
+            changes, self._deferred = self._deferred, []
+            if changes:
+                with self.transaction():
+                    for change in changes:
+                        self._db.execute(*change)
 
     def one(self, statement: str, *values: Any) -> Any:
         rows = self.query(statement, *values)

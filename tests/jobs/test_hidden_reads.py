@@ -6,7 +6,6 @@ import sqlite3
 import subprocess
 import sys
 import threading
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -76,6 +75,13 @@ CASES = {
     "a thread": (on_a_thread, write),
     "a missing file": (lambda: 1 + os.path.exists(name("txt")), lambda n: n == 2 and write(n)),
     "a size": (lambda: os.path.getsize(name("txt")), lambda n: write("x" * n)),
+    "access": (lambda: 1 + os.access(name("txt"), os.F_OK), lambda n: n == 2 and write(n)),
+    "a time": (lambda: Path(name("txt")).stat().st_mtime, lambda n: write(0) or os.utime(name("txt"), (n, n))),
+    "entries": (lambda: sum(e.stat().st_size for e in os.scandir("folder")), lambda n: Text("folder/a").save("x" * n)),
+    "a link": (
+        lambda: int(os.readlink(name("lnk"))),
+        lambda n: os.symlink(str(n), "new") or os.replace("new", name("lnk")),
+    ),
     "listdir": (lambda: len(os.listdir("folder")), add_file),
     "rglob": (lambda: len(list(Path("folder").rglob("*.txt"))), add_file),
     "storage.glob": (lambda: len(storage.glob("folder/*.txt")), add_file),
@@ -173,11 +179,11 @@ def test_a_registered_accessor_counts(project, request):
 
 
 def test_a_file_that_is_rewritten_through_an_open_memory_map_counts():
-    mapped = np.memmap("data.bin", np.uint8, "w+", shape=(9,))
+    """It is large, since a small file's digest is not kept while the file is young."""
+    mapped = np.memmap("data.bin", np.uint8, "w+", shape=(17 << 20,))
 
     def change(number):
         mapped[0] = number
-        time.sleep(0.1)  # A younger file's digest would not be kept anyway.
 
     follows(lambda data: data[0], change, inputs=Bytes("data.bin"))
 
