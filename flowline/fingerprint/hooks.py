@@ -1,9 +1,9 @@
 """Turns what the interpreter does into notes for a recording.
 
 Python's audit events tell of opened files, listed folders, executed modules and started programs. There is no event
-for `os.stat` and its kin, which are behind `exists` and `getsize`, nor for reading `os.environ`, nor for importing a loaded module
-by its name. So those are wrapped, for as long as some recording is open. So is `os.path.expanduser`, which is the
-last that Python sees of a path before Arrow or Polars opens it natively.
+for `os.stat` and its kin, which are behind `exists` and `getsize`, nor for reading `os.environ`, nor for importing a
+loaded module by its name. So those are wrapped, for as long as some recording is open. So is `os.path.expanduser`,
+which is the last that Python sees of a path before Arrow or Polars opens it natively.
 """
 
 from __future__ import annotations
@@ -165,7 +165,8 @@ def _on_open(notes: Notes, frame: FrameType, path: Any, mode: str | None, flags:
 def _on_stat(notes: Notes, frame: FrameType, path: Any, *_: Any) -> None:
     # flowline.storage reports what it reads, and looks at other files only to write or to list.
     if not isinstance(path, int) and _matters(frame, "flowline.storage"):
-        notes.note_path("file", path := os.fsdecode(path))
+        # A library's look at a path may well be the prelude to writing it natively.
+        notes.note_path("named" if _is_library(_asker(frame)) else "file", path := os.fsdecode(path))
         if frame.f_code.co_name in ("stat", "lstat") and frame.f_back:  # A `Path`'s method passes the question on.
             frame = frame.f_back
         if frame.f_code.co_name in ("getmtime", "getctime") or not _is_library(frame):
@@ -284,6 +285,8 @@ def _on_fork(notes: Notes, frame: FrameType, program: str = "a process") -> None
 
 
 def _on_popen(notes: Notes, frame: FrameType, program: Any, command: Any, *_: Any) -> None:
+    if _module(_asker(frame)).startswith("flowline.engine."):  # Its workers report their own reads.
+        return
     words = [*map(os.fsdecode, [command] if isinstance(command, str | bytes | os.PathLike) else command)]
     notes.note_values([*words, *(part.strip("'\"") for word in words for part in word.replace("=", " ").split())])
     _on_fork(notes, frame, os.path.basename(os.fsdecode(program)) if program else "a process")

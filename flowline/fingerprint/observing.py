@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 Kind = Literal[
     "file",  # A local path that was opened or looked for.
-    "named",  # A local path that a value holds.
+    "named",  # A local path that a value holds, or that a library looked at. Native code may read or write it.
     "status",  # A local path whose size or time the user's code may have asked for.
     "link",  # A symbolic link whose target was asked for.
     "written",  # A local path that the call made, changed or removed.

@@ -15,7 +15,7 @@ from flowline import storage
 from flowline.fingerprint.errors import Opaque
 from flowline.fingerprint.files import FileDigests
 from flowline.fingerprint.hashing import Hasher
-from flowline.fingerprint.observing import OBSERVERS, variable_digest
+from flowline.fingerprint.observing import OBSERVERS, Kind, variable_digest
 from flowline.fingerprint.packages import installed_name, is_in_an_installation, other_version
 from flowline.fingerprint.reads import Reads
 
@@ -114,6 +114,7 @@ def take_snapshot(
             continue  # A scratch file, whose name may never be used again.
         snapshot.files[path] = digest
     own.update(snapshot.made)
+    kind: Kind
     for kind in ("folder", "listing"):
         for place, entries in reads.of(kind).items():
             if counts(place):

@@ -22,7 +22,7 @@ from flowline.io.errors import brief
 from flowline.io.file import file_name
 from flowline.io.records import materialised
 from flowline.jobs import settings
-from flowline.jobs.authors import writers_of
+from flowline.jobs.authors import Authors
 from flowline.jobs.binding import Binding, flavour, managed_folder
 from flowline.jobs.errors import JobError
 from flowline.jobs.locks import claimed
@@ -112,7 +112,12 @@ class Scenario(Drawable):
             raise JobError("Scenarios of one name in two roots cannot be compared, since the result goes by name.")
         compared = {}
         for scenario in opened:
-            if not scenario._has_data_in(data, bound := scenario[data]):
+            bound = scenario[data]
+            with scenario._store() as store:
+                authors = Authors(store, source_of(bound), scenario.name, is_as_declared=bound.place == data.place)
+            is_written = data.place in scenario._written
+            is_input = not is_written and any(data.place == other.place for other in scenario._declared)
+            if not (is_input or authors.has_data(is_written)):
                 if scenarios:
                     raise JobError(
                         f"{label(bound)} holds nothing that scenario {scenario.name!r} wrote. Submit it first. "
@@ -120,33 +125,8 @@ class Scenario(Drawable):
                     )
             elif scenarios or not bound.is_missing():
                 compared[scenario.name] = bound.load()
-                scenario._refuse_overwritten(data, bound)
+                authors.refuse_overwritten()
         return compared
-
-    def _has_data_in(self, declared: IO, bound: IO) -> bool:
-        """False for a result that it has not made, or that it kept in a memory that is gone."""
-        with self._store() as store:
-            writers = writers_of(store, source_of(bound))
-        is_written = declared.place in self._written
-        if not is_written and any(data.place == declared.place for data in self._declared):
-            return True  # It is one of the job's inputs.
-        if isinstance(source_of(bound), Value):
-            return is_written or not writers or bool(vars(source_of(bound)).get("_is_set"))
-        return self.name in writers or not (writers or (is_written and bound.place == declared.place))
-
-    def _refuse_overwritten(self, declared: IO, bound: IO) -> None:
-        with self._store() as store:
-            writers = writers_of(store, source_of(bound))
-        is_shared = len(writers) > 1 or bound.place == declared.place
-        if self.name not in writers or not is_shared or isinstance(source_of(bound), Value):
-            return
-        last, left = next(iter(writers)), writers[self.name]
-        if not (left.is_in(source_of(bound)) if left else last == self.name):
-            by = f" by scenario {last!r}" if last and last != self.name else ""
-            raise JobError(
-                f"What scenario {self.name!r} wrote to {label(bound)} has been overwritten{by}. To keep each "
-                "scenario's data, put {scenario} in the path, or give the data node name= in place of a path."
-            )
 
     def submit(
         self,

@@ -1,5 +1,6 @@
 """A skippable node runs again when something that it read by itself has changed, and only then."""
 
+import ctypes
 import json
 import os
 import sqlite3
@@ -66,7 +67,8 @@ def query():
 
 
 def natively(path):
-    with pa.memory_map(path) as file:
+    """Read a digit through the C library, of which Python sees nothing."""
+    with os.fdopen(ctypes.CDLL(None).open(path.encode(), os.O_RDONLY)) as file:
         return int(file.read())
 
 
@@ -102,7 +104,7 @@ def test_a_file_or_a_folder_counts_however_it_is_read(case):
 
 
 def test_the_reads_of_a_node_in_a_worker_process_count():
-    reason = follows(lambda: int(Path("hid" + "den.txt"[:]).read_text()), write, executor="process")
+    reason = follows(lambda: int(Path(name("txt")).read_text()), write, executor="process")
     assert reason == f"the file {os.path.abspath('hidden.txt')} changed"
 
 
@@ -220,6 +222,7 @@ def test_its_own_log_scratch_files_and_outputs_are_no_change():
         Path(scratch := f"{os.urandom(4).hex()}.tmp").write_text("1")
         number = json.loads(Path(scratch).read_text())
         os.remove(scratch)
+        pd.DataFrame({"n": [number]}).to_parquet(name("parquet"))
         return number + 0 * len(list(os.walk(".")))
 
     assert [run(task).status["task"] for _ in range(3)] == ["ran", "skipped", "skipped"]
@@ -228,7 +231,7 @@ def test_its_own_log_scratch_files_and_outputs_are_no_change():
 def test_a_file_that_changes_while_the_node_runs_makes_it_run_again():
     def read_and_wait():
         number = int(Path(name("txt")).read_text())
-        subprocess.run([sys.executable, "-c", "open('hid' 'den.txt', 'w').write('2')"], check=True)
+        subprocess.run([sys.executable, "-c", "open('hid' + 'den.txt', 'w').write('2')"], check=True)
         return number
 
     write(1)
@@ -280,8 +283,7 @@ def test_the_reads_of_a_job_inside_a_node_count():
 @pytest.mark.parametrize("options", [{}, {"workers": 2}, {"workers": 1, "executor": "process"}])
 def test_what_a_step_reads_or_is_given_counts_wherever_it_runs(options):
     def read(path):
-        with pa.memory_map(path) as file:
-            return min(int(file.read()), int(Path(path).with_suffix(".md").read_text()))
+        return min(natively(path), int(Path(path).with_suffix(".md").read_text()))
 
     chain = pipe.input("extension").map("extension", "path", lambda extension: f"hidden.{extension}")
     with chain.map("path", "n", read, **options).output("n") as p:

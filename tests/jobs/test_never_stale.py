@@ -39,7 +39,7 @@ def split(x, k): return (x + k) % 2, [x, helpers.shift(k)]
 def scale(b): return list(p.stream(b))
 
 @node(inputs=[a, c, JSON("y.json")], outputs=d, skippable=True)
-def join(a, c, y, extra={default}): return [a, sum(c), y, extra]
+def join(a, c, y, extra={default}): return [a, sum(c), y, extra, JSON(chr(122) + ".json").load()]
 """
 OUTPUTS = [f"{name}.json" for name in "abcd"]
 
@@ -59,7 +59,7 @@ def clean_outputs(folder, state):
     folder.mkdir()
     with chdir(folder):
         write(project := Project(folder), state)
-        for name in "xy":
+        for name in "xyz":
             save_input(f"{name}.json", state[name])
         assert set(project.run_here().values()) == {"ran"}
         return [Path(name).read_text() for name in OUTPUTS]
@@ -71,15 +71,15 @@ def clean_outputs(folder, state):
 )
 def test_outputs_always_equal_those_of_a_clean_run(project, monkeypatch, tmp_path, seed, in_processes):
     rng, seen = random.Random(seed), set()
-    state = dict.fromkeys(["x", "y", "step", "parameter", "default", "helper"], 1)
+    state = dict.fromkeys(["x", "y", "z", "step", "parameter", "default", "helper"], 1)
     write(project, state)
-    for name in "xy":
+    for name in "xyz":
         save_input(f"{name}.json", 1)
     for turn in range(50):
         action = rng.choice(["edit", "edit", "damage", "crash", "crash", "run", "run"])
         if action == "edit":
             state[key := rng.choice(list(state))] = rng.randint(1, 3)
-            save_input(f"{key}.json", state[key]) if key in "xy" else write(project, state)
+            save_input(f"{key}.json", state[key]) if key in "xyz" else write(project, state)
         elif action == "damage":
             path = Path(rng.choice(OUTPUTS))
             path.write_text("7") if rng.random() < 0.5 else path.unlink(missing_ok=True)
