@@ -35,6 +35,14 @@ def test_every_kind_of_pixel_has_the_same_white():
         np.testing.assert_allclose(normalize(same), normalize(pixels), atol=1e-6)
 
 
+def test_a_list_gives_what_its_batch_gives_and_must_have_one_shape():
+    batch, normalize = noise(3, 4, 5, 3), image.normalize()
+    assert np.array_equal(normalize([batch[0], Image.fromarray(batch[1]), batch[2]]), normalize(batch))
+    assert np.array_equal(normalize([batch, batch]), [normalize(batch)] * 2)
+    with pytest.raises(ValueError, match=r"one shape, not \[\(4, 5, 3\), \(5, 5, 3\)\]"):
+        normalize([noise(4, 5, 3), noise(5, 5, 3)])
+
+
 def test_one_mean_serves_any_number_of_channels():
     assert image.normalize(0.5, 0.5)(np.array([[0, 255]], np.uint8)).tolist() == [[[-1, 1]]]
 

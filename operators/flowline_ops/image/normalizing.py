@@ -61,15 +61,26 @@ class normalize(ImageOperator):
         (_scale_rgb if self._dtype == np.float32 else _look_up_halves).compiled()
 
     def __call__(self, img: ImageLike | list[ImageLike]) -> Pixels:
-        if isinstance(img, list):  # As `batch_size=` and windows give.
-            return np.stack([self(each) for each in img])
-        if isinstance(img, np.ndarray) and img.ndim == 4:
-            return self._normalize_batch(img)
-        normalized: Pixels = self._normalize_batch(np.atleast_3d(as_colours(img))[None])[0]
-        return normalized
+        if not isinstance(img, list):
+            self._write(pixels := _as_image_or_batch(img), out := self._empty(pixels.shape))
+            return out
+        # `batch_size=` and windows give a list. Each goes straight to its place, so nothing is stacked first.
+        rows = [_as_image_or_batch(each) for each in img]
+        if len(shapes := sorted({each.shape for each in rows})) != 1:
+            raise ValueError(f"A list must hold images of one shape, not {shapes[:3]}. Resize or crop them first.")
+        out = self._empty((len(rows), *shapes[0]))
+        for pixels, place in zip(rows, out, strict=True):
+            self._write(pixels, place)
+        return out
 
-    def _normalize_batch(self, batch: Pixels) -> Pixels:
-        count, height, width, channels = batch.shape
+    def _empty(self, shape: tuple[int, ...]) -> Pixels:
+        *counts, height, width, channels = shape
+        return np.empty(shape if self.channels_last else (*counts, channels, height, width), self._dtype)
+
+    def _write(self, batch: Pixels, out: Pixels) -> None:
+        if batch.ndim == 3:
+            batch, out = batch[None], out[None]
+        channels = batch.shape[3]
         if len(self._mean) not in (1, channels):
             raise ValueError(
                 f"mean and std are for {len(self._mean)} channels, but an image of shape {batch.shape[1:]} "
@@ -81,9 +92,8 @@ class normalize(ImageOperator):
         white = _full_scale(batch.dtype)
         black, gain = np.empty((2, channels), np.float32)
         black[:], gain[:] = self._mean * white, 1 / (self._std * white)
-        out = np.empty(batch.shape if self.channels_last else (count, channels, height, width), self._dtype)
         if not out.size:
-            return out
+            return
         if batch.dtype == np.uint8 and self._dtype == np.float16:
             tables = ((np.arange(256, dtype=np.float32) - black[:, None]) * gain[:, None]).astype(np.float16)
             halves = as_rows(out).view(np.uint16)
@@ -94,7 +104,10 @@ class normalize(ImageOperator):
             for channel, planes in enumerate(np.moveaxis(out, -1 if self.channels_last else 1, 0)):
                 levels = np.subtract(batch[..., channel], black[channel], dtype=np.float32)
                 np.multiply(levels, gain[channel], out=planes)
-        return out
+
+
+def _as_image_or_batch(img: ImageLike) -> Pixels:
+    return img if isinstance(img, np.ndarray) and img.ndim == 4 else np.atleast_3d(as_colours(img))
 
 
 @kernel
