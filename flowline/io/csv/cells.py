@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -139,10 +139,14 @@ class CSVCells:
         last = max(body.names)
         cells = columns[last] if last in columns else grid.column(last)
         repeats = pc.indices_nonzero(pc.equal(cells, body.names[last])).to_numpy()
-        near = np.array([], int)
-        if body.typed:
-            near = np.r_[np.flatnonzero(block.gaps) - 1, grid.after_gaps(self.head.newline)]
-            near = np.intersect1d(np.r_[near, near + 1], np.arange(len(grid))) if len(near) else near
+        if len(repeats):
+            first = min(body.names)
+            repeats = repeats[_holds(pc.ends_with(grid.column(first, repeats), body.names[first]))]
+        near = np.r_[np.flatnonzero(block.gaps) - 1, grid.after_gaps(self.head.newline)] if body.typed else repeats[:0]
+        if len(near):
+            near = np.r_[near, near + 1]
+            near = near[(near >= 0) & (near < len(grid))]
+            near = near[~_holds(pc.match_substring_regex(grid.column(body.typed[0], near), r"^-?\d[\d.,:/ -]*$"))]
         for rows, after_gap in (repeats, False), (near, True):
             if len(rows):
                 picked = (grid.column(index, rows).to_pylist() for index in range(self.head.width))
@@ -191,6 +195,10 @@ class CSVCells:
             raise BadRowError(record.line, f"{problem}. Pass {fix}", offset)
         values = (cell if cell or quoted else None for cell, quoted in zip(cells, marked, strict=True))
         return list(islice(chain(values, [None] * width), width))
+
+
+def _holds(truths: pa.Array) -> Any:
+    return truths.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
