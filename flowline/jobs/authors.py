@@ -9,7 +9,6 @@ from flowline.io import IO, Value
 from flowline.jobs.contents import Left
 from flowline.jobs.errors import JobError
 from flowline.jobs.places import label
-from flowline.jobs.settings import key_of
 from flowline.jobs.store import Store
 
 
@@ -18,7 +17,7 @@ class Authors:
 
     def __init__(self, store: Store, data: IO, scenario: str, is_as_declared: bool) -> None:
         self._data, self._scenario, self._is_as_declared = data, scenario, is_as_declared
-        self._writers = _writers(store, key_of(data, store.root))
+        self._writers = _writers(store, store.key_of(data))
 
     def has_data(self, is_output: bool) -> bool:
         """False for a result that it has not made, or that it kept in a memory that is gone."""
@@ -48,7 +47,7 @@ def _writers(store: Store, key: str) -> dict[str, Left | None]:
 
 def note_output(store: Store, scenario: str, data: IO, left: Left | None, has_written: bool) -> None:
     """A node that was skipped has not written its output, but that holds what it would have."""
-    writers = _writers(store, key := key_of(data, store.root))
+    writers = _writers(store, key := store.key_of(data))
     last = next(iter(writers), None)
     if scenario in writers and writers[scenario] == left and (last == scenario or not has_written):
         return

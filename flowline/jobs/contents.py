@@ -58,10 +58,12 @@ def contents_of(data: IO, digests: FileDigests) -> str | None:
         files = data.source_files()
         if files is None or any("://" in file for file in files):
             return data.fingerprint()
-        if data.place_prefix() is None and len(files) == 1:
+        if len(files) == 1 and not is_whole_files(data):
             whose = f"{data.place}\0{data.part_kind()} {type(source_of(data)).__qualname__}"
-            return digests.derived(files[0] if is_whole_files(data) else whose, files[0], data.fingerprint)
+            return digests.derived(whose, files[0], data.fingerprint)
         found = [digest if isinstance(stamp, tuple) else None for stamp, digest in digests.of(files)]
+        if files == [str(getattr(source_of(data), "path", None))]:  # It is that file, and not a folder that holds it.
+            return found[0]
         return None if None in found else digest_of(zip(files, found, strict=True))
     except FileNotFoundError:
         return None

@@ -29,7 +29,7 @@ from flowline.jobs.locks import claimed
 from flowline.jobs.places import label, source_of
 from flowline.jobs.result import JobResult
 from flowline.jobs.running import Job
-from flowline.jobs.store import Store, portable
+from flowline.jobs.store import Store
 from flowline.jobs.wiring import wirings_of
 
 if TYPE_CHECKING:
@@ -87,6 +87,7 @@ class Scenario(Drawable):
                 if other != name and other.casefold() == name.casefold():
                     raise JobError(f"On some file systems, {name!r} would share its files with scenario {other!r}.")
             store.query("INSERT OR IGNORE INTO scenarios VALUES (?)", name)
+        self._key_of = store.key_of  # It needs no connection.
 
     @classmethod
     def list(cls, root: Root = ".flowline") -> builtins.list[str]:
@@ -187,7 +188,7 @@ class Scenario(Drawable):
                         file.unlink()
                 store.leave_no_traces()
                 with store.transaction():
-                    gone = [(portable(os.path.realpath(file), self.root),) for file in files]
+                    gone = [(store.portable(os.path.realpath(file)),) for file in files]
                     store.for_each("DELETE FROM outputs WHERE place = ?", gone)
                     store.query("UPDATE OR REPLACE outputs SET scenario = '' WHERE scenario = ?", self.name)
                     store.query("DELETE FROM scenarios WHERE name = ?", self.name)
@@ -258,7 +259,7 @@ class Scenario(Drawable):
             stem = data.place.rpartition("@")[0]
             alike = [*dict.fromkeys(d.place for d in (*self._declared, data) if d.place.startswith(f"{stem}@"))]
             return f"{stem}#{alike.index(data.place)}"
-        return settings.key_of(data, self.root)
+        return self._key_of(data)
 
     def _find(self, key: object) -> IO:
         if isinstance(key, IO):

@@ -16,17 +16,11 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from flowline import moved
-from flowline.io import IO, Rows, Value
+from flowline.io import IO, Rows
 from flowline.io.errors import brief
 from flowline.jobs.errors import JobError
 from flowline.jobs.places import label, named_parts, secrets_of
-from flowline.jobs.store import portable
 from flowline.storage.secrets import URL, is_secret, is_secret_text, redact
-
-
-def key_of(data: IO, root: Path) -> str:
-    """What a data node is known by in the store."""
-    return f"value:{data.name}" if isinstance(data, Value) else portable(data.place, root)
 
 
 class _Pickler(pickle.Pickler):

@@ -17,7 +17,7 @@ from flowline.fingerprint.hashing import Hasher, Rules
 from flowline.fingerprint.packages import other_version
 from flowline.fingerprint.reads import Reads
 from flowline.fingerprint.snapshot import Snapshot, take_snapshot
-from flowline.io import IO, Value
+from flowline.io import IO, Generic, Value
 from flowline.io.base import digest_of
 from flowline.jobs.contents import contents_of, is_whole_files, options_of, parts_of_node
 from flowline.jobs.graph import Task
@@ -64,7 +64,9 @@ class Ledger:
         """The inputs at the places `pending` are yet to be written, and are left out."""
         hasher, now, then = self._hasher(contents := cache(self._contents)), None, None
         try:
-            code, options = hasher.digest(task.wiring.func), _options(task, hasher)
+            options = _options(task, hasher)
+            hasher.values.clear()  # A data node's fingerprint covers the files that its options name.
+            code = hasher.digest(task.wiring.func)
             inputs = [None if data.place in pending else self._input(data, hasher) for data in task.reads]
             now, then = Record([code], hasher.functions, hasher.packages, options, inputs), self._last(task)
             reason = self._change(task, then, now) if then else "there is no record of it having succeeded"
@@ -125,7 +127,8 @@ class Ledger:
             # If an input changed meanwhile, there is no telling which form of it the node saw.
             if [self._data(data) for data in task.reads] != record.inputs:
                 return None
-            record.options = _options(task, self._hasher(check.contents))  # A `Generic` may hold what it saved.
+            if not all(map(_has_fixed_options, (*task.reads, *task.outputs))):
+                record.options = _options(task, self._hasher(check.contents))
             record.outputs = [self._data(data) for data in task.outputs]
         except Opaque:
             return None
@@ -170,6 +173,12 @@ class Ledger:
         if isinstance(data, Value):  # Its own fingerprint is a pickle's, which holds only the names of functions.
             return None if data.is_missing() else (hasher or self._hasher()).digest(data.load())
         return self._contents(data)
+
+
+def _has_fixed_options(data: IO) -> bool:
+    """A `Generic`'s functions, or a user's own class, may hold what was saved."""
+    kind = type(source_of(data))
+    return kind is not Generic and kind.__module__.startswith("flowline.")
 
 
 def _options(task: Task, hasher: Hasher) -> list[str]:

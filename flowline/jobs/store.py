@@ -7,10 +7,12 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from flowline.fingerprint.files import Known
+from flowline.io import IO, Value
 from flowline.jobs.errors import JobError
 
 VERSION = 2
@@ -31,11 +33,6 @@ _TABLES = (
 def as_key(place: str) -> bytes:
     """A file's name need not be valid Unicode, as SQLite's text must."""
     return place.encode(errors="surrogatepass")
-
-
-def portable(place: str, root: Path) -> str:
-    """A place as it is known after a restart, also if the project's folder has moved."""
-    return ascii(place.removeprefix(os.path.join(os.path.realpath(root.parent), "")))[1:-1]
 
 
 def make_private(root: Path) -> None:
@@ -90,9 +87,21 @@ class Store:
         """Version 1 knew only the last scenario that wrote each place, and not what it left there."""
         if self.one("SELECT 1 FROM sqlite_master WHERE name = 'writers'"):
             for place, scenario in self.query("SELECT place, scenario FROM writers"):
-                key = portable(place.decode(errors="surrogatepass"), self.root)
+                key = self.portable(place.decode(errors="surrogatepass"))
                 self.query("REPLACE INTO outputs VALUES (?, ?, NULL)", key, scenario)
             self.query("DROP TABLE writers")
+
+    @cached_property
+    def _project(self) -> str:
+        return os.path.join(os.path.realpath(self.root.parent), "")
+
+    def portable(self, place: str) -> str:
+        """A place as it is known after a restart, also if the project's folder has moved."""
+        return ascii(place.removeprefix(self._project))[1:-1]
+
+    def key_of(self, data: IO) -> str:
+        """What a data node is known by in the store."""
+        return f"value:{data.name}" if isinstance(data, Value) else self.portable(data.place)
 
     def is_own_file(self, path: str) -> bool:
         """Whether it is part of the bookkeeping, and so no node's data."""
