@@ -16,7 +16,7 @@ from flowline.io.sql.options import SQLOptions
 from flowline.io.sql.types import ANY_DECIMAL, NO_NUMERALS, Column, as_held_by, columns_of, new_column
 from flowline.io.table.columns import text_column
 from flowline.io.table.kinds import is_json, is_plain
-from flowline.io.table.rows import in_slices, values_in
+from flowline.io.table.rows import in_slices
 from flowline.io.table.spelling import iso_text
 from flowline.io.table.spool import Spool
 from flowline.io.table.values import values_of
@@ -152,11 +152,11 @@ class _Change:
         if is_json(column.type) and not (holds is not None and pa.types.is_list(holds)):
             return values_of(column.cast(pa.string()))
         if self._is_sqlite and pa.types.is_temporal(column.type):
-            values_in(column, target)  # A year of five digits would load back as text.
+            values_of(column, target)  # A year of five digits would load back as text.
             return values_of(iso_text(column))
         if self._is_sqlite and (column.type == pa.uuid() or pa.types.is_decimal(column.type)):
             return values_of(text_column(values_of(column)))
-        return values_in(column.cast(pa.float64()) if pa.types.is_floating(column.type) else column, target)
+        return values_of(column.cast(pa.float64()) if pa.types.is_floating(column.type) else column, target)
 
     def merge(self, key: Sequence[str]) -> None:
         """Upsert through a temporary table, which needs no unique index. Of rows with one key, the last wins."""

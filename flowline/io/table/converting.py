@@ -49,7 +49,7 @@ def convert(column: Any, declared: str, name: str, spelled: str | None = None, d
 
     with in_column(name):
         if declared == "str":
-            return column if is_text(column.type) else text_column(values_of(column))
+            return column if is_text(column.type) else text_column(values_of(column, name))
         if is_text(column.type) and declared in ("date", "datetime") and not spelled:
             evidence = inference.survey(column.cast(pa.string()))[0]
             spelled = (

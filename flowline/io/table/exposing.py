@@ -15,7 +15,7 @@ from flowline.io.names import numbered
 from flowline.io.numbers import FLOAT_INTEGERS
 from flowline.io.table.columns import NoCommonTypeError, column_of
 from flowline.io.table.kinds import holds_arrays, is_nested, is_plain
-from flowline.io.table.rows import as_records, as_values, values_in, without_index
+from flowline.io.table.rows import as_records, as_values, without_index
 from flowline.io.table.values import values_of
 from flowline.io.table.widening import in_column
 
@@ -85,7 +85,7 @@ def _as_pandas(table: pa.Table) -> Any:
         if name in indexes or re.search(r"^U?Int|^boolean|\[pyarrow]$", saved_type or ""):
             continue
         if is_nested(kind) or isinstance(kind, pa.JsonType | pa.UuidType):
-            replacement = _objects(values_in(column, name))
+            replacement = _objects(values_of(column, name))
         elif column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
             nullable = "boolean" if pa.types.is_boolean(kind) else str(kind).replace("u", "U").replace("i", "I")
             replacement = pandas.api.types.pandas_dtype(nullable).__from_arrow__(column)
@@ -119,7 +119,7 @@ def _as_numpy(table: pa.Table, named: bool) -> Any:
     kinds = {column.dtype.kind for column in columns}
     alike = len(kinds) == 1 or (kinds <= set("iuf") and all(map(_float_keeps, columns)))
     if not alike or any(column.ndim > 1 for column in columns):
-        columns = list(map(_objects, map(values_in, table.columns, table.schema.names)))
+        columns = list(map(_objects, map(values_of, table.columns, table.schema.names)))
     return np.stack(columns, axis=1)
 
 
@@ -132,7 +132,7 @@ def _numpy_column(column: pa.ChunkedArray, name: str) -> Any:
     naive_time = pa.types.is_date(kind) or pa.types.is_duration(kind) or (pa.types.is_timestamp(kind) and not kind.tz)
     if pa.types.is_floating(kind) or naive_time or (exact and not column.null_count):
         return np.array(column.to_numpy())
-    return _objects(values_in(column, name))
+    return _objects(values_of(column, name))
 
 
 def _float_keeps(column: Any) -> bool:

@@ -63,7 +63,7 @@ class Incoming:
                 if self._flat and pa.types.is_dictionary(columns[index].type):
                     columns[index] = columns[index].cast(columns[index].type.value_type)
                 if declared.get(name) == "json" or (self._flat and is_nested(columns[index].type)):
-                    columns[index] = _as_json(columns[index])
+                    columns[index] = _as_json(columns[index], name)
                 if name in declared:
                     columns[index] = convert(columns[index], declared[name], name)
         return pa.table(columns, batch.schema.names, metadata=None if declared else batch.schema.metadata)
@@ -238,8 +238,8 @@ def _holds_objects(dtype: Any, declared: str | None) -> bool:
     return declared == "str" or binned or (isinstance(dtype, np.dtype) and dtype.kind == "O")
 
 
-def _as_json(column: Any) -> Any:
-    return column if isinstance(column.type, pa.JsonType) else json_column(values_of(column))
+def _as_json(column: Any, name: str) -> Any:
+    return column if isinstance(column.type, pa.JsonType) else json_column(values_of(column, name))
 
 
 def _is_column(values: Any) -> bool:

@@ -9,15 +9,15 @@ import pyarrow.compute as pc
 
 from flowline.io.errors import DataError
 from flowline.io.table.kinds import is_json, is_text, sort_of
-from flowline.io.table.rows import values_in
 from flowline.io.table.spool import Spool
+from flowline.io.table.values import values_of
 
 
 def refuse_unkept_types(spool: Spool, declared: Any, format_name: str) -> None:
     """Refuse columns that would load back as mere text, unless their declared type says what is wanted."""
     for name, kind in zip(spool.schema.names, spool.schema.types, strict=True):
         for part in spool.column(name) if pa.types.is_date(kind) or pa.types.is_timestamp(kind) else ():
-            values_in(pa.array([pc.min(part), pc.max(part)], kind), name)  # Raises for a year of five digits.
+            values_of(pa.array([pc.min(part), pc.max(part)], kind), name)  # Raises for a year of five digits.
         kept = is_text(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind) or pa.types.is_primitive(kind)
         if is_json(kind) and name not in declared:
             raise DataError(

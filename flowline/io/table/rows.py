@@ -11,7 +11,6 @@ import pyarrow as pa
 from flowline.io.errors import DataError
 from flowline.io.names import check_names, listed
 from flowline.io.table.values import values_of
-from flowline.io.table.widening import in_column
 
 # Python values of this many rows stay in the processor's cache while a pipeline reads them.
 _SLICE_ROWS = 4096
@@ -50,12 +49,7 @@ def in_slices(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def as_tuples(batch: pa.Table) -> Iterator[tuple[Any, ...]]:
-    return zip(*map(values_in, batch.columns, batch.schema.names), strict=True)
-
-
-def values_in(column: pa.ChunkedArray, name: str) -> list[Any]:
-    with in_column(name):
-        return values_of(column)
+    return zip(*map(values_of, batch.columns, batch.schema.names), strict=True)
 
 
 def as_records(batch: pa.Table) -> list[dict[str, Any]]:
@@ -67,4 +61,4 @@ def as_values(batch: pa.Table) -> list[Any]:
     batch = without_index(batch)
     if batch.num_columns > 1:
         raise DataError(f'exposed_type="values" needs one column, but the columns are: {listed(batch.schema.names)}.')
-    return values_in(batch[0], batch.schema.names[0]) if batch.num_columns else []
+    return values_of(batch[0], batch.schema.names[0]) if batch.num_columns else []

@@ -14,18 +14,14 @@ from flowline.io.errors import DataError
 from flowline.io.table.kinds import holds_arrays, is_json, is_list, is_plain, is_tensor
 
 
-class BeyondPythonError(DataError):
-    """A column holds times that no `datetime` or `timedelta` can."""
-
-
-def values_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """Return a column's Python values, with None for the missing ones."""
+def values_of(column: pa.Array | pa.ChunkedArray, name: str = "") -> list[Any]:
+    """Return a column's Python values, with None for the missing ones. `name` is for errors."""
     kind = column.type
     if is_plain(kind):
         return column.to_pylist()  # type: ignore[no-any-return]
     if isinstance(column, pa.ChunkedArray):
-        chunks = column.chunks
-        return values_of(chunks[0]) if len(chunks) == 1 else list(chain.from_iterable(map(values_of, chunks)))
+        parts = [values_of(chunk, name) for chunk in column.chunks]
+        return parts[0] if len(parts) == 1 else list(chain.from_iterable(parts))
     if pa.types.is_date32(kind) or (pa.types.is_timestamp(kind) and not kind.tz and kind.unit != "ns"):
         values = column.to_numpy(zero_copy_only=False).tolist()  # Many times as fast as Arrow's own conversion.
         if int not in map(type, values):  # NumPy's answer to a year that Python does not have.
@@ -37,7 +33,10 @@ def values_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     try:
         return list(column.to_pylist(maps_as_pydicts="strict") if _has_maps(kind) else column.to_pylist())
     except (OverflowError, ValueError) as error:
-        raise BeyondPythonError(f"holds a time that Python cannot, such as one after the year 9999 ({error})") from None
+        raise DataError(
+            f"{f'The column {name!r}' if name else 'A column'} holds a time that Python cannot, such as one after the "
+            f'year 9999 ({error}). Only exposed_type="arrow" and Parquet keep those.'
+        ) from None
 
 
 def _has_maps(kind: pa.DataType) -> bool:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from flowline.io.errors import DataError
 from flowline.io.table.columns import NoCommonTypeError, check_field_count, json_column, text_column, untensored
 from flowline.io.table.kinds import array_type, holds_arrays, is_json, is_list, is_tensor, is_text
-from flowline.io.table.values import BeyondPythonError, values_of
+from flowline.io.table.values import values_of
 
 _KINDS = (pa.types.is_timestamp, pa.types.is_duration, pa.types.is_time, pa.types.is_date, pa.types.is_decimal)
 
@@ -29,8 +29,6 @@ def in_column(name: str) -> Iterator[None]:
         ) from error
     except RecursionError:
         raise DataError(f"The column {name!r} holds a value that is nested too deeply, or holds itself.") from None
-    except BeyondPythonError as error:
-        raise DataError(f'The column {name!r} {error}. Only exposed_type="arrow" and Parquet keep those.') from error
 
 
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
