@@ -10,6 +10,9 @@ from dataclasses import fields, is_dataclass
 from types import FunctionType, ModuleType
 from typing import Any, BinaryIO
 
+_OF_PIPELINES = [
+    f"flowline.{name}" for name in ["runner", "inner_pipeline", "callables", "engine.step", "engine.randomness"]
+]
 #: Where to look for the members of a module that is gone, or of the modules under it. A public name outlasts moves.
 _HOMES = {
     "flowline.io": ("flowline.io", "flowline.storage"),
@@ -17,8 +20,7 @@ _HOMES = {
     "flowline.pipeline": ("flowline",),
     "flowline.results": ("flowline",),
     "flowline.engine.failures": ("flowline",),
-    "flowline.engine.step": ("flowline.model.step",),
-    "flowline.runner": ("flowline.running.runner",),
+    **dict.fromkeys(_OF_PIPELINES, ("flowline.jobs.released_pipelines",)),
     **{f"flowline_ops.{kind}": (f"flowline_ops.{kind}",) for kind in ("image", "audio", "video")},
 }
 

@@ -40,6 +40,8 @@ def test_operators_still_work(stored):
 
 def test_a_pipeline_still_works(stored):
     assert list(stored("pipeline").stream([-1, 2, 3])) == [3, 3]
+    rows = [(0, "ab"), (1, "xyz"), (1, "?"), (2, "c")]
+    assert list(stored("every verb").stream(rows)) == [["b20z30c10"]]
 
 
 def test_it_is_still_known_who_last_wrote_a_shared_file(stored):
