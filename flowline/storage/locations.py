@@ -19,7 +19,8 @@ Locatable: TypeAlias = str | os.PathLike[Any] | URL
 _SCHEME = re.compile(r"[A-Za-z][\w+.:-]+://")
 _LOCAL_SCHEME = re.compile(r"(?:file|local)://(?:localhost(?=/))?", re.IGNORECASE)
 #: In a chain such as `zip://a.csv::s3://bucket/all.zip`, the first link with a path names the file.
-_FIRST_LINK = re.compile(r".*?://.*?(?=::[\w:]+://|$)", re.DOTALL)
+#: The last may be a bare local path. Two colons in the brackets of an IPv6 address are no link.
+_FIRST_LINK = re.compile(r".*?://.*?(?=::(?![\w:.%]*\])|$)", re.DOTALL)
 _WINDOWS = os.name == "nt"
 
 

@@ -8,6 +8,7 @@ import re
 from contextlib import AbstractContextManager, ExitStack
 from typing import BinaryIO
 
+from flowline.storage.locations import split_chain
 from flowline.storage.object_stores import S3, ObjectStore
 from flowline.storage.remote import Remote
 from flowline.storage.secrets import URL
@@ -57,4 +58,6 @@ _STORES: dict[str, type[Remote]] = {
 
 def remote(url: URL) -> Remote:
     text = url.reveal()
-    return (Chained if re.search(r"::\w+://", text) else _STORES.get(text.partition(":")[0], Remote))(url)
+    if split_chain(url)[1] or "::" in text.partition("://")[0]:
+        return Chained(url)
+    return _STORES.get(text.partition(":")[0], Remote)(url)

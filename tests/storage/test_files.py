@@ -186,13 +186,14 @@ def test_a_lock_ends_with_its_process():
         pass
 
 
-def test_a_file_in_a_zip_is_read_but_not_written():
+@pytest.mark.parametrize("outer", ["file://all.zip", "all.zip"])
+def test_a_file_in_a_zip_is_read_but_not_written(outer):
     with zipfile.ZipFile("all.zip", "w") as archive:
         archive.writestr("in/a.json.gz", gzip.compress(b"[1]"))
-    assert JSON("zip://in/a.json.gz::file://all.zip").load() == [1]
-    assert [JSON(path).load() for path in storage.glob("zip://in/*.json.gz::file://all.zip")] == [[1]]
+    assert JSON(f"zip://in/a.json.gz::{outer}").load() == [1]
+    assert [JSON(path).load() for path in storage.glob(f"zip://in/*.json.gz::{outer}")] == [[1]]
     with pytest.raises(OSError, match="can only be read"):
-        JSON("zip://in/b.json::file://all.zip").save([2])
+        JSON(f"zip://in/b.json::{outer}").save([2])
 
 
 def test_a_store_with_real_folders_saves_without_leaving_a_draft_and_refuses_to_append():

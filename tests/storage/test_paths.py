@@ -62,6 +62,10 @@ def test_a_glob_at_the_root_of_a_url_gives_paths_that_open(tmp_path):
     assert [Text(path).load() for path in storage.glob(f"memory://{tmp_path.name}*.md")] == ["hello"]
 
 
+def test_an_ipv6_address_is_no_chain_of_urls():
+    assert str(storage.child("sftp://[::1]/in", "a.csv")) == "sftp://[::1]/in/a.csv"
+
+
 class WindowsPath(PureWindowsPath):
     def absolute(self):
         return WindowsPath("C:/work", self)
