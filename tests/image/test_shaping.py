@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -252,3 +254,32 @@ def test_tiles_cover_the_image_and_each_adds_something(height, width, size, over
 def test_a_wrong_argument_is_refused_at_once(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        image.random_flip(0),
+        image.random_flip(1),
+        image.pad(2),
+        image.together(image.center_crop(20), kinds=("mask",)),
+        lambda mask: image.crop()(mask, (1, 1, 40, 20)),
+        lambda mask: next(image.tiles(32)(mask)),
+        lambda mask: image.decode("raw")(image.encode("png")(mask)),
+        lambda mask: next(image.frames("raw")(image.encode("tiff")(mask))).squeeze().astype(np.int64),
+        lambda mask: pickle.loads(pickle.dumps(image.resize(30)(mask))),
+    ],
+)
+def test_a_palette_mask_keeps_its_class_ids_through_a_chain_of_steps(first):
+    ids = image.random_affine(20, interpolation="bilinear")(image.resize(37)(first(palette_mask())))
+    assert np.unique(ids).tolist() == [0, 7, 200, 255]
+
+
+def test_what_is_computed_from_a_palettes_indices_is_an_ordinary_image():
+    ids = image.random_flip(0)(palette_mask())
+    assert type(ids.max()) is np.uint8 and type(ids == 7) is np.ndarray
+    for picture in ids // 2, ids.astype(np.float32), noise(256, 3)[ids[..., 0]], np.asarray(ids):
+        assert len(np.unique(image.resize(37)(picture))) > 20
+    ids[ids == 255] = 0
+    ids += 1
+    assert np.unique(ids).tolist() == [1, 8, 201]

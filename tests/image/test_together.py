@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.random import default_rng
+from PIL import Image
 from scipy import ndimage
 
 from flowline import pipe
@@ -172,3 +173,12 @@ def test_columns_that_do_not_fit_each_other_are_refused(changed, cause):
 def test_a_wrong_argument_is_refused_at_once(make, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         make()
+
+
+def test_a_pillow_mask_gives_its_own_numbers():
+    ids = np.uint8([[0, 1, 1], [1, 0, 0]])
+    see_through = Image.fromarray(ids)
+    see_through.info["transparency"] = 0
+    for mask in see_through, Image.fromarray(ids > 0):
+        _, moved = image.together(image.random_flip(p=1))(np.zeros((2, 3, 3), np.uint8), mask)
+        assert moved.tolist() == ids[:, ::-1, None].tolist()

@@ -10,7 +10,7 @@ from PIL import Image
 from flowline import Operator
 from flowline_ops.image._colour import Rendering, shown
 from flowline_ops.image._jit import kernel
-from flowline_ops.image._memory import Pixels
+from flowline_ops.image._memory import PaletteIndices, Pixels
 from flowline_ops.image._samples import typed_samples
 
 ImageLike: TypeAlias = Pixels | Image.Image
@@ -41,6 +41,8 @@ def as_array(img: ImageLike) -> Pixels:
         return shown(img, Rendering("L" if img.mode == "1" else "RGBA" if img.has_transparency_data else "RGB"))
     if not isinstance(img, np.ndarray):
         hint = " Read a file with image.decode() or image.load() first." if _could_be_a_file(img) else ""
+        if hasattr(img, "permute"):
+            hint = " Pass tensor.numpy(), or tensor.permute(1, 2, 0).numpy() if its channels come first."
         raise TypeError(f"Expected an image, as a NumPy array or a Pillow image, not {type(img).__name__}.{hint}")
     if img.ndim not in (2, 3) or not img.size:
         raise ValueError(f"Expected an image of shape (height, width, channels), not {img.shape}.")
@@ -54,7 +56,19 @@ def as_array(img: ImageLike) -> Pixels:
 
 def has_palette(img: ImageLike) -> bool:
     """Whether the image holds indices, such as a mask's class ids, which must never be blended."""
+    if isinstance(img, PaletteIndices):
+        return img.dtype.kind in "ui"
     return isinstance(img, Image.Image) and img.mode in ("P", "PA")
+
+
+def marked_like(original: ImageLike, pixels: Pixels) -> Pixels:
+    """Return pixels that were made from `original`. If they are indices, they say so to the next operator."""
+    return pixels.view(PaletteIndices) if has_palette(original) else pixels
+
+
+def as_ids(mask: ImageLike) -> Pixels:
+    """Like `as_array`, but a Pillow image gives its own numbers, whatever it says of colours or transparency."""
+    return np.atleast_3d(typed_samples(mask)) if isinstance(mask, Image.Image) else as_array(mask)
 
 
 def has_alpha(img: ImageLike) -> bool:
@@ -67,7 +81,7 @@ def as_colours(img: ImageLike) -> Pixels:
     if has_palette(img):
         raise TypeError(
             "This operator works on colours, and a palette image holds indices, which may be a mask's class ids. "
-            "If it is a picture, put image.decode() before this step."
+            "If it is a picture, read it with image.decode(), which gives its colours."
         )
     return as_array(img)
 

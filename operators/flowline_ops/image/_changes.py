@@ -14,7 +14,16 @@ import numpy as np
 from PIL import Image
 
 from flowline_ops._chance import check_probability, happens
-from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array, as_colours, has_alpha, has_palette, to_pillow
+from flowline_ops.image._arrays import (
+    ImageLike,
+    ImageOperator,
+    as_array,
+    as_colours,
+    has_alpha,
+    has_palette,
+    marked_like,
+    to_pillow,
+)
 from flowline_ops.image._blur import blur
 from flowline_ops.image._geometry import Box, Fill, Shape, cut, shape_of
 from flowline_ops.image._memory import Pixels
@@ -173,7 +182,7 @@ class Transform(ImageOperator):
         given = pixels = as_colours(img) if self.needs_colours else as_array(img)
         for change in self.changes(Shape(*pixels.shape[:2]), rng):
             pixels = self.apply(change, pixels, img)
-        return pixels.copy() if pixels is given else pixels
+        return marked_like(img, pixels.copy() if pixels is given else pixels)
 
     def apply(self, change: Change, pixels: Pixels, original: ImageLike) -> Pixels:
         """Make one change to pixels that came from `original`, which may say that they are indices or have alpha."""
@@ -200,7 +209,7 @@ class RandomTransform(Transform):
         self.random = True
 
     def changes(self, shape: Shape, rng: np.random.Generator | None) -> list[Change]:
-        rng = rng or np.random.default_rng()
+        rng = np.random.default_rng(rng)
         return self.draw(shape, rng) if happens(self.p, rng) else []
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> list[Change]:

@@ -11,6 +11,21 @@ from numpy.typing import NDArray
 Pixels: TypeAlias = NDArray[Any]
 
 
+class PaletteIndices(np.ndarray[Any, Any]):
+    """An array that came from a palette image, so that later operators know not to blend its values either.
+
+    Slices and copies keep the type. What is computed from the values is a plain array.
+    """
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        def plain(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(plain, value))
+            return np.asarray(value) if isinstance(value, PaletteIndices) else value
+
+        return getattr(ufunc, method)(*plain(inputs), **{name: plain(value) for name, value in options.items()})
+
+
 def as_rows(pixels: Pixels) -> Pixels:
     """Return an image as contiguous (height, width × channels), for a kernel. Only what is not contiguous is copied."""
     return np.ascontiguousarray(pixels).reshape(len(pixels), -1)

@@ -12,6 +12,7 @@ from PIL import Image, ImageFile
 
 from flowline_ops._files import Source, contents_if_small, open_source
 from flowline_ops._scratch import scratch
+from flowline_ops.image._arrays import marked_like
 from flowline_ops.image._colour import Rendering, shown
 from flowline_ops.image._geometry import Shape
 from flowline_ops.image._jpeg import (
@@ -113,7 +114,10 @@ Picture: TypeAlias = DecodedPicture | JpegPicture | SlicePicture
 
 
 def upright(picture: Picture, rendering: Rendering) -> Pixels:
-    return picture.orientation.upright(picture.stored(rendering))
+    pixels = picture.orientation.upright(picture.stored(rendering))
+    if rendering.mode == "raw" and isinstance(picture, DecodedPicture):
+        return marked_like(picture.image, pixels)
+    return pixels
 
 
 def first_picture(source: Source | Image.Image, rendering: Rendering, max_pixels: int) -> Picture:

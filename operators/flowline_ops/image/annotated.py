@@ -10,7 +10,7 @@ import numpy as np
 
 from flowline_ops._arguments import check_choice, check_count
 from flowline_ops._chance import check_probability, happens
-from flowline_ops.image._arrays import ImageOperator, as_array, as_colours
+from flowline_ops.image._arrays import ImageOperator, as_array, as_colours, as_ids, marked_like
 from flowline_ops.image._changes import Change, Transform
 from flowline_ops.image._geometry import Fill, Shape
 from flowline_ops.image._memory import Pixels
@@ -97,9 +97,9 @@ class together(ImageOperator):
             if kind == "image":
                 for operator, change in steps:
                     value = operator.apply(change, value, columns[index])
-                values[index] = value.copy() if value is columns[index] else value
+                values[index] = marked_like(columns[index], value.copy() if value is columns[index] else value)
             elif kind == "mask":
-                values[index] = self._mask(value, steps)
+                values[index] = marked_like(columns[index], self._mask(value, steps))
             elif kind == "masks":
                 masks = [self._mask(mask, steps) for mask in value]
                 values[index] = np.array(masks, value.dtype).reshape(len(masks), *placement.shape)
@@ -111,8 +111,10 @@ class together(ImageOperator):
         match kind:
             case "image" if any(operator.needs_colours for operator in self.operators):
                 return as_colours(column)
-            case "image" | "mask":
+            case "image":
                 return as_array(column)
+            case "mask":
+                return as_ids(column)
             case "masks":
                 masks = np.asarray(column)
                 if masks.ndim != 3 and masks.shape != (0,):

@@ -42,7 +42,7 @@ class random_flip(Transform):
         self.random = True
 
     def changes(self, shape: Shape, rng: np.random.Generator | None) -> list[Change]:
-        across, down = uniforms(rng or np.random.default_rng(), 2)
+        across, down = uniforms(np.random.default_rng(rng), 2)
         mirror = Orientation(left_right=across < self.p, top_bottom=down < self.vertical)
         return [Mirror(shape, mirror)] if any(mirror) else []
 

@@ -44,7 +44,7 @@ class random_crop(RandomTransform):
 
     def draw_box(self, shape: tuple[int, int], rng: np.random.Generator | None = None) -> Box:
         """Draw the box (left, top, right, bottom) for an image of `shape`, (height, width)."""
-        draws = uniforms(rng or np.random.default_rng(), 2)
+        draws = uniforms(np.random.default_rng(rng), 2)
         spares = (have + 2 * self.padding - want for have, want in zip(shape, self.shape, strict=True))
         top, left = (
             min(spare, 0) + int(draw * (abs(spare) + 1)) - self.padding
@@ -88,7 +88,7 @@ class random_resized_crop(RandomTransform):
 
     def draw_box(self, shape: tuple[int, int], rng: np.random.Generator | None = None) -> Box:
         """Draw the box (left, top, right, bottom) for an image of `shape`, (height, width)."""
-        rng = rng or np.random.default_rng()
+        rng = np.random.default_rng(rng)
         full_height, full_width = shape
         (least, most), (tallest, widest) = self.scale, self.ratio
         for _ in range(_TRIES_TO_FIT):

@@ -12,7 +12,7 @@ import numpy as np
 
 from flowline_ops._arguments import check_choice, check_count, height_and_width
 from flowline_ops.image._arguments import Size
-from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array
+from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array, marked_like
 from flowline_ops.image._changes import Change, Cut, Resize, Transform
 from flowline_ops.image._convolution import filter_both_ways
 from flowline_ops.image._geometry import Fill, Shape, centre_box, clipped, cut, resized_shape, shape_of
@@ -119,7 +119,7 @@ class crop(ImageOperator):
                 f"of an image {pixels.shape[1]} wide and {pixels.shape[0]} high."
             )
         check_size(width, height, self.max_pixels)
-        return cut(pixels, edges, 0 if self.fill is None else self.fill)
+        return marked_like(img, cut(pixels, edges, 0 if self.fill is None else self.fill))
 
 
 @dataclass(eq=False)
@@ -202,7 +202,7 @@ class tiles(ImageOperator):
             box = left, top, left + self._shape.width, top + self._shape.height
             if self.edge == "short":
                 box = clipped(box, shape)
-            tile = cut(pixels, box, self.fill)
+            tile = marked_like(img, cut(pixels, box, self.fill))
             yield (tile, box) if self.boxes else tile
 
     def _starts(self, length: int, size: int) -> list[int]:
