@@ -84,7 +84,11 @@ def test_the_video_reader_refuses_a_sound_file_that_is_cut_short(by_ffmpeg, nois
 
 @pytest.mark.parametrize(
     ("format", "codec"),
-    [("wav", "aac"), ("wav", "ac3"), ("wav", "g722"), ("caf", "alac"), ("ipod", "aac"), ("webm", "libopus")],
+    [
+        *[("wav", "aac"), ("wav", "ac3"), ("wav", "g722"), ("caf", "alac"), ("ipod", "aac"), ("webm", "libopus")],
+        *[("adts", "aac"), ("ac3", "ac3"), ("wv", "wavpack"), ("tta", "tta"), ("flv", "aac"), ("mpegts", "mp2")],
+        ("avi", "pcm_s16le"),
+    ],
 )
 def test_another_codec_is_not_called_damaged_and_the_operator_that_the_error_names_reads_it(
     by_ffmpeg, tone, format, codec

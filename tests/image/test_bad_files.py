@@ -224,10 +224,15 @@ def test_a_whole_png_is_read_whatever_the_colour_of_its_last_row(mode):
         assert np.array_equal(image.decode("raw")(png), expected.view(np.uint8) > 0 if mode == "1" else expected)
 
 
-@pytest.mark.parametrize("format", ["JPEG2000", "ICO", "DDS", "EPS"])
+@pytest.mark.parametrize("format", ["JPEG2000", "ICO", "DDS", "EPS", "TGA", "PCX", "SGI"])
 def test_a_whole_file_of_another_format_is_not_called_damaged(format):
     with pytest.raises(UnsupportedFileError, match="Convert it"):
         image.decode()(encoded(noise(16, 16, 3), format))
+
+
+def test_a_video_is_not_called_a_damaged_image():
+    with pytest.raises(UnsupportedFileError, match=r"video\.frames"):
+        image.decode()(b"\0\0\0\x18ftypmp42\0\0\0\0mp42isom" + bytes(64))
 
 
 REFUSE_EACH = """
@@ -252,6 +257,8 @@ def test_a_few_bytes_that_claim_many_pixels_are_refused_in_little_memory(tmp_pat
     files = {format: claiming(format, 13_000, 13_000) for format in ("PNG", "JPEG", "BMP", "TIFF")}
     files["progressive"] = claiming("JPEG", 13_000, 13_000, progressive=True)
     files["LZW"] = claiming("TIFF", 13_000, 13_000, compression="tiff_lzw")
+    gif = bytearray(encoded(noise(5, 7), "GIF", interlace=False))
+    files["GIF"] = gif.replace(b"\7\0\5\0", (13_000).to_bytes(2, "little") * 2)
     files["PPM"] = b"P6 13000 13000 255 " + bytes(30)
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)

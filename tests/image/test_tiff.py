@@ -87,3 +87,17 @@ def test_a_page_that_lists_too_few_strips_is_not_filled_with_black(dtype, option
     for read in image.decode("raw"), lambda data: next(image.frames("raw")(data)):
         with pytest.raises(DamagedFileError, match="fewer rows"):
             read(file.getvalue())
+
+
+def test_many_bands_are_read_without_an_error_in_the_log(tmp_path, caplog):
+    tifffile.imwrite(
+        tmp_path / "a.tif", np.ones((6, 8, 13), np.uint16), photometric="minisblack", planarconfig="contig"
+    )
+    assert image.decode("raw")(tmp_path / "a.tif").shape == (6, 8, 13)
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("photometric", ["miniswhite", "minisblack"])
+def test_a_mask_of_booleans_is_read_as_it_was_stored(tmp_path, photometric):
+    tifffile.imwrite(tmp_path / "a.tif", np.array([[True, False, False]]), photometric=photometric)
+    assert image.decode("raw")(tmp_path / "a.tif").ravel().tolist() == [1, 0, 0]

@@ -25,7 +25,19 @@ from flowline_ops.audio._parts import Layout, Part, PartFile
 from flowline_ops.audio._streams import Stream, flac_stream, libsndfile_stream, ogg_flac_stream, plain_stream
 
 _MOST_READ_AT_ONCE = 1 << 19
-_MATROSKA = b"\x1a\x45\xdf\xa3"
+# How files start that only the video operators read. They are not damaged, and the error should not say so.
+_OTHER_FORMATS = {
+    "M4A and MP4": rb"....ftyp",
+    "WebM and Matroska": rb"\x1a\x45\xdf\xa3",
+    "WMA": rb"\x30\x26\xb2\x75",
+    "WavPack": rb"wvpk",
+    "True Audio": rb"TTA1",
+    "Monkey's Audio": rb"MAC ",
+    "AMR": rb"#!AMR",
+    "FLV": rb"FLV\x01",
+    "an MPEG transport stream": rb"G.{187}G.{187}G",
+}
+_OTHER_BARE_CODECS = {"AAC": rb"\xff[\xf0\xf1\xf8\xf9]", "AC-3": rb"\x0b\x77", "DTS": rb"\x7f\xfe\x80\x01"}
 # The samples that NumPy reads as they are stored, by a WAV file's format tag and bits.
 _PLAIN_TYPES = {(1, 16): "<i2", (1, 32): "<i4", (3, 32): "<f4"}
 # libsndfile calls a WAV file's description malformed whenever it does not know the codec.
@@ -69,6 +81,12 @@ def _in_plain_words(error: Any) -> Exception:
     return Damage(str(error.error_string).rstrip("."))
 
 
+def _refuse_other(start: bytes, signatures: dict[str, bytes]) -> None:
+    for name, signature in signatures.items():
+        if re.match(signature, start, re.DOTALL):
+            raise UnsupportedFileError(f"for {name}, use video.audio_chunks")
+
+
 class _Reader:
     def __init__(self, file: IO[bytes], path: str | None) -> None:
         self._file, self._path = file, path
@@ -84,6 +102,8 @@ class _Reader:
         if not size:
             raise Damage("it is empty")
         mark = read_at(self._file, 0, 4)
+        if mark == b"RIFF" and read_at(self._file, 8, 4) == b"AVI ":
+            raise UnsupportedFileError("for AVI, use video.audio_chunks")
         if mark in (b"RIFF", b"RIFX", b"RF64", b"FORM"):
             return self._wav_parts(size)
         if mark == b"OggS":
@@ -96,10 +116,12 @@ class _Reader:
         if mark in (b"fLaC", b".snd", b"caff", b"riff"):
             self._is_flac = mark == b"fLaC"
             return [self._whole]
-        if mark == _MATROSKA or read_at(self._file, 4, 4) == b"ftyp":
-            raise UnsupportedFileError("for M4A, MP4, WebM and Matroska, use video.audio_chunks")
+        _refuse_other(start := read_at(self._file, after_id3(self._file, 0), 400), _OTHER_FORMATS)
         check_is_media(self._file)
-        return mpeg_parts(self._file, 0, size)  # It has no mark, and one recorded from a stream begins anywhere.
+        # MPEG audio has no mark, and one recorded from a stream begins anywhere, even with another codec's short mark.
+        if not (parts := mpeg_parts(self._file, 0, size)):
+            _refuse_other(start, _OTHER_BARE_CODECS)
+        return parts
 
     def _wav_parts(self, size: int) -> list[Part]:
         if (data := wav_data(self._file, size)) is None:

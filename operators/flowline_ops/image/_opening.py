@@ -44,6 +44,14 @@ _OTHER_FORMATS = {
     "DDS": rb"DDS ",
     "QOI": rb"qoif",
     "PAM or colour PFM": rb"P[7F]\s",
+    "SGI": rb"\x01\xda[\0\x01]",
+    "Sun raster": rb"\x59\xa6\x6a\x95",
+    "PCX": rb"\x0a[\0\x02-\x05][\0\x01][\x01\x02\x04\x08]",
+    "TGA": rb".(\0[\x02\x03\x0a\x0b]\0{5}|\x01[\x01\x09].{5}).{8}[\x01\x08\x10\x18\x20]",
+    "XBM or XPM": rb"#define \w+_width|/\* XPM",
+    "GIMP's": rb"gimp xcf",
+    "JPEG XR": rb"II\xbc",
+    "a camera's raw data": rb"FUJIFILMCCD|IIR[OS]|IIU\0|....ftypcrx",
     "NumPy": rb"\x93NUMPY",
     "SVG": rb".*<svg",
     "PDF or PostScript": rb"%PDF|%!PS",
@@ -123,6 +131,8 @@ def _open_other(file: IO[bytes], start: bytes) -> ImageFile.ImageFile:
     for name, signature in _OTHER_FORMATS.items():
         if re.match(signature, start, re.DOTALL):
             raise UnsupportedFileError(f"its format is {name}, which is not read. Convert it to PNG or TIFF")
+    if re.match(rb"....ftyp(?!avi)|\x1a\x45\xdf\xa3|RIFF....AVI ", start, re.DOTALL):
+        raise UnsupportedFileError("it is a video or a sound. For a video's pictures, use video.frames")
     if start.startswith(b"version https://git-lfs"):
         raise ValueError("it is a Git LFS pointer. Fetch the image with `git lfs pull`")
     raise ValueError(f"it starts with {start[:16]!r}, as no JPEG, PNG, WebP, GIF, TIFF or BMP file does")

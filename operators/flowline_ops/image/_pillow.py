@@ -24,7 +24,9 @@ _TIFF_DATA_TAGS = (
     (ExifTags.Base.StripOffsets, ExifTags.Base.StripByteCounts),
     (ExifTags.Base.TileOffsets, ExifTags.Base.TileByteCounts),
 )
-_PLAIN = ("BMP", "PPM", "TIFF")
+_PLAIN = ("BMP", "PPM", "TIFF", "GIF")
+# An uncompressed pixel takes at least a bit. A GIF's code of 12 bits stands for at most 4,096 pixels.
+_MOST_PIXELS_IN_A_BYTE = {"raw": 8, "ppm": 8, "ppm_plain": 8, "gif": 2731}
 _MARK = 91
 _MPO_ENTRIES = 0xB002
 # A large image is moved in strips that stay in the cache.
@@ -65,11 +67,12 @@ def ppm_white(ppm: Any) -> int | None:
 
 
 def check_room_for_pixels(image: Any, file: IO[bytes]) -> None:
-    """Raise if an uncompressed image has under a bit for each pixel, before any memory is taken for them."""
-    if len(image.tile) == 1 and image.tile[0].codec_name in ("raw", "ppm", "ppm_plain") and image.format in _PLAIN:
+    """Raise if the file is too small to hold its pixels, before any memory is taken for them."""
+    if len(image.tile) == 1 and image.tile[0].codec_name in _MOST_PIXELS_IN_A_BYTE and image.format in _PLAIN:
         here, size = file.tell(), file.seek(0, os.SEEK_END)
         file.seek(here)
-        if image.width * image.height > 8 * size:
+        left, top, right, bottom = image.tile[0].extents or (0, 0, *image.size)
+        if (right - left) * (bottom - top) > _MOST_PIXELS_IN_A_BYTE[image.tile[0].codec_name] * size:
             raise Damage("the file is cut short")
 
 

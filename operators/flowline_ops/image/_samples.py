@@ -32,10 +32,10 @@ def stored_samples(image: Image.Image) -> Pixels:
     """Return the samples on the file's own scale."""
     samples = typed_samples(image)
     white = getattr(image, "stored_white", None)
-    if (tags := getattr(image, "tag_v2", None)) and samples.dtype == np.uint8 and image.mode != "1":
-        white = 2 ** tags.get(ExifTags.Base.BitsPerSample, (8,))[0] - 1
+    if (tags := getattr(image, "tag_v2", None)) and samples.dtype == np.uint8:
+        white = None if image.mode == "1" else 2 ** tags.get(ExifTags.Base.BitsPerSample, (8,))[0] - 1
         if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # Zero is white, and Pillow has inverted it.
-            samples = 255 - samples
+            samples = (1 if image.mode == "1" else 255) - samples
     if image.format == "GIF" and image.mode not in ("L", "P"):
         raise UnsupportedFileError(
             "mode='raw' gives the palette indices of a GIF's first frame only, since each may have its own palette"

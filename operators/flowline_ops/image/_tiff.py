@@ -5,10 +5,12 @@ Pillow keeps the ordinary ones, because it brings the codecs and the colour mode
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import re
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
@@ -32,11 +34,16 @@ _UNSPECIFIED, _PREMULTIPLIED_ALPHA = 0, 1
 # `max_pixels` is meant for pixels of up to this many bytes. A larger pixel counts as several.
 _PIXEL_BYTES = 8
 
+# Pillow logs an error for each file with many bands, which is then read all the same, by tifffile.
+_is_trying_pillow = ContextVar("is_trying_pillow", default=False)
+logging.getLogger("PIL.TiffImagePlugin").addFilter(lambda _: not _is_trying_pillow.get())
+
 
 def open_if_plain(
     file: IO[bytes], rendering: Rendering, max_pixels: int, every_frame: bool
 ) -> ImageFile.ImageFile | None:
     """Open the file with Pillow, or return `None` if Pillow would refuse it or leave out some of what is asked for."""
+    trying = _is_trying_pillow.set(True)
     try:
         tiff: Any = open_image(file, max_pixels)
         for index in reversed(range(tiff.n_frames if every_frame else 1)):
@@ -49,6 +56,8 @@ def open_if_plain(
         if is_damaged or isinstance(error, FileTooLargeError) or is_system_error(error):
             raise
         return None
+    finally:
+        _is_trying_pillow.reset(trying)
     opened: ImageFile.ImageFile = tiff
     return opened
 
