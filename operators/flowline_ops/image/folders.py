@@ -19,7 +19,9 @@ SUFFIXES = (
 # Unpacking a zip file that was made on a Mac leaves this folder.
 _LITTER = "__MACOSX"
 # This finds "train", "Training", "seg_train", "train2017" and "imagesTrain", but not "pretrained" or "strains".
-_TRAINING = re.compile(r"(?<![A-Za-z])(?i:train)|Train")
+_TRAINING = re.compile(r"(?<![A-Za-z])(?i:train|trn(?![a-z]))|Train")
+# A folder such as "train_holdout" or "train_val" may well have been split off the training set.
+_HELD_OUT = re.compile(r"(?<![a-z])(e?val(id(ation)?)?|test(ing)?|hold.?out|held.?out)(?![a-z])", re.IGNORECASE)
 
 
 class folder(list[tuple[str, int]]):
@@ -113,13 +115,17 @@ def _training_folders(root: str | os.PathLike[str]) -> Iterator[storage.Location
     # The first part is a drive or a bucket, except in an archive.
     for depth in range(1, min(2, len(parts) - (not end)) + 1):
         split, *below = parts[-depth:]
-        if _TRAINING.search(split):
+        if _TRAINING.search(split) and not _HELD_OUT.search(split):
             return
         parent = start + "/".join(parts[:-depth]) + "/" + end
         try:
             siblings = _classes_in(parent)
         except (OSError, ValueError):  # One may have the right to list a folder, but not its parent.
             return
-        for sibling in filter(_TRAINING.search, siblings):
+        # Beside a plain "test", the training set may have any name, such as "dev" or "learn".
+        named = [sibling for sibling in siblings if _TRAINING.search(sibling)]
+        for sibling in named or (siblings if _HELD_OUT.fullmatch(split) else []):
+            if _HELD_OUT.search(sibling) and (sibling == split or not named):
+                continue
             # An archive often unpacks into a second folder of its own name.
             yield storage.child(parent, "/".join([sibling, *(sibling if name == split else name for name in below)]))
