@@ -171,3 +171,16 @@ def test_a_strength_spreads_the_factor_around_one():
 def test_a_wrong_argument_is_refused_at_once(make):
     with pytest.raises(ValueError, match=r"must be"):
         make()
+
+
+def test_arguments_may_be_written_as_for_torchvision():
+    dot = np.ones((1, 1), np.uint8)
+    assert image.random_crop((3, 5), (2, 1))(dot).tolist() == np.pad(dot, ((1, 1), (2, 2))).tolist()
+    assert image.random_crop((7, 5), (1, 2, 3, 4))(dot).tolist() == np.pad(dot, ((2, 4), (1, 3))).tolist()
+    assert image.random_resized_crop(4, (1, 1), (1, 1)).draw_box((9, 9)) == (0, 0, 9, 9)
+    assert image.color_jitter((2, 2), None, None, None)(dot).tolist() == [[2]]
+
+
+def test_a_seed_of_zero_is_a_seed():
+    ramp = np.arange(10_000).reshape(100, 100)
+    assert len({image.random_crop(1)(ramp, rng=0).item() for _ in range(3)}) == 1

@@ -245,7 +245,7 @@ def test_tiles_cover_the_image_and_each_adds_something(height, width, size, over
         (lambda: image.center_crop(-1), "positive"),
         (lambda: image.crop("yxyx"), "'xywh'"),
         (image.pad, "either"),
-        (lambda: image.pad((1, 2)), "left, top"),
+        (lambda: image.pad((1, 2, 3)), "left, top"),
         (lambda: image.pad(-1), "at least 0"),
         (lambda: image.tiles(8, overlap=8), "less than"),
         (lambda: image.decode("BGR"), "'RGBA'"),

@@ -59,10 +59,10 @@ class color_jitter(RandomTransform):
     `p` is the probability of any change at all.
     """
 
-    brightness: Strength = 0
-    contrast: Strength = 0
-    saturation: Strength = 0
-    hue: Strength = 0
+    brightness: Strength | None = 0
+    contrast: Strength | None = 0
+    saturation: Strength | None = 0
+    hue: Strength | None = 0
     _: KW_ONLY
     p: float = 1.0
 
@@ -77,7 +77,8 @@ class color_jitter(RandomTransform):
             ("saturation", _tones.saturation, 1, 0, 255),
             ("hue", _tones.hue, 0, -0.5, 0.5),
         ):
-            strength = getattr(self, name)
+            if (strength := getattr(self, name)) is None:
+                continue
             pair = strength if np.ndim(strength) else (max(neutral - strength, lowest), neutral + strength)
             if len(pair) != 2 or not lowest <= pair[0] <= pair[1] <= highest:
                 raise ValueError(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from flowline_ops._arguments import check_choice, check_count, height_and_width
-from flowline_ops.image._arguments import Size
+from flowline_ops._arguments import check_choice, height_and_width
+from flowline_ops.image._arguments import Size, border
 from flowline_ops.image._changes import Change, Cut, RandomTransform, Resize, uniforms
 from flowline_ops.image._convolution import filter_both_ways
 from flowline_ops.image._geometry import Box, Fill, Shape
@@ -24,18 +25,18 @@ class random_crop(RandomTransform):
     >>> random_crop(32, padding=4)(np.zeros((32, 32, 3), np.uint8), rng=np.random.default_rng(0)).shape
     (32, 32, 3)
 
-    `padding` first adds that many pixels of `fill` on every side. An image that is still smaller
+    `padding`, as for `pad`, first adds a border of `fill`. An image that is still smaller
     than `size` lands whole at a random place inside the result. `p` is the probability of cropping at all.
     """
 
     size: Size
+    padding: int | Sequence[int] | None = 0
     _: KW_ONLY
-    padding: int = 0
     fill: Fill = 0
     p: float = 1.0
 
     def __post_init__(self) -> None:
-        check_count("padding", self.padding, at_least=0)
+        self._border = border(self.padding)
         self.shape = Shape(*height_and_width("size", self.size))
         super().__post_init__()
 
@@ -45,10 +46,11 @@ class random_crop(RandomTransform):
     def draw_box(self, shape: tuple[int, int], rng: np.random.Generator | None = None) -> Box:
         """Draw the box (left, top, right, bottom) for an image of `shape`, (height, width)."""
         draws = uniforms(np.random.default_rng(rng), 2)
-        spares = (have + 2 * self.padding - want for have, want in zip(shape, self.shape, strict=True))
+        left, top, right, bottom = self._border
+        spares = top + shape[0] + bottom - self.shape.height, left + shape[1] + right - self.shape.width
         top, left = (
-            min(spare, 0) + int(draw * (abs(spare) + 1)) - self.padding
-            for spare, draw in zip(spares, draws, strict=True)
+            min(spare, 0) + int(draw * (abs(spare) + 1)) - before
+            for spare, draw, before in zip(spares, draws, (top, left), strict=True)
         )
         return left, top, left + self.shape.width, top + self.shape.height
 
@@ -66,9 +68,9 @@ class random_resized_crop(RandomTransform):
     """
 
     size: Size
-    _: KW_ONLY
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    _: KW_ONLY
     interpolation: Interpolation = "bilinear"
     alpha: bool = False
     p: float = 1.0

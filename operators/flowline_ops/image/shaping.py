@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from flowline_ops._arguments import check_choice, check_count, height_and_width
-from flowline_ops.image._arguments import Size
+from flowline_ops.image._arguments import Size, border
 from flowline_ops.image._arrays import ImageLike, ImageOperator, as_array, marked_like
 from flowline_ops.image._changes import Change, Cut, Resize, Transform
 from flowline_ops.image._convolution import filter_both_ways
@@ -130,8 +130,8 @@ class pad(Transform):
     >>> pad((1, 0, 2, 0))(dot).tolist(), pad(size=(1, 3))(dot).tolist(), pad(multiple_of=2, center=False)(dot).tolist()
     ([[0, 1, 0, 0]], [[0, 1, 0]], [[1, 0], [0, 0]])
 
-    `padding` is one number, or (left, top, right, bottom). `size` is a side, (height, width) or "square";
-    a larger image is never cut. `center=False` keeps the image at the top left, so that its boxes stay valid.
+    `padding` is one number, (across, down) or (left, top, right, bottom). `size` is a side, (height, width) or
+    "square"; a larger image is never cut. `center=False` keeps the image at the top left, so that its boxes stay valid.
     A result past `max_pixels` is refused.
     """
 
@@ -147,11 +147,7 @@ class pad(Transform):
         check_count("max_pixels", self.max_pixels)
         if (self.padding is None) == (self.size is None and self.multiple_of is None):
             raise ValueError("Give pad either padding=, or size= or multiple_of=.")
-        self._border = tuple(self.padding) if isinstance(self.padding, Sequence) else (self.padding or 0,) * 4
-        if len(self._border) != 4:
-            raise ValueError(f"padding must be one number or (left, top, right, bottom), not {self.padding!r}.")
-        for side in self._border:
-            check_count("padding", side, at_least=0)
+        self._border = border(self.padding)
         self._least = (1, 1) if self.size in (None, "square") else height_and_width("size", self.size)
         if self.multiple_of is not None:
             check_count("multiple_of", self.multiple_of)
@@ -161,8 +157,7 @@ class pad(Transform):
         least = (max(shape),) * 2 if self.size == "square" else self._least
         padded = Shape(*(math.ceil(max(sides) / step) * step for sides in zip(shape, least, strict=True)))
         left, top, right, bottom = centre_box(shape, padded) if self.center else padded.box
-        border = self._border
-        box = left - border[0], top - border[1], right + border[2], bottom + border[3]
+        box = left - self._border[0], top - self._border[1], right + self._border[2], bottom + self._border[3]
         height, width = shape_of(box)
         check_size(width, height, self.max_pixels)
         return [Cut(box, self.fill)]
