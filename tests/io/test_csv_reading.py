@@ -445,3 +445,61 @@ def test_the_header_of_a_very_wide_table_is_found_below_a_title():
     names, row = [f"c{index}" for index in range(700)], ",".join(["1"] * 700) + "\n"
     table = CSV(write("t.csv", ("Title" + "," * 699 + "\n") * 8 + "\n" + ",".join(names) + "\n" + row * 9)).load()
     assert (list(table.columns), len(table)) == (names, 9)
+
+
+@pytest.mark.parametrize("again", ["ID,N", "n,id", " id , n "])
+def test_a_header_that_comes_again_in_another_spelling_or_order_is_neither_a_row_nor_skipped(any_blocks, again):
+    text = "id,n\n" + "x,1\n" * 70 + f"{again}\nx,2\n"
+    for option in (None, "skip"):
+        with pytest.raises(DataError, match=r"Line 72 .* second table"):
+            read(text, later_headers=option)
+
+
+@pytest.mark.parametrize("text", ['"1","2"\n"3","4"\n', '"007",1\n"008",2\n'])
+def test_a_first_row_of_numbers_is_asked_about_in_quotes_too(text):
+    with pytest.raises(DataError, match=r"Row 1, .* header=False"):
+        read(text)
+    assert len(read(text, header=False)) == 2
+
+
+def test_nan_is_missing_among_dates_and_truth_values_but_a_float_among_numbers():
+    assert column(["NaN", "2024-01-31", "NA"]) == [None, date(2024, 1, 31), None]
+    assert column(["2024-01-31", "nan"], types={"x": date}) == [date(2024, 1, 31), None]
+    assert column(["true", "nan"]) == [True, None]
+    assert typed(column(["1", "NaN"])) == typed([1.0, math.nan])
+    assert column(["NaN", "x"]) == ["NaN", "x"]
+    assert column(["NaN", str(2**60 + 1)]) == ["NaN", str(2**60 + 1)]
+
+
+#: Tables as the first release saved them, with no quotes around names that look like values.
+SAVED_TABLES = {
+    'a,2\n"2",true\n': [["2", True]],
+    '2021,n\ninf,"2"\n1.0,"2"\n': [[math.inf, "2"], [1.0, "2"]],
+    "a,b\n,inf\nx,2.5\ny,1.0\n": [[None, math.inf], ["x", 2.5], ["y", 1.0]],
+}
+
+
+@pytest.mark.parametrize("contents", SAVED_TABLES)
+def test_saved_tables_with_odd_first_rows_load_as_they_did(contents):
+    assert [list(row.values()) for row in read(contents)] == SAVED_TABLES[contents]
+
+
+def test_without_quotes_a_mark_among_numbers_may_be_saved_text():
+    with pytest.raises(DataError, match=r"'x' has marks such as NA.* na=.*'x': str"):
+        column(["1", "NA"], quotes=False)
+    assert column(["1", "NA"], quotes=False, types={"x": str}) == ["1", "NA"]
+    assert column(["1", "NA"], quotes=False, na="NA") == [1, None]
+    assert column(["1", "NA"], quotes=False, types={"x": int}) == [1, None]
+
+
+@pytest.mark.parametrize("usual", [["1", "2"], ["0.5", "2"], ["1.234", "2"]], ids=str)
+@pytest.mark.parametrize("odd", ["3", "-3", "2.5", "007", "NA", "x", "", "1,234", str(2**63), "0." + "1" * 30])
+def test_a_column_of_a_wide_table_reads_as_it_does_in_a_narrow_one(usual, odd):
+    def outcome(width):
+        rows = [[f"c{index}" for index in range(width)], [usual[0]] * width, [odd, *[usual[1]] * (width - 1)]]
+        try:
+            return typed([[row["c0"], row["c1"]] for row in read("\n".join(map("\t".join, rows)), "t.tsv")])
+        except DataError as error:
+            return str(error)
+
+    assert outcome(30) == outcome(2)

@@ -143,3 +143,32 @@ def test_a_row_that_would_be_asked_about_on_loading_is_asked_about_on_saving(row
         CSV("t.tsv").save([row])
     (node := CSV("t.tsv", exposed_type="records", **option)).save([row])
     assert records(node) == [row]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"1": ["3", "4"], "2": ["5", "6"]},
+        {"1": ["inf", "NA", "NA"], "a": ["NA", "12.03.04", "NA"]},
+        {"2020": ["None", "false", "true"], "b": ["#DIV/0!", "3", "#N/A"]},
+        {"kg": ["NA", None, "2"], "2": ["NA", "x y", ""]},
+        {"nan": [0], "1": [None], "007": [None]},
+    ],
+)
+def test_odd_names_over_odd_values_load_back_without_a_question(columns):
+    (node := CSV("t.csv", exposed_type="arrow")).save(columns)
+    assert node.load().to_pydict() == columns
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "hint"),
+    [
+        ({"2021": [2020, 5]}, {"quotes": False}, "would not load back as this table's header"),
+        ({" x": [1]}, {"quotes": False}, "would not load back as this table's header"),
+        ({"a": ["1,234", "NA"]}, {"na": "NA"}, "would not load back as text"),
+    ],
+)
+def test_a_table_that_would_not_load_back_is_not_saved(columns, options, hint):
+    with pytest.raises(DataError, match=hint):
+        CSV("t.csv", **options).save(columns)
+    assert not Path("t.csv").exists()

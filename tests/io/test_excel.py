@@ -342,3 +342,12 @@ def test_an_ambiguous_sheet_is_refused_with_its_row_and_an_option(rows, hint, op
     with pytest.raises(DataError, match=hint):
         node().load()
     assert len(records(node(**option))) == count
+
+
+def test_a_header_that_comes_again_in_another_order_is_not_a_row():
+    book = openpyxl.Workbook()
+    for row in (["city", "n"], ["Oslo", 4], ["Lima", 5], ["N", "City"], [6, "Rome"]):
+        book.active.append(row)
+    book.save("t.xlsx")
+    with pytest.raises(DataError, match=r"Row 4 .* second table"):
+        Excel("t.xlsx").load()

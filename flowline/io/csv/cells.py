@@ -120,9 +120,8 @@ class CSVCells:
         if isinstance(block.rows, bytes):
             with suppress(IrregularError):
                 grid = Grid(block.rows, self._dialect, self.head.width, marks=self.head.quotes_sparingly)
-                found = {index: grid.column(index) for index in wanted}
-                if not ((grid.encloses_delimiter and self._doubts_quotes) or self._may_hold_header(grid, block, found)):
-                    columns = list(found.values())
+                if not ((grid.encloses_delimiter and self._doubts_quotes) or self._may_hold_header(grid, block)):
+                    columns = list(map(grid.column, wanted))
         if columns is None:
             rows = list(self._rows(block))
             columns = [pa.array([row[index] for row in rows], pa.string()) for index in wanted]
@@ -132,19 +131,18 @@ class CSVCells:
     def _doubts_quotes(self) -> bool:
         return self._node.quotes is True and self._dialect.delimiter not in ",;"
 
-    def _may_hold_header(self, grid: Grid, block: Block, columns: dict[int, pa.Array]) -> bool:
+    def _may_hold_header(self, grid: Grid, block: Block) -> bool:
         """Ask the table's `Body` about only those few rows that it could object to."""
         if not (body := self.head.body).names:
             return False
-        last = max(body.names)
-        cells = columns[last] if last in columns else grid.column(last)
-        repeats = pc.indices_nonzero(pc.equal(cells, body.names[last])).to_numpy()
+        initials = b"".join(sign[:1] for sign in body.signs)
+        repeats = grid.rows_starting(body.telling, [*initials, *initials.upper(), *" \ufeff".encode()])
         if len(repeats):
-            first = min(body.names)
-            repeats = repeats[_holds(pc.ends_with(grid.column(first, repeats), body.names[first]))]
-        near = np.r_[np.flatnonzero(block.gaps) - 1, grid.after_gaps(self.head.newline)] if body.typed else repeats[:0]
-        if len(near):
-            near = np.r_[near, near + 1]
+            cells = pc.ascii_lower(pc.utf8_trim(grid.column(body.telling, repeats), " \ufeff"))
+            repeats = repeats[_holds(pc.is_in(cells, pa.array(list(body.signs), pa.string())))]
+        near = np.append(np.flatnonzero(block.gaps) - 1, grid.after_gaps(self.head.newline))
+        if len(near := near if body.typed else near[:0]):
+            near = np.append(near, np.add(near, 1))
             near = near[(near >= 0) & (near < len(grid))]
             near = near[~_holds(pc.match_substring_regex(grid.column(body.typed[0], near), r"^-?\d[\d.,:/ -]*$"))]
         for rows, after_gap in (repeats, False), (near, True):

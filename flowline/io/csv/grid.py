@@ -87,27 +87,34 @@ class Grid:
         #: The item of each row's first cell, and how much further that of each column is.
         self._firsts, self._steps = self._find_rows(kinds != delimiter, width), 2 * np.arange(width)
         if self._has_quotes:
-            quoted = 2 * np.flatnonzero(self._data.take(bounds[:-1:2]) == _QUOTE)
+            quoted = 2 * np.flatnonzero(np.append(False, quotes)[:-1].take(outside))
             bounds[quoted] += 1
             bounds[quoted + 1] -= 1
-        self._drop_blank_rows(np.isin(np.arange(256), [*_SPACES, *special]))
+        self._drop_blank_rows([*_SPACES, *special])
 
     def _find_rows(self, ends_line: Any, width: int) -> Any:
+        if width > 1 and np.count_nonzero(ends_line) * width == len(ends_line) and ends_line[width - 1 :: width].all():
+            return np.arange(0, 2 * len(ends_line), 2 * width)
         lasts = np.flatnonzero(ends_line)
         counts = np.diff(lasts, prepend=-1)
-        if width == 1 or (counts != width).any():  # There may be empty lines, as within each CRLF.
-            filled = np.flatnonzero((counts > 1) | (self._bounds.take(2 * lasts) < self._bounds.take(2 * lasts + 1)))
-            lasts, counts = lasts.take(filled), counts.take(filled)
-        if (counts != width).any():
+        # There may be empty lines, as within each CRLF.
+        filled = np.flatnonzero((counts > 1) | (self._bounds.take(2 * lasts) < self._bounds.take(2 * lasts + 1)))
+        if (counts.take(filled) != width).any():
             raise IrregularError
-        return 2 * (lasts - (width - 1))
+        return 2 * (lasts.take(filled) - (width - 1))
 
-    def _drop_blank_rows(self, may_start_blank: Any) -> None:
-        def may_be_blank(cells: Any) -> Any:
-            return may_start_blank.take(self._data.take(self._bounds.take(cells)))
+    def _start_with(self, cells: Any, initials: Sequence[int]) -> Any:
+        table = np.zeros(256, bool)
+        table[initials] = True
+        return table.take(self._data.take(self._bounds.take(cells)))
 
-        rows = np.flatnonzero(may_be_blank(self._firsts))
-        rows = rows[may_be_blank(self._firsts[rows, None] + self._steps).all(axis=1)]
+    def rows_starting(self, index: int, initials: Sequence[int]) -> Any:
+        """Return the numbers of the rows whose cell in this column starts with one of these bytes."""
+        return np.flatnonzero(self._start_with(self._firsts + 2 * index, initials))
+
+    def _drop_blank_rows(self, initials: Sequence[int]) -> None:
+        rows = self.rows_starting(0, initials)
+        rows = rows[self._start_with(self._firsts[rows, None] + self._steps, initials).all(axis=1)]
         if len(rows):
             cells = self._firsts[rows, None] + self._steps
             lengths = pc.binary_length(pc.utf8_trim_whitespace(self._texts(cells.ravel())))

@@ -147,7 +147,10 @@ class TypedCSV:
         self._blank |= set(wanted)
 
         def survey(block: Block) -> list[tuple[Evidence, _Surveyed]]:
-            return list(map(self._surveyed, wanted, self._cells.columns(block, wanted)))
+            columns = dict(zip(wanted, self._cells.columns(block, wanted), strict=True))
+            short = {i: cells for i, cells in columns.items() if len(cells) < 2000 and self.evidence[i].fits != ()}
+            known = inference.survey_together(short) if len(short) > 20 else {}
+            return [self._surveyed(index, cells, known.get(index)) for index, cells in columns.items()]
 
         with (
             closing(self._cells.blocks()) as blocks,
@@ -161,10 +164,12 @@ class TypedCSV:
                 yield [surveyed for _, surveyed in found]
         self.evidence |= dict.fromkeys(self._marked_as_text(wanted), TEXT)
 
-    def _surveyed(self, index: int, cells: pa.Array) -> tuple[Evidence, _Surveyed]:
+    def _surveyed(
+        self, index: int, cells: pa.Array, known: tuple[Evidence, pa.Array] | None
+    ) -> tuple[Evidence, _Surveyed]:
         """Keep the values, unless they are in doubt or lack digits that the declared type would keep or refuse."""
         declared, is_text = self._declared.get(index, ""), self.evidence[index].fits == ()
-        evidence, values = (TEXT, None) if is_text else inference.survey(cells, exact=not declared)
+        evidence, values = (TEXT, None) if is_text else known or inference.survey(cells, exact=not declared)
         needs_text = declared == "decimal" or ("int" in declared and values and pa.types.is_floating(values.type))
         if not evidence.fits or evidence.contested or needs_text:
             return evidence, _Surveyed(cells, None)
@@ -181,6 +186,11 @@ class TypedCSV:
         flowline saves ["1,234", "NA"] so.
         """
         undecided = {index for index in wanted if self.evidence[index].fits and index not in self._declared}
+        if not self._node.quotes and (name := next((self.names[i] for i in undecided if self.evidence[i].gaps), None)):
+            raise DataError(
+                f"The column {name!r} has marks such as NA among its values, and with quotes=False nothing tells if "
+                f"it is text. Name the mark in na= if it means a missing value, or pass types={{{name!r}: str}}."
+            )
         if not (undecided and self.head.quotes_sparingly and self._cells.has_quotes):
             return []
         marked, no_values = [], {"", *spelling.MISSING, *self._node.na}

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import map_reduce, peekable
 
-from flowline.io.csv.dialect import NEEDS_QUOTES, default_delimiter, merges_rows
+from flowline.io.csv.dialect import NEEDS_QUOTES, BadRowError, default_delimiter, merges_rows, read_head
 from flowline.io.csv.options import CSVOptions
 from flowline.io.csv.reading import TypedCSV, ahead
 from flowline.io.decoding import continue_text, write_text
@@ -27,6 +29,8 @@ from flowline.io.table.layout import Body
 from flowline.io.table.refusals import refuse_other_sort, refuse_unkept_types
 from flowline.io.table.spool import Spool, for_width, regrouped
 from flowline.io.table.values import values_of
+
+_LINE = re.compile(r"[^\r\n]*(\r\n?|\n)")
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,27 @@ def write(node: CSVOptions, spool: Spool, file: BinaryIO) -> None:
     if node.header and not all(name.strip() for name in names):
         raise DataError("A column has no name. Name it, or pass header=False.")
     _refuse_mistakable_text(spool, style, [name for name in names if name not in declared])
-    top = "\n" * (node.skip_rows or 0) + (_header(names, style) + "\n" if node.header else "")
-    write_text(file, chain([top], _lines(spool, names, names, style)), node.encoding)
+    rows = peekable(_lines(spool, names, names, style))
+    header = _readable_header(names, style, rows) if node.header else ""
+    write_text(file, chain(["\n" * (node.skip_rows or 0), header], rows), node.encoding)
 
 
-def _header(names: list[str], style: _Style, *, mark_text: bool = True) -> str:
-    """Names that look like values are quoted, which tells them from a row of data."""
+def _readable_header(names: list[str], style: _Style, rows: peekable[str]) -> str:
+    """Spell the names so that the reader, which is tried here, finds them above these rows without a question."""
+    node = replace(style.node, skip_rows=None if style.node.skip_rows is None else 0)
+    for mark_text in (True, False):
+        header = _header(names, style, mark_text=mark_text) + "\n"
+        lines = (line[0] for text in chain([header], rows[:1]) for line in _LINE.finditer(text))
+        with suppress(DataError, BadRowError):
+            if not names or read_head(node, lines).header == names:
+                return header
+    raise DataError(
+        f"The names {brief(names)} would not load back as this table's header. "
+        f"Rename the columns, or pass {'skip_rows=0' if node.quotes else 'quotes=True or skip_rows=0'}."
+    )
+
+
+def _header(names: list[str], style: _Style, *, mark_text: bool) -> str:
     cells = _quoted(pa.array(names, pa.string()), style, mark_text=mark_text)
     return (style.delimiter + " " * style.spaced).join(cells.to_pylist())
 
@@ -107,6 +126,7 @@ def _refuse_mistakable_text(spool: Spool, style: _Style, names: list[str], *, ma
             continue
         evidence, first = inference.UNSEEN, None
         for cells in (chunk for part in spool.column(name) for chunk in part.chunks):
+            cells = spelling.without(cells, style.node.na) if style.node.na else cells
             first = first or inference.first_value(cells)
             if first and marks_text and style.node.quotes and style.delimiter not in first:
                 break
@@ -138,8 +158,8 @@ def _lines(spool: Spool, names: Sequence[str | None], titles: list[str], style: 
     no_values = separator.join([mark] * len(names))
 
     def render(batch: pa.Table) -> str:
-        absent = pa.nulls(len(batch), pa.string())
-        columns = [absent if name is None else _cells(batch[name].combine_chunks(), name, style) for name in names]
+        absent, texts = pa.nulls(len(batch), pa.string()), dict(_all_cells(batch, style))
+        columns = [absent if name is None else texts[name] for name in names]
         lines = pc.binary_join_element_wise(*columns, separator, null_handling="replace")
         if style.node.quotes and not node._missing_mark and pc.equal(lines, no_values).true_count:
             raise DataError('A row has only empty texts, and would load as missing values. Pass na="NA" to keep both.')
@@ -155,6 +175,14 @@ def _lines(spool: Spool, names: Sequence[str | None], titles: list[str], style: 
     return ahead(
         render, regrouped(spool.batches(), 1 << 15, for_width(4 << 20, len(names) // 10)), min(pa.cpu_count(), 4)
     )
+
+
+def _all_cells(batch: pa.Table, style: _Style) -> Iterator[tuple[str, pa.Array]]:
+    """Spell the columns of one type as one array, since each call of Arrow has a fixed cost."""
+    named, rows = zip(batch.schema.names, batch.columns, strict=True), len(batch)
+    for alike in map_reduce(named, lambda pair: pair[0] if pair[0] in style.formats else (pair[1].type,)).values():
+        texts = _cells(pa.concat_arrays([chunk for _, column in alike for chunk in column.chunks]), alike[0][0], style)
+        yield from ((name, texts.slice(place * rows, rows)) for place, (name, _) in enumerate(alike))
 
 
 def _cells(column: pa.Array, name: str, style: _Style) -> pa.Array:

@@ -120,11 +120,10 @@ class Worksheet:
         rows = {number: row for number, row in enumerate(below, top + start + 1) if _is_filled(row)}
         if header and not self._is_ours:
             body = Body(self.rows[start - 1], below[:HEAD_ROWS], node.na, node.later_headers)
-            first, (column, name) = top + start + 1, max(body.names.items(), default=(0, None))
             for number, row in list(rows.items()):
-                after_gap = number > first + 1 and not (number - 1 in rows and number - 2 in rows)
+                after_gap = number > top + start + 2 and not (number - 1 in rows and number - 2 in rows)
                 try:
-                    if (after_gap or row[column] == name) and not body.is_data(row, after_gap):
+                    if (after_gap or body.shows_in(row)) and not body.is_data(row, after_gap):
                         rows[number] = []
                 except LaterHeaderError as error:
                     raise DataError(f"Row {number} {str(error).format(above=number - 1)}.") from None

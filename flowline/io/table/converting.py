@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -76,7 +77,9 @@ def _convert(column: pa.Array, declared: str, spelled: str | None, decimal: str 
             loads(text)
         return texts.cast(pa.json_())
     if is_text(column.type):
-        column = _parsed(spelling.typed_cells(column), declared, spelled, decimal)
+        is_number = re.search("int|float|decimal", declared)
+        column = spelling.typed_cells(column, spelling.MISSING if is_number else spelling.MISSING_OR_NAN)
+        column = _parsed(column, declared, spelled, decimal)
     if "%" in declared or declared == "datetime":
         if pa.types.is_timestamp(column.type) or ("%" in declared and pa.types.is_date(column.type)):
             return column

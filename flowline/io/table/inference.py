@@ -7,13 +7,14 @@ matter where an odd value sits.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache, cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import chunked
 
 from flowline.io.errors import DataError
 from flowline.io.numbers import FLOAT_INTEGERS
@@ -26,6 +27,7 @@ from flowline.io.table.spelling import (
     ISO,
     MARKS,
     MISSING,
+    MISSING_OR_NAN,
     NOT_FINITE,
     NUMBERS,
     SPACES,
@@ -45,6 +47,8 @@ MAY_BE_TYPED = rf"(?i)^\s*([-+−]?[.,]?\d|(true|false|{NOT_FINITE})\s*$|[a-z]{{
 _MAY_BE_TYPED = re.compile(MAY_BE_TYPED)
 _ANY_FORMAT = re.compile("|".join(DATES))
 _NUMBER = re.compile(rf"[-+−]?[\d.,][\d.,{SPACES}]*([eE][-+]?\d+)?|{NOT_FINITE}")
+#: A count, or else a number whose point cannot be a thousands mark.
+_PLAIN = re.compile(r"(\d+)|(-?(?![1-9]\d?\d?\.\d{3}$)\d+\.\d+(?:e-\d+)?)")
 
 
 class AmbiguousValueError(DataError):
@@ -95,8 +99,25 @@ def survey(cells: pa.Array, *, exact: bool = True) -> tuple[Evidence, pa.Array |
         return TEXT, None
     present = typed_cells(cells)
     evidence, values = _survey(present, first, exact) if first else (UNSEEN, None)
+    if evidence.fits == () and (rest := typed_cells(present, MISSING_OR_NAN)).null_count > present.null_count:
+        evidence, values = survey(present := rest)
+        if evidence.marks or not evidence.fits or evidence.fits[0] == UNSIGNED:
+            return TEXT, None
     gaps = present.null_count > cells.null_count and present.null_count > tidy(cells).null_count
     return replace(evidence, gaps=True) if gaps else evidence, values
+
+
+def survey_together(columns: Mapping[int, pa.Array]) -> dict[int, tuple[Evidence, pa.Array]]:
+    """Survey short columns of plain numbers in stacks, since each survey has a fixed cost. Others are left out."""
+    found: dict[int, tuple[Evidence, pa.Array]] = {}
+    starts = {index: _PLAIN.fullmatch(first_value(cells) or "") for index, cells in columns.items()}
+    for group, expected in enumerate([_of_integers(pa.array([0])), Evidence((NUMBERS["."][1],))], 1):
+        for stack in chunked((index for index, start in starts.items() if start and start[group]), 100):
+            evidence, values = survey(pa.concat_arrays([columns[index] for index in stack]))
+            if values is not None and evidence == expected:  # Then each column alone would show the same.
+                rows = len(values) // len(stack)
+                found |= {index: (evidence, values.slice(at * rows, rows)) for at, index in enumerate(stack)}
+    return found
 
 
 def _survey(cells: pa.Array, first: str, exact: bool) -> tuple[Evidence, pa.Array | None]:
@@ -177,9 +198,6 @@ def _compare(cells: pa.Array, readings: dict[str, pa.Array | None]) -> tuple[Evi
 
 def _attempt(cells: pa.Array, spelling: str, exact: bool = True) -> pa.Array | None:
     try:
-        # A few cells first: most spellings fail at once, and failing on a whole batch is slow.
-        if len(cells) > 4096:
-            read_tidy(cells.slice(0, 32), spelling, exact=exact)
         return read_tidy(cells, spelling, exact=exact)
     except MisfitError:
         return None

@@ -38,6 +38,11 @@ def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
+def folded(cell: Any) -> bytes:
+    """Return a cell without the spaces and byte order mark around it, and with its ASCII letters in lower case."""
+    return str(cell).strip(" \ufeff").encode().lower()
+
+
 def find_header(top: Mapping[int, Row], na: Sequence[str] = ()) -> int:
     """Return the line of the header, below any titles. `top` has the rows by their lines, and some row is filled.
 
@@ -56,17 +61,17 @@ def find_header(top: Mapping[int, Row], na: Sequence[str] = ()) -> int:
 
 def _looks_like_data(row: Row, rest: Sequence[Row], na: Sequence[str]) -> bool:
     """Whether a row has numbers or dates, and no cell of another sort than those below it."""
-    values = [_written(cell) for cell in _cells(row) if _is_value(cell)]
-    if not values or any(isinstance(cell, MarkedText) and _is_value(cell) for cell in row):
+    # Quotes make a name of a number, except in a file that has nothing but numbers in quotes.
+    all_quoted = (_is_words(line) and len(_values(line)) == len(_cells(line)) for line in (row, *rest))
+    if not (values := _values(row)) or (_is_words(row) and not (rest and all(all_quoted))):
         return False
     for top, *cells in zip_longest(row, *rest):
-        if (sorts := {_sort(cell, na) for cell in cells} - {None}) and _sort(top, na) not in (*sorts, None):
+        if (sorts := _sorts(cells, na)) and _sort(top, na) not in (*sorts, None):
             return False
-    below = [_written(cell) for later in rest for cell in _cells(later) if _is_value(cell)]
+    below = [text for later in rest for text in _values(later)]
     has_whole_below = not rest or any(text.isdigit() for text in below)
-    if values == list(
-        map(str, range(len(values)))
-    ):  # As pandas numbers columns, but "0,1" may be a graph's first edge.
+    # As pandas numbers columns, but "0,1" may be a graph's first edge.
+    if values == list(map(str, range(len(values)))):
         return len(values) < 3 and not is_blank(row[0]) and has_whole_below
     if not all(map(str.isdecimal, values)) or not is_sorted(map(int, values), strict=True):
         return True
@@ -76,17 +81,23 @@ def _looks_like_data(row: Row, rest: Sequence[Row], na: Sequence[str]) -> bool:
     return has_whole_below or len(values) < 2
 
 
-def _written(cell: Any) -> str:
-    return cell.strip()[:64] if isinstance(cell, str) else str(cell).removesuffix(".0")
+def _values(row: Row) -> list[str]:
+    """Return the cells that spell numbers or dates, in quotes or not."""
+    texts = (cell[:64] if isinstance(cell, str) else str(cell).removesuffix(".0") for cell in row)
+    return [text.strip() for text in texts if _VALUE.fullmatch(text)]
+
+
+def _sorts(cells: Row, na: Sequence[str]) -> set[str | None]:
+    return {_sort(cell, na) for cell in cells} - {None}
 
 
 def _sort(cell: Any, na: Sequence[str]) -> str | None:
     """Tell roughly what a cell holds, or None if it says that it holds nothing."""
     if cell is None or (isinstance(cell, str) and (cell.strip() in na or _NO_VALUE.fullmatch(cell[:64]))):
         return None
-    if isinstance(cell, MarkedText) or not _is_value(cell):
+    if not _is_value(cell):
         return "words"
-    return "date" if re.search(r"\d[-/:]\d", str(cell)) else "number"
+    return "date" if re.search(r"\d[-/:]\d", text := str(cell)) else "truth" if text.isalpha() else "number"
 
 
 class LaterHeaderError(DataError):
@@ -105,8 +116,15 @@ class Body:
         self.names = {} if later_headers == "keep" else {i: name for i, name in enumerate(header) if not is_blank(name)}
         self.typed = [i for i, cell in enumerate(run[0] if run else ()) if _sort(cell, na) not in (None, "words")]
         # A list of words may hold its own title, and a table of numbers those of its columns.
-        if (len(self.names) == 1 and not self.typed) or all(map(_is_value, self.names.values())):
+        if (len(self.names) == 1 and not self.typed) or len(_values(header)) == len(self.names):
             self.names = {}
+        #: The column in which another header shows, and what it would have there. Among words, only a copy shows.
+        self.telling = next((i for i in self.typed if i in self.names), max(self.names, default=0))
+        self.signs = {folded(name) for i, name in self.names.items() if self.telling in (i, *self.typed[:1])}
+
+    def shows_in(self, row: Row) -> bool:
+        """A quick test that every other header passes, unless it follows a gap."""
+        return self.telling < len(row) and isinstance(cell := row[self.telling], str) and folded(cell) in self.signs
 
     def doubt(self, row: Row, after_gap: bool) -> str | None:
         """Say what the row may be other than data. `after_gap` is for the two rows below an empty one."""
@@ -115,6 +133,8 @@ class Body:
         named = (i < len(row) and row[i] in (name, f"\ufeff{name}") for i, name in self.names.items())
         if all(named):
             return _REPEAT
+        if self.telling in self.typed[:1] and self.shows_in(row) and {*map(folded, _cells(row))} == self.signs:
+            return _SECOND  # The names in another order or letter case.
         if after_gap and len(_cells(row)) > 1 and _is_words(row):
             return _SECOND if any(_sort(row[i], self._na) for i in self.typed if i < len(row)) else None
         return None
@@ -134,7 +154,8 @@ def _header_index(rows: Sequence[Row], lines: Sequence[int], na: Sequence[str]) 
         return index > order[0] and index - 1 not in filled
 
     def names_values(index: int) -> bool:
-        return _is_words(rows[index]) and index in below and not _is_words(rows[below[index]])
+        is_names = not _values(rows[index]) and any(_sort(cell, na) for cell in rows[index])
+        return is_names and index in below and bool(_values(rows[below[index]]))
 
     def ambiguous(upper: int, lower: int) -> DataError:
         choices = (f"skip_rows={lines[i]} if it is {brief(_cells(rows[i]))}" for i in (lower, upper))
@@ -202,7 +223,7 @@ def _cells(row: Row) -> list[Any]:
 
 
 def _is_value(cell: Any) -> bool:
-    return not isinstance(cell, str) or bool(_VALUE.fullmatch(cell[:64]))
+    return not isinstance(cell, str) or (not isinstance(cell, MarkedText) and bool(_VALUE.fullmatch(cell[:64])))
 
 
 def _is_words(row: Row) -> bool:
@@ -213,7 +234,7 @@ def _heads_values(row: Row, rest: Sequence[Row], na: Sequence[str]) -> bool:
     """Whether this row is all words, some of them over nothing but numbers or dates, and none of them like data."""
     over_values = False
     for word, *cells in zip_longest(row, *rest) if _is_words(row) else ():
-        if _sort(word, na) and (sorts := {_sort(cell, na) for cell in cells} - {None}):
+        if _sort(word, na) and (sorts := _sorts(cells, na)):
             over_values |= "words" not in sorts
             shape = _shape(word)
             if word in cells or _AMOUNT.search(word) or (re.search("[^a ]", shape) and shape == _shape(cells[0])):
@@ -223,12 +244,11 @@ def _heads_values(row: Row, rest: Sequence[Row], na: Sequence[str]) -> bool:
 
 def _units(row: Row, rest: Sequence[Row], na: Sequence[str]) -> list[Any]:
     """Return a row's cells if it has only words, and those only over numbers."""
-    filled = [(word, cells) for word, *cells in zip_longest(row, *rest) if not is_blank(word)]
-    over_numbers = all({_sort(cell, na) for cell in cells} - {None} == {"number"} for _, cells in filled)
-    says_something = any(word not in na and word not in MISSING for word, _ in filled)
-    return (
-        _cells(row) if len(filled) < len(_cells(rest[0])) and _is_words(row) and over_numbers and says_something else []
-    )
+    words = _cells(row)
+    if len(words) >= len(_cells(rest[0])) or not _is_words(row) or {*words} <= {*na, *MISSING, "nan", "inf", "-inf"}:
+        return []
+    under_words = (cells for word, *cells in zip_longest(row, *rest) if not is_blank(word))
+    return words if all(_sorts(cells, na) == {"number"} for cells in under_words) else []
 
 
 def _shape(cell: Any) -> str:

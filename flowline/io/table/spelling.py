@@ -31,6 +31,8 @@ SPACES = " \u00a0\u202f"
 NOT_FINITE = r"nan|NaN|[-+]?(inf|Inf|Infinity)"
 #: Among numbers, dates or truth values, these stand for a missing value. Each has an n, which `typed_cells` relies on.
 MISSING = ("NA", "N/A", "n/a", "N/a", "na", "#N/A", "#NA", "<NA>", "NaT", "null", "NULL", "Null", "None", "\\N")
+#: NaN is a float, and so is a mark only among values that are not numbers.
+MISSING_OR_NAN = (*MISSING, "NaN", "nan")
 _MORE_DIGITS = rf"\d{{0,{FLOAT_DIGITS - 1}}}"
 _SURELY_FLOAT = re.compile(
     rf"^(-?0\.0{{0,99}}\d{_MORE_DIGITS}|[-+]?\d(\.{_MORE_DIGITS})?[eE](-\d\d?|\+?0?\d)|{NOT_FINITE})$"
@@ -79,12 +81,13 @@ def type_of(spelling: str) -> pa.DataType:
 
 def read(cells: pa.Array, spelling: str) -> pa.Array:
     """Return the cells' values in this spelling, or raise `MisfitError`."""
-    return read_tidy(typed_cells(cells), spelling)
+    is_number = spelling in (INTEGER, UNSIGNED, *MARKS)
+    return read_tidy(typed_cells(cells, MISSING if is_number else MISSING_OR_NAN), spelling)
 
 
 def tidy(cells: pa.Array) -> pa.Array:
     """Return the cells without the spaces around them, and the blank ones as missing."""
-    cells = cells.cast(pa.string())
+    cells = cells if cells.type == pa.string() else cells.cast(pa.string())
     starts, ends, data = bytes_of(cells)
     empty = np.count_nonzero(starts == ends)
     if empty == cells.null_count and (not len(data) or data.min() > ord(" ")):
@@ -93,10 +96,10 @@ def tidy(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(cells, ""), pa.scalar(None, pa.string()), cells)
 
 
-def typed_cells(cells: pa.Array) -> pa.Array:
+def typed_cells(cells: pa.Array, marks: Sequence[str] = MISSING) -> pa.Array:
     """Return the cells as a column that is not text sees them: tidy, and with marks such as NA as missing."""
     cells = tidy(cells)
-    return without(cells, MISSING) if _has_n(bytes_of(cells)[2]) else cells
+    return without(cells, marks) if _has_n(bytes_of(cells)[2]) else cells
 
 
 def _has_n(data: Any) -> bool:
@@ -131,7 +134,7 @@ def read_tidy(cells: pa.Array, spelling: str, *, exact: bool = True) -> pa.Array
         if spelling in ISO:
             if " ns " in spelling:  # Some versions of Arrow wrap around beyond these years.
                 _require_all(pc.and_(pc.greater(cells, "1678"), pc.less(cells, "2262")))
-            values = cells.cast(ISO[spelling])
+            values = _cast(cells, ISO[spelling])
             _require(days_of(values)[0] >= (date.min - EPOCH).days)
             return values
         if spelling == BOOLEAN:
@@ -144,6 +147,12 @@ def read_tidy(cells: pa.Array, spelling: str, *, exact: bool = True) -> pa.Array
         return _formatted_dates(cells, spelling)
     except (ValueError, OverflowError) as error:
         raise MisfitError from error
+
+
+def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    if len(cells) > 4096:  # A few cells first: most spellings fail at once, and failing on a whole batch is slow.
+        cells.slice(0, 32).cast(kind)
+    return cells.cast(kind)
 
 
 def _require(condition: Any) -> None:
@@ -159,7 +168,7 @@ def _integers(cells: pa.Array, kind: pa.DataType, exact: bool) -> pa.Array:
     starts, ends, data = bytes_of(cells)
     # Arrow takes 0x1F for a number, and is slow to refuse a column of floats.
     _require(data.max(initial=0) <= ord("9") and not (data == ord(".")).any())
-    values = cells.cast(kind)
+    values = _cast(cells, kind)
     _require(not (exact and len(data) and _is_padded(*_unsigned(starts, ends, data), data).any()))
     return values
 
@@ -204,7 +213,7 @@ def bare_numbers(cells: pa.Array, mark: str, *, whole: bool = False) -> pa.Array
 
 def _floats(cells: pa.Array, exact: bool) -> pa.Array:
     """Cast, and then look closely at the few cells that are not short, plain numbers."""
-    values = cells.cast(pa.float64())
+    values = _cast(cells, pa.float64())
     starts, ends, data = bytes_of(cells)
     numbers = np.frombuffer(values.buffers()[1] or b"", np.float64, len(values))
     if not len(data) or not (exact or np.isinf(numbers).any()):
