@@ -69,6 +69,6 @@ def test_setup_leaves_nothing_for_the_first_row_to_compile(case):
 def test_the_image_tests_pass_with_every_index_checked(tmp_path):
     files = [
         os.path.join(os.path.dirname(__file__), f"test_{name}.py")
-        for name in ("load", "shaping", "random", "recipes", "normalize", "decode")
+        for name in ("load", "jpeg_crop", "shaping", "random", "recipes", "normalize", "decode")
     ]
     python("-m", "pytest", "-qx", *files, NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(tmp_path))

@@ -131,8 +131,9 @@ def test_an_ordinary_photo_is_decoded_small(monkeypatch):
         return decode(*arguments, **options)
 
     monkeypatch.setattr(simplejpeg, "decode_jpeg", watched)
+    image.load(256)(encoded(photo(1920, 1080), quality=90))
     image.load(256, 224)(encoded(photo(1920, 1080), quality=90))
-    assert list(filter(None, widths)) == [960]
+    assert list(filter(None, widths)) == [960, 496]
 
 
 def test_draft_trades_a_few_decibels():

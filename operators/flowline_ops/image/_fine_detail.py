@@ -17,10 +17,18 @@ import numpy as np
 
 from flowline_ops._scratch import scratch
 from flowline_ops.image._jit import Rows, kernel
-from flowline_ops.image._jpeg import END, SCAN, Header, decode_despite_damage, segments
+from flowline_ops.image._jpeg import (
+    END,
+    HUFFMAN,
+    QUANTISATION,
+    SCAN,
+    Header,
+    decode_despite_damage,
+    only_frame,
+    segments,
+)
 from flowline_ops.image._memory import as_rows
 
-_QUANTISATION, _HUFFMAN, _SEQUENTIAL_FRAMES = 0xDB, 0xC4, (0xC0, 0xC1)
 _MARKER = re.compile(rb"\xff[^\0]")
 # A shorter piece is mostly out of step.
 _PIECE_BYTES, _FEWEST_PIECES, _BYTES_FOR_A_PIECE = 1024, 8, 256 * 1024
@@ -33,7 +41,7 @@ _FREQUENCIES = [max(u, v) for _, _, u, v in sorted((u + v, u if (u + v) % 2 else
 def fine_detail(data: bytes, header: Header, shrink: int) -> float:
     """Estimate the root mean square of what would alias at 1/`shrink`. It is infinite if there is no telling."""
     parts = list(segments(data))
-    if not (place := _only_frame(data, parts)):
+    if not (place := only_frame(data, parts)):
         return math.inf
     frame = data[place]
     scan, share = _pieces(data, parts[-1][2])
@@ -44,7 +52,7 @@ def fine_detail(data: bytes, header: Header, shrink: int) -> float:
     # What aliases into sight is near one cycle in `shrink` pixels: from three quarters of that up.
     frame, tables = _filtered(frame, _tables(data, parts), header.sampling, 12 / shrink, keep_fine=True)
     sample = [data[:2], tables, frame[:5], struct.pack(">HH", height, tiles * _TILE_WIDTH), frame[9:]]
-    sample += [data[start:end] for marker, start, end in parts if marker in (_HUFFMAN, SCAN)]
+    sample += [data[start:end] for marker, start, end in parts if marker in (HUFFMAN, SCAN)]
     if not share or (detail := decode_despite_damage(b"".join([*sample, scan, END]))) is None:
         return math.inf
     return math.sqrt(lasting_energy(as_rows(detail)) / min(expected, tiles))
@@ -77,20 +85,13 @@ def without_fine_detail(data: bytes, header: Header, shrink: int) -> memoryview:
     It must be a file whose fine detail could be measured.
     """
     parts = list(segments(data))
-    place, scan = _only_frame(data, parts), parts[-1][1]
+    place, scan = only_frame(data, parts), parts[-1][1]
     assert place
     frame, tables = _filtered(data[place], _tables(data, parts), header.sampling, 8 / shrink, keep_fine=False)
     head = b"".join([data[: place.start], frame, data[place.stop : scan], tables])
     smooth = scratch("smoothed", (len(head) + len(data) - scan,)).data
     smooth[: len(head)], smooth[len(head) :] = head, memoryview(data)[scan:]
     return smooth
-
-
-def _only_frame(data: bytes, parts: list[tuple[int, int, int]]) -> slice | None:
-    """Return where the frame's header is, unless the file has several scans and so cannot be read from its middle."""
-    place = next((slice(start, end) for marker, start, end in parts if marker in _SEQUENTIAL_FRAMES), None)
-    marker, scan, _ = parts[-1]
-    return place if place and marker == SCAN and data[scan + 4] == data[place.start + 9] else None
 
 
 def _pieces(data: bytes, start: int) -> tuple[bytes, float]:
@@ -116,7 +117,7 @@ def _scan_length(data: bytes, start: int) -> int:
 
 
 def _tables(data: bytes, parts: list[tuple[int, int, int]]) -> bytes:
-    return b"".join([data[start + 4 : end] for marker, start, end in parts if marker == _QUANTISATION])
+    return b"".join([data[start + 4 : end] for marker, start, end in parts if marker == QUANTISATION])
 
 
 def _filtered(frame: bytes, tables: bytes, sampling: str, cutoff: float, keep_fine: bool) -> tuple[bytes, bytes]:
@@ -142,4 +143,4 @@ def _filtered_tables(numbers: bytes, tables: bytes, half_chroma: bool, cutoff: f
         width, lowest_fine = 1 + (len(steps) > 64), int(cutoff * (2 if half_chroma and component else 1))
         out.append(16 * (width == 2) + component)
         out += bytes(step * ((_FREQUENCIES[at // width] >= lowest_fine) == keep_fine) for at, step in enumerate(steps))
-    return struct.pack(">BBH", 0xFF, _QUANTISATION, len(out) + 2) + out
+    return struct.pack(">BBH", 0xFF, QUANTISATION, len(out) + 2) + out

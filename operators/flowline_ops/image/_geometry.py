@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from flowline_ops.image._memory import Pixels
 #: (left, top, right, bottom), with the right and bottom edges excluded.
 Box: TypeAlias = tuple[int, int, int, int]
 FractionalBox: TypeAlias = tuple[float, float, float, float]
+#: An edge of either kind of box.
+Edge = TypeVar("Edge", int, float)
 Fill: TypeAlias = float | Sequence[float]
 
 
@@ -57,7 +59,7 @@ def clipped(box: Box, shape: Shape) -> Box:
     return max(box[0], 0), max(box[1], 0), min(box[2], shape.width), min(box[3], shape.height)
 
 
-def moved(box: Box, left: int, top: int) -> Box:
+def moved(box: tuple[Edge, Edge, Edge, Edge], left: int, top: int) -> tuple[Edge, Edge, Edge, Edge]:
     """Return a box as seen from the corner (left, top)."""
     return box[0] - left, box[1] - top, box[2] - left, box[3] - top
 

@@ -63,7 +63,7 @@ def _compile(function: Callable[..., Any]) -> Any:
     import numba
 
     def numba_type(annotation: Any) -> Any:
-        if annotation in (int, float, bool, np.float32):
+        if annotation in (int, float, bool, np.float32, np.uint64):
             return numba.typeof(annotation(0))  # type: ignore[no-untyped-call]
         _, name, axes, access = get_args(annotation)
         return numba.types.Array(getattr(numba, name), axes, "C", readonly=access == "read")

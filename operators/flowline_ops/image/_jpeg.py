@@ -16,6 +16,7 @@ from flowline_ops.image._memory import Pixels
 
 SIGNATURE, END = b"\xff\xd8\xff", b"\xff\xd9"
 SCAN, _APP1, _METADATA = 0xDA, 0xE1, range(0xE0, 0xF0)
+QUANTISATION, HUFFMAN, _SEQUENTIAL_FRAMES = 0xDB, 0xC4, (0xC0, 0xC1)
 _EXIF, _XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _MODES = {"Gray": "L", "CMYK": "CMYK", "YCCK": "CMYK"}
 
@@ -53,6 +54,13 @@ def segments(data: bytes) -> Iterator[tuple[int, int, int]]:
             at += 1
         else:
             yield marker, at, (at := at + 2 + int.from_bytes(data[at + 2 : at + 4]))
+
+
+def only_frame(data: bytes, parts: list[tuple[int, int, int]]) -> slice | None:
+    """Return where the frame's header is, unless the file has several scans and so cannot be read from its middle."""
+    place = next((slice(start, end) for marker, start, end in parts if marker in _SEQUENTIAL_FRAMES), None)
+    marker, scan, _ = parts[-1]
+    return place if place and marker == SCAN and data[scan + 4] == data[place.start + 9] else None
 
 
 def exif_and_xmp(data: bytes) -> dict[str, bytes]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from flowline_ops.image._geometry import FractionalBox, Shape
+from flowline_ops.image._geometry import Edge, Shape
 from flowline_ops.image._jit import OutRows, Rows, kernel
 from flowline_ops.image._memory import Pixels, as_rows, moved_whole
 
@@ -62,7 +62,7 @@ class Orientation(NamedTuple):
         """Return the upright shape for a stored one, or the reverse."""
         return Shape(shape.width, shape.height) if self.transposed else shape
 
-    def stored_box(self, box: FractionalBox, stored: Shape) -> FractionalBox:
+    def stored_box(self, box: tuple[Edge, Edge, Edge, Edge], stored: Shape) -> tuple[Edge, Edge, Edge, Edge]:
         """Return where a box of the upright picture lies among the stored pixels."""
         left, top, right, bottom = (box[1], box[0], box[3], box[2]) if self.transposed else box
         if self.left_right:

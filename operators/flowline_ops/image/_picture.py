@@ -14,7 +14,7 @@ from flowline_ops._files import Source, contents_if_small, open_source
 from flowline_ops._scratch import scratch
 from flowline_ops.image._arrays import marked_like
 from flowline_ops.image._colour import Rendering, shown
-from flowline_ops.image._geometry import Shape
+from flowline_ops.image._geometry import Box, FractionalBox, Shape, shape_of
 from flowline_ops.image._jpeg import (
     SIGNATURE,
     Header,
@@ -24,6 +24,7 @@ from flowline_ops.image._jpeg import (
     exif_and_xmp,
     read_header,
 )
+from flowline_ops.image._jpeg_crop import crop_jpeg
 from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import blaming, check_size, open_image, read_start
 from flowline_ops.image._orientation import Orientation, orientation_in, orientation_of
@@ -36,6 +37,8 @@ _SMALL_FILE = 1 << 24
 _MOST_LIKELY_METADATA = 1 << 22
 # This starts the segment of a JPEG file that lists further pictures.
 _MORE_PICTURES = b"MPF\0"
+# A JPEG's colour may be stored at a lower resolution, and is then blended from up to this many pixels away.
+_COLOUR_REACH = 4
 
 
 @dataclass(slots=True)
@@ -81,6 +84,17 @@ class JpegPicture:
                 image = Image.frombuffer(layout, image.size, ~pixels, "raw", layout, 0, 1)
                 image.info = info
             return shown(image, rendering)
+
+    def around(self, box: FractionalBox, margin: float = 0) -> tuple[JpegPicture, Box]:
+        """Return a picture, smaller if that pays, with the same pixels in a stored box, and its place in this one."""
+        left, top = (math.floor(edge - margin - _COLOUR_REACH) for edge in box[:2])
+        right, bottom = (math.ceil(edge + margin + _COLOUR_REACH) for edge in box[2:])
+        needed = left, top, right, bottom
+        if self.header.mode == "CMYK" or not (cropped := crop_jpeg(self.data, self.stored_shape, needed)):
+            return self, self.stored_shape.box
+        shape = shape_of(cropped.box)
+        header = self.header._replace(shape=shape)
+        return JpegPicture(self.source, shape, self.orientation, cropped.data, header), cropped.box
 
     def reduced(self, shrink: int, rough: bool = False, data: memoryview | None = None) -> Pixels | None:
         """Return the stored pixels at 1/`shrink` of their size, as RGB in scratch memory, if there is a way to.

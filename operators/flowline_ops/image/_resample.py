@@ -27,6 +27,11 @@ _FILTERS = {
 INTERPOLATIONS = (*_FILTERS, "nearest")
 
 
+def radius_of(interpolation: Interpolation) -> int:
+    """Return how many new pixels away from its centre a filter reads."""
+    return _FILTERS[interpolation].radius
+
+
 def overshoots(interpolation: Interpolation) -> bool:
     """Each pass clips what overshoots, so such a filter matches Pillow's only if it goes across first, then down."""
     return interpolation in ("bicubic", "lanczos")

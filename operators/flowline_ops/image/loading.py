@@ -17,7 +17,8 @@ from flowline_ops.image._arrays import ImageOperator
 from flowline_ops.image._colour import WHITE, Colour, Rendering, ValueRange
 from flowline_ops.image._convolution import filter_both_ways
 from flowline_ops.image._fine_detail import lasting_energy
-from flowline_ops.image._geometry import Box, Shape, centre_box, clipped, cut, moved, resized_shape, shape_of
+from flowline_ops.image._geometry import Box, Shape, centre_box, clipped, cut, moved, resized_shape, shape_of, view
+from flowline_ops.image._jpeg_crop import crop_scan, fill_table
 from flowline_ops.image._memory import Pixels
 from flowline_ops.image._opening import MAX_PIXELS, blaming, check_size
 from flowline_ops.image._orientation import turn_rgb
@@ -26,6 +27,7 @@ from flowline_ops.image._resample import (
     INTERPOLATIONS,
     Interpolation,
     needs_pillow,
+    radius_of,
     resample,
     resample_box,
 )
@@ -61,7 +63,7 @@ class load(ImageOperator):
     value_range: ValueRange | None = None
     max_pixels: int = MAX_PIXELS
 
-    _kernels = (filter_both_ways, lasting_energy, measure_roughness, turn_rgb)
+    _kernels = (filter_both_ways, lasting_energy, measure_roughness, turn_rgb, fill_table, crop_scan)
 
     def __post_init__(self) -> None:
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
@@ -86,7 +88,7 @@ class load(ImageOperator):
 
     def __call__(self, source: Source | Image.Image, *, rng: np.random.Generator | None = None) -> Pixels:
         picture = first_picture(source, self._rendering, self.max_pixels)
-        region, resized, window = self._plan(picture.orientation.turned(picture.stored_shape), rng)
+        region, resized, window = self._plan(shape := picture.orientation.turned(picture.stored_shape), rng)
         fill = self.crop.fill if isinstance(self.crop, random_crop) else 0
         visible = clipped(window, resized)
         # Which pixel is nearest hangs on rounding, so only the plain order of steps picks the same ones.
@@ -96,6 +98,9 @@ class load(ImageOperator):
         if height * width > self.max_pixels:  # A thin strip grows when its short side is enlarged.
             with blaming(source):
                 check_size(width, height, self.max_pixels)
+        is_only_cut = region == resized.box == shape.box and min(shape_of(visible)) > 0
+        if is_only_cut and isinstance(picture, JpegPicture) and not self.exact:
+            return cut(self._decode_part(picture, visible), moved(window, visible[0], visible[1]), fill)
         if plain:
             pixels = upright(picture, self._rendering)
             if region != resized.box or resized != pixels.shape[:2]:
@@ -115,6 +120,11 @@ class load(ImageOperator):
             return self.crop.draw_box(shape, rng), self.crop.shape, self.crop.shape.box
         return shape.box, resized, centre_box(resized, self._cropped) if self._cropped else resized.box
 
+    def _decode_part(self, picture: JpegPicture, part: Box) -> Pixels:
+        box = picture.orientation.stored_box(part, picture.stored_shape)
+        picture, place = picture.around(box)
+        return picture.orientation.upright(view(picture.stored(self._rendering), moved(box, *place[:2])))
+
     def _resample_part(self, picture: Picture, region: Box, resized: Shape, part: Box) -> Pixels:
         """Compute only `part` of the resized region, from the stored pixels, and turn just that upright."""
         orientation, stored, source = picture.orientation, picture.stored_shape, shape_of(region)
@@ -126,14 +136,18 @@ class load(ImageOperator):
         )
         part_box = orientation.stored_box(part_box, stored)
         reduction = min(source.width / resized.width, source.height / resized.height)
+        region = orientation.stored_box(region, stored)
         pixels, shrink = None, 1
         if isinstance(picture, JpegPicture):
+            longest_step = max(source.width / resized.width, source.height / resized.height, 1)
+            picture, place = picture.around(part_box, longest_step * (radius_of(self.interpolation) + 1))
+            region, part_box = clipped(moved(region, *place[:2]), picture.stored_shape), moved(part_box, *place[:2])
             pixels, shrink = decode_for_resizing(picture, part_box, reduction, self.interpolation, self.draft)
         if pixels is None:
             pixels, shrink = picture.stored(self._rendering), 1
 
         # Pixels outside the region must not bleed in, so the filter may not read them.
-        left, top, right, bottom = (edge / shrink for edge in orientation.stored_box(region, stored))
+        left, top, right, bottom = (edge / shrink for edge in region)
         readable = int(left), int(top), math.ceil(right), math.ceil(bottom)
         left, top, right, bottom = (edge / shrink for edge in part_box)
         box, shape = (left, top, right, bottom), orientation.turned(shape_of(part))
