@@ -192,3 +192,11 @@ def test_the_command_writes_json_lines_as_the_library_does(here):
     here.ok("run", "p.py", "-i", "p.py:values", "-o", "command.jsonl.zst")
     JSONLines(here.path / "library.jsonl.zst").save({"x": x} for x in (math.nan, math.inf, "é"))
     assert (here.path / "command.jsonl.zst").read_bytes() == (here.path / "library.jsonl.zst").read_bytes()
+
+
+@pytest.mark.parametrize("output", [["-o", "out.jsonl"], []], ids=["to a file", "to standard output"])
+def test_a_step_that_skips_every_row_fails_the_run(here, output):
+    here.write("out.jsonl", "old\n")
+    here.script('p = pipe.input("n").map("n", "m", lambda n: n / 0, on_error="skip").output("m")')
+    done = here.flowline("run", "p.py", "-i", "n.jsonl", *output)
+    assert (done.returncode, done.stdout, here.read("out.jsonl")) == (1, "", "old\n")
