@@ -6,8 +6,21 @@ import pytest
 
 from flowline import IncompleteError, pipe
 from flowline.io import (
-    CSV, IO, JSON, SQL, YAML, Excel, Generic, JSONLines, NumPy, Parquet, Pickle, Text, Value, data_node,
-)  # fmt: skip
+    CSV,
+    IO,
+    JSON,
+    SQL,
+    YAML,
+    Excel,
+    Generic,
+    JSONLines,
+    NumPy,
+    Parquet,
+    Pickle,
+    Text,
+    Value,
+    data_node,
+)
 from flowline.model.run_group import RunGroup
 
 
