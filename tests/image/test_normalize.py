@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -66,3 +68,29 @@ def test_what_would_give_wrong_numbers_is_refused():
         image.normalize(dtype="int8")
     with pytest.raises(ValueError, match="2 values and std 3"):
         image.normalize(mean=(0, 0))
+
+
+LARGE_BATCH = np.zeros((8, 224, 224, 3), np.uint8)
+
+
+@pytest.mark.parametrize("keep", [lambda x: x, lambda x: x[3, 0].T, memoryview, lambda x: x.view(np.int32)[1:]])
+def test_a_batchs_memory_is_used_again_only_once_nothing_refers_to_it(keep):
+    normalize = image.normalize(0, 1)
+    kept = keep(normalize(LARGE_BATCH))
+    places = {normalize(LARGE_BATCH + 255).ctypes.data for _ in range(5)}
+    assert len(places) == 1 and not np.any(kept)
+
+
+def test_no_memory_is_kept_after_the_last_batch():
+    normalize = image.normalize()
+    normalize.setup()
+    tracemalloc.start()
+    try:
+        batches = [normalize(LARGE_BATCH[1:]) for _ in range(8)]
+        size = batches[0].nbytes
+        del batches[1:]
+        assert 2 * size < tracemalloc.get_traced_memory()[0] < 5 * size
+        del batches
+        assert tracemalloc.get_traced_memory()[0] < size
+    finally:
+        tracemalloc.stop()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from flowline_ops._arguments import check_count, check_positive
 from flowline_ops._chance import RandomOperator, happens
+from flowline_ops._recycling import recycled
 from flowline_ops._scratch import scratch
 from flowline_ops.collate._stacking import stacked
 
@@ -121,7 +122,8 @@ class cutmix(_Mix):
             centre, reach = int(rng.integers(side)), int(side * math.sqrt(1 - own_share) / 2)
             spans.append(slice(max(centre - reach, 0), min(centre + reach, side)))
         box: tuple[Any, ...] = (..., *spans, *channels)
-        mixed = rows.copy()
+        mixed = recycled(rows.shape, rows.dtype)
+        mixed[:] = rows
         mixed[1:][box], mixed[0][box] = rows[:-1][box], rows[-1][box]
         return mixed, 1 - math.prod(span.stop - span.start for span in spans) / math.prod(sides)
 
@@ -139,7 +141,7 @@ class cutmix(_Mix):
 
 def _blend(rows: NDArray[Any], own_share: float) -> NDArray[Any]:
     """Move each row towards the one before it, and the first towards the last. Integers are rounded."""
-    blended = np.empty(rows.shape, rows.dtype)
+    blended = recycled(rows.shape, rows.dtype)
     exact = np.result_type(rows.dtype, np.float32)
     step = max(1, _BLOCK_VALUES // max(1, rows[0].size))
     for start, stop in pairwise([0, *range(1, len(rows), step), len(rows)]):

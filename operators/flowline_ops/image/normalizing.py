@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from flowline import Array
+from flowline_ops._recycling import recycled
 from flowline_ops.image._arrays import ImageLike, ImageOperator, as_colours
 from flowline_ops.image._jit import Rows, kernel
 from flowline_ops.image._memory import Pixels, as_rows
@@ -75,7 +76,7 @@ class normalize(ImageOperator):
 
     def _empty(self, shape: tuple[int, ...]) -> Pixels:
         *counts, height, width, channels = shape
-        return np.empty(shape if self.channels_last else (*counts, channels, height, width), self._dtype)
+        return recycled(shape if self.channels_last else (*counts, channels, height, width), self._dtype)
 
     def _write(self, batch: Pixels, out: Pixels) -> None:
         if batch.ndim == 3:
