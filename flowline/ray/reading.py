@@ -14,7 +14,7 @@ from flowline.io import IO, Files, Parquet, Rows
 from flowline.io.errors import located
 from flowline.io.exposed import Documents
 from flowline.io.names import numbered
-from flowline.io.table import Table
+from flowline.io.table.node import Table
 from flowline.model.options import whole_number
 from flowline.ray.applying import in_order
 from flowline.ray.blocks import column_of, objects, pa, tables_of, values_in

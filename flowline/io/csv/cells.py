@@ -46,6 +46,7 @@ class CSVCells:
         with closing(self._chunks(0, 1 << 14)) as chunks, self.numbered_errors():
             self.head = read_head(node, _lines(chunks))
         self._dialect = self.head.dialect
+        self._doubts_quotes = node.quotes is True and self._dialect.delimiter not in ",;"
         #: Whether the blocks so far may hold a quoted cell.
         self.has_quotes = False
         self._block_bytes = for_width(BLOCK_BYTES, self.head.width)
@@ -126,10 +127,6 @@ class CSVCells:
             rows = list(self._rows(block))
             columns = [pa.array([row[index] for row in rows], pa.string()) for index in wanted]
         return [without(column, self._node.na) for column in columns] if self._node.na else columns
-
-    @property
-    def _doubts_quotes(self) -> bool:
-        return self._node.quotes is True and self._dialect.delimiter not in ",;"
 
     def _may_hold_header(self, grid: Grid, block: Block) -> bool:
         """Ask the table's `Body` about only those few rows that it could object to."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress, count, islice
+from itertools import chain, compress, count, islice
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -127,11 +127,7 @@ def read_head(node: CSVOptions, lines: Iterator[str]) -> Head:
     delimiter = node.delimiter or (hint[1] if hint else _detect_delimiter(node, bare))
     dialect = Dialect(delimiter, bool(node.quotes), _is_spaced(bare, delimiter))
 
-    def remaining() -> Iterator[str]:
-        yield from top[skipped:]
-        yield from lines
-
-    records = list(_first_rows(dialect.records(remaining(), strict=False), attrgetter("raw")))
+    records = list(_first_rows(dialect.records(chain(top[skipped:], lines), strict=False), attrgetter("raw")))
     start = next((index for index, record in enumerate(records) if _has_content(record)), len(records))
     if node.header and node.skip_rows is None and any(cell.strip() for record in records for cell in record.cells):
         rows = {
@@ -143,9 +139,7 @@ def read_head(node: CSVOptions, lines: Iterator[str]) -> Head:
             rows = {line: list(map(str.__str__, row)) for line, row in rows.items()}
         start = [skipped + record.line for record in records].index(find_header(rows, node.na))
     if start == len(records) == HEAD_ROWS:
-        raise DataError(
-            f"The first {HEAD_ROWS} rows are empty. Pass skip_rows= with the number of rows above the table."
-        )
+        raise DataError(f"The first {HEAD_ROWS} rows are empty. Pass skip_rows= with the number above the table.")
     table = [record for record in records[start:] if _has_content(record)]
     above = [*top[:skipped], *(record.raw for record in records[: start + node.header])]
     sparingly = _quotes_sparingly(dialect, table)

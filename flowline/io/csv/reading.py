@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from typing import BinaryIO, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -119,10 +118,14 @@ class TypedCSV:
             columns = zip(wanted, self._cells.columns(block, wanted), strict=True)
             return pa.table([self._typed(i, spellings[i], c) for i, c in columns], [self.names[i] for i in wanted])
 
-        with closing(self._cells.blocks()) as blocks, closing(ahead(batch, blocks if wanted else [], threads)) as made:
+        with closing(self._each_block(batch, wanted, threads)) as made:
             yield self._empty(wanted) if (first := next(made, None)) is None else first
             del first
             yield from made
+
+    def _each_block(self, read: Callable[[Block], R], wanted: Sequence[int], threads: int) -> Generator[R, None, None]:
+        with closing(self._cells.blocks()) as blocks:
+            yield from ahead(read, blocks if wanted else [], threads)
 
     def _empty(self, wanted: list[int]) -> pa.Table:
         return pa.table({self.names[i]: self._typed(i, None, pa.array([], pa.string())) for i in wanted})
@@ -152,10 +155,7 @@ class TypedCSV:
             known = inference.survey_together(short) if len(short) > 20 else {}
             return [self._surveyed(index, cells, known.get(index)) for index, cells in columns.items()]
 
-        with (
-            closing(self._cells.blocks()) as blocks,
-            closing(ahead(survey, blocks if wanted else [], _threads())) as results,
-        ):
+        with closing(self._each_block(survey, wanted, _threads())) as results:
             for found in results:
                 for index, (evidence, (column, _)) in zip(wanted, found, strict=True):
                     self.evidence[index] &= evidence
@@ -208,14 +208,9 @@ class TypedCSV:
         return [*marked, *undecided]
 
     def spellings(self, wanted: Iterable[int]) -> dict[int, str | None]:
-        choose = partial(
-            inference.choose,
-            decimal=self._node.decimal,
-            delimiter=self.head.dialect.delimiter,
-            others=lambda: self.look_at(range(len(self.names))),
-        )
+        context = self._node.decimal, self.head.dialect.delimiter, lambda: self.look_at(range(len(self.names)))
         try:
-            return {index: choose(self.names[index], self._narrowed(index)) for index in wanted}
+            return {index: inference.choose(self.names[index], self._narrowed(index), *context) for index in wanted}
         except inference.AmbiguousValueError as error:
             index = self.names.index(error.column)
             with self._cells.numbered_errors(), closing(self._cells.records()) as records:

@@ -93,7 +93,7 @@ def extend(node: CSVOptions, spool: Spool, old: BinaryIO | None, new: BinaryIO) 
     existing.look_at(every := range(len(existing.names)))
     spelled = {existing.names[index]: found for index, found in existing.spellings(every).items() if found}
     formats = {source[name]: kind for name, kind in (spelled | declared).items() if "%" in kind and name in source}
-    decimal = node.decimal or ("," if "," in map(spelling.mark_of, spelled.values()) else ".")
+    decimal = node.decimal or ("," if "," in map(spelling.MARKS.get, spelled.values()) else ".")
     head = existing.head
     style = _Style(node, head.dialect.delimiter, decimal, formats, head.newline, head.dialect.spaced)
     for index, name in enumerate(existing.names):
@@ -102,7 +102,7 @@ def extend(node: CSVOptions, spool: Spool, old: BinaryIO | None, new: BinaryIO) 
         if existing.evidence[index].fits is None:
             _refuse_mistakable_text(spool, style, [source[name]], marks_text=head.quotes_sparingly)
         elif name in spelled:
-            refuse_other_sort(spool, source[name], spelling.type_of(spelled[name]))
+            refuse_other_sort(spool, source[name], spelling.read(pa.nulls(0), spelled[name]).type)
             _refuse_misfits(spool, source[name], style, existing.evidence[index])
         else:
             refuse_other_sort(spool, source[name], pa.string())
@@ -172,9 +172,8 @@ def _lines(spool: Spool, names: Sequence[str | None], titles: list[str], style: 
         whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), style.newline)
         return str(whole[0].as_py()) + style.newline
 
-    return ahead(
-        render, regrouped(spool.batches(), 1 << 15, for_width(4 << 20, len(names) // 10)), min(pa.cpu_count(), 4)
-    )
+    batches = regrouped(spool.batches(), 1 << 15, for_width(4 << 20, len(names) // 10))
+    return ahead(render, batches, min(pa.cpu_count(), 4))
 
 
 def _all_cells(batch: pa.Table, style: _Style) -> Iterator[tuple[str, pa.Array]]:
@@ -199,11 +198,8 @@ def _spelled(column: pa.Array, name: str, style: _Style) -> pa.Array:
     kind = column.type
     if name in style.formats and (pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
         return _formatted(column, name, style.formats[name])
-    return (
-        _numbers(column, style)
-        if pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-        else spelling.iso_text(column)
-    )
+    has_point = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    return _numbers(column, style) if has_point else spelling.iso_text(column)
 
 
 def _numbers(column: pa.Array, style: _Style) -> pa.Array:

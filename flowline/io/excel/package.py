@@ -49,9 +49,8 @@ def _all(parent: Any, tag: str) -> list[Any]:
 
 
 def _add(parent: Any, tag: str, *, first: bool = False, **attributes: Any) -> Any:
-    element = parent.ownerDocument.createElementNS(
-        parent.namespaceURI, f"{parent.prefix}:{tag}" if parent.prefix else tag
-    )
+    qualified = f"{parent.prefix}:{tag}" if parent.prefix else tag
+    element = parent.ownerDocument.createElementNS(parent.namespaceURI, qualified)
     for name, value in attributes.items():
         element.setAttribute(name, str(value))
     parent.insertBefore(element, parent.firstChild if first else None)
@@ -141,16 +140,13 @@ class Package:
     def clear_sheet(self, part: str) -> None:
         """Forget what belonged to a sheet's old cells, such as its comments and its place in the calculation order."""
         self._dropped.add(_links_part(part))
-        for note in self._notes_on(part):
-            note.parentNode.removeChild(note)
-        links = self._xml(_links_part(self._workbook))
+        stale, links = self.outdated_notes(part), _all(self._xml(_links_part(self._workbook)), "Relationship")
         for link, chain in self._linked(self._workbook, "calcChain").items():
             self._dropped.add(chain)
-            stale = [e for e in _all(links, "Relationship") if e.getAttribute("Id") == link]
-            for element in stale + [
-                e for e in _all(self._xml(_TYPES), "Override") if e.getAttribute("PartName") == f"/{chain}"
-            ]:
-                element.parentNode.removeChild(element)
+            stale += [e for e in links if e.getAttribute("Id") == link]
+            stale += [e for e in _all(self._xml(_TYPES), "Override") if e.getAttribute("PartName") == f"/{chain}"]
+        for node in stale:
+            node.parentNode.removeChild(node)
 
     def outdate_readers_of(self, name: str, kept_rows: int = 0) -> None:
         """Note the sheets whose formulas may read this one's rows below `kept_rows`. Recalculating drops the notes."""
@@ -173,7 +169,7 @@ class Package:
         if reaches_below(mentions[changed], kept_rows):
             mentions[changed].add(changed)
         for key in sorted(readers_of(changed, mentions) & parts.keys()):
-            if not self.is_outdated(parts[key]):
+            if not self.outdated_notes(parts[key]):
                 root.appendChild(root.ownerDocument.createComment(_outdated(parts[key])))
 
     @property
@@ -182,10 +178,7 @@ class Package:
         settings = _all(self._xml(self._workbook), "calcPr")
         return any((e.getAttribute("calcId"), e.getAttribute("fullCalcOnLoad")) == ("124519", "1") for e in settings)
 
-    def is_outdated(self, part: str) -> bool:
-        return bool(self._notes_on(part))
-
-    def _notes_on(self, part: str) -> list[Any]:
+    def outdated_notes(self, part: str) -> list[Any]:
         return [node for node in self._xml(self._workbook).childNodes if node.nodeValue == _outdated(part)]
 
     def style(self, number_format: str) -> int:

@@ -33,6 +33,7 @@ calamine = require("python_calamine", extra="data")
 #: Heads a sheet that flowline saved.
 TEXT_IS_TEXT = b"<!-- Text cells hold text, whatever it spells. -->"
 _FORMULA = rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^>]*?(?:/>|>[^<]*</f>)(?:<v ?/>|<v>%s</v>)?</c>'
+_UNREADABLE = "Cannot read it as a workbook"
 _RECALCULATE = "Open the workbook in a spreadsheet program, recalculate it and save it."
 
 
@@ -43,13 +44,14 @@ class NoSuchSheetError(DataError):
 class Workbook:
     def __init__(self, contents: bytes) -> None:
         check_start(FORMATS["xlsx"], io.BytesIO(contents))
-        with _readable("It is a zip archive, but not a whole workbook" if contents.startswith(b"PK") else ""):
+        problem = "It is a zip archive, but not a whole workbook" if contents.startswith(b"PK") else _UNREADABLE
+        with as_data_error(problem, calamine.CalamineError):
             self._book = calamine.load_workbook(io.BytesIO(contents))
         self._sheets: dict[str, Any] = {}
 
     def sheet(self, name: str) -> Any:
         if name not in self._sheets:
-            with _readable():
+            with as_data_error(_UNREADABLE, calamine.CalamineError):
                 self._sheets[name] = self._book.get_sheet_by_name(name, load_merged_cells=False)
         return self._sheets[name]
 
@@ -74,17 +76,10 @@ class Workbook:
         visible = (about.name for about in self._book.sheets_metadata if (about.typ, about.visible) == shown)
         filled = (name for name in visible if self.sheet(name).width)
         first = next(filled, None)
-        if (
-            first
-            and self.sheet(first).width == 1
-            and (table := next((n for n in filled if self.sheet(n).width > 1), None))
-        ):
+        is_narrow = first and self.sheet(first).width == 1
+        if is_narrow and (table := next((name for name in filled if self.sheet(name).width > 1), None)):
             raise DataError(f"The first sheet may be just notes. Pass sheet={table!r} or sheet={first!r}.")
         return first
-
-
-def _readable(hint: str = "") -> Any:
-    return as_data_error(hint or "Cannot read it as a workbook", calamine.CalamineError)
 
 
 class Worksheet:
@@ -131,7 +126,7 @@ class Worksheet:
         return *names, {number: row for number, row in rows.items() if row}
 
     def table(self, pick: Pick) -> pa.Table:
-        if self._part and self._part[0].is_outdated(self._part[1]):
+        if self._part and self._part[0].outdated_notes(self._part[1]):
             raise DataError(f"Its formulas may read cells that were saved since they were calculated. {_RECALCULATE}")
         names, made_up, numbered = self.layout()
         rows = list(numbered.values())
@@ -195,7 +190,7 @@ class Worksheet:
         elif not evidence.fits or (not beside and not declared and self._meant_as_text(texts, evidence)):
             return values
         else:
-            spelled = inference.choose(name, evidence, decimal=self._node.decimal, delimiter=None, others=list)
+            spelled = inference.choose(name, evidence, self._node.decimal)
         if spelled is None or declared == "decimal":
             return values
         read = values_of(spelling.read(texts, spelled))

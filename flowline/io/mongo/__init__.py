@@ -74,20 +74,20 @@ class Mongo(Documents):
 
     def save(self, data: Any) -> None:
         """Replace the documents at once. The collection keeps its indexes and options."""
-        with self._changing(data) as change:
+        with self._changing() as change:
             change.replace(data)
 
     def append(self, data: Any) -> None:
-        with self._changing(data) as change:
+        with self._changing() as change:
             change.append(one_or_many(data))
 
     def upsert(self, data: Any, key: str | Sequence[str]) -> None:
         """Set the given fields of the documents that have these keys, and add the other documents."""
-        with self._changing(data) as change:
+        with self._changing() as change:
             change.upsert(one_or_many(data), as_names(key))
 
     @contextmanager
-    def _changing(self, data: Any) -> Iterator[Any]:
+    def _changing(self) -> Iterator[Any]:
         with self._connected() as collection:
             from flowline.io.mongo.changes import Change
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -58,13 +57,11 @@ class Parquet(Table, AtPath):
 
     def append(self, data: Any) -> None:
         """Add rows, and any new columns. A file is written anew, and a folder gets one more file."""
-        require_arrow()
-        from flowline.io.parquet import files
-
         with self._spooled(data, adding=True) as spool:
+            from flowline.io.parquet import files
+
             if storage.is_folder(self._location):
-                name = f"part-{time.time_ns()}-{os.urandom(4).hex()}.parquet"
-                files.add_part(self._location, name, spool)
+                files.add_part(self._location, spool)
                 return
             with storage.updating(self._location) as (old, new):
                 files.extend(old, new, spool)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 import json
 import os
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain
 from typing import Any, BinaryIO
@@ -25,7 +25,7 @@ from flowline.io.names import check_names, match_names
 from flowline.io.parquet.folders import parts_of
 from flowline.io.table import inference, spelling
 from flowline.io.table.converting import with_declared_types
-from flowline.io.table.kinds import is_plain
+from flowline.io.table.kinds import has_labels, is_plain
 from flowline.io.table.node import Pick
 from flowline.io.table.rows import without_index
 from flowline.io.table.spool import Spool, regrouped
@@ -116,17 +116,12 @@ def _stored_batches(parquet: pq.ParquetFile, names: list[str], groups: range | N
         yield from map(pa.table, parquet.reader.iter_batches(rows, [group], column_indices=leaves))
 
 
-@dataclass(frozen=True)
 class _Reading:
     """What is read of a table: the picked columns of its whole schema, in their declared types."""
 
-    schema: pa.Schema
-    wanted: pa.Schema
-    types: Any
-
-    @classmethod
-    def of(cls, schema: pa.Schema, pick: Pick, types: Any) -> _Reading:
-        return cls(schema, pa.schema(map(schema.field, pick(schema.names)), schema.metadata), types)
+    def __init__(self, schema: pa.Schema, pick: Pick, types: Any) -> None:
+        self.schema, self.types = schema, types
+        self.wanted = pa.schema(map(schema.field, pick(schema.names)), schema.metadata)
 
     def _finished(self, batch: pa.Table) -> pa.Table:
         return with_declared_types(conform(batch, self.wanted), self.types, self.schema.names)
@@ -153,10 +148,10 @@ def scan(
     parts: dict[str, Keys] = {"": {}}
     if storage.is_folder(location):
         schema, parts = _folder_schema(location)
-        yield from (reading := _Reading.of(schema, pick, types)).no_rows()
+        yield from (reading := _Reading(schema, pick, types)).no_rows()
     for name, keys in parts.items():
         with _opened(location, name) as parquet:
-            reading = reading or _Reading.of(_schema(parquet), pick, types)
+            reading = reading or _Reading(_schema(parquet), pick, types)
             groups = None if whole_files else range(parquet.num_row_groups)
             yield from reading.rows(parquet, groups, keys) if any(_group_sizes(parquet)) else reading.no_rows()
 
@@ -171,13 +166,12 @@ def row_count(location: storage.Location) -> int:
 
 def pieces(location: storage.Location, types: Any) -> list[Callable[[], Iterator[pa.Table]]]:
     """Split `scan` of all columns into a function for each row group, which another process can call."""
-    parts: dict[str, Keys] = {"": {}}
     if storage.is_folder(location):
         schema, parts = _folder_schema(location)
     else:
         with _opened(location) as parquet:
-            schema = _schema(parquet)
-    reading = _Reading.of(schema, list, types)
+            schema, parts = _schema(parquet), {"": {}}
+    reading = _Reading(schema, list, types)
     found: list[Callable[[], Iterator[pa.Table]]] = []
     for name, keys in parts.items():
         with _opened(location, name) as parquet:
@@ -228,11 +222,9 @@ def _writable(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(kind):
         fields = [field.with_type(_writable(field.type)) for field in kind]
         return pa.struct(fields) if fields else pa.map_(pa.string(), pa.null())
-    return (
-        pa.map_(kind.key_type, _writable(kind.item_type))
-        if pa.types.is_map(kind)
-        else pa.list_(_writable(kind.value_type))
-    )
+    if pa.types.is_map(kind):
+        return pa.map_(kind.key_type, _writable(kind.item_type))
+    return pa.list_(_writable(kind.value_type))
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
@@ -278,7 +270,7 @@ def extend(old: BinaryIO | None, new: BinaryIO, spool: Spool) -> None:
         stored = without_index(_no_rows(_schema(parquet))).schema
         added, batches = _renamed(spool, stored.names)
         schema = common_schema(stored, added)
-        if any(isinstance(index, str) for index in (stored.pandas_metadata or {}).get("index_columns", [])):
+        if has_labels(stored):
             schema = schema.with_metadata(stored.metadata)
         else:  # What pandas noted about its row numbers no longer holds.
             schema = schema.with_metadata({k: v for k, v in (stored.metadata or {}).items() if k != b"pandas"})
@@ -286,10 +278,10 @@ def extend(old: BinaryIO | None, new: BinaryIO, spool: Spool) -> None:
         write(new, schema, (conform(batch, schema) for batch in chain(kept, batches)))
 
 
-def add_part(folder: storage.Location, name: str, spool: Spool) -> None:
+def add_part(folder: storage.Location, spool: Spool) -> None:
     stored = _folder_schema(folder)[0]
     schema, batches = _renamed(spool, stored.names)
     common_schema(stored, schema)  # A part that clashes would make the whole folder unreadable.
     if spool.count:
-        with storage.writing(storage.child(folder, name)) as file:
+        with storage.writing(storage.child(folder, f"part-{time.time_ns()}-{os.urandom(4).hex()}.parquet")) as file:
             write(file, schema, batches)

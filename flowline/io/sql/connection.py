@@ -27,8 +27,11 @@ def transaction(node: SQLOptions, *, write: bool) -> Iterator[Any]:
     with ExitStack() as stack:
         if isinstance(node._database, URL):
             stack.enter_context(node._database.discreet())
+        elif write:
+            node._database.parent.mkdir(parents=True, exist_ok=True)
+        elif not node._database.exists():  # SQLite would create it.
+            raise FileNotFoundError(errno.ENOENT, "No such database", str(node._database))
         with as_data_error("Cannot use the URL", sa.exc.ArgumentError, ValueError):
-            _prepare(node._database, write)
             engine = _engine(node._database)
         try:
             with engine.connect() as connection:
@@ -46,22 +49,10 @@ def transaction(node: SQLOptions, *, write: bool) -> Iterator[Any]:
             raise DataError(str(error).strip()) from error
 
 
-def _prepare(database: Path | URL, write: bool) -> None:
-    if isinstance(database, Path):
-        if write:
-            database.parent.mkdir(parents=True, exist_ok=True)
-        elif not database.exists():  # SQLite would create it.
-            raise FileNotFoundError(errno.ENOENT, "No such database", str(database))
-
-
 @lru_cache(maxsize=16)
-def _engine(database: Path | URL) -> Any:
+def _engine(where: Path | URL) -> Any:
     """An engine keeps its compiled statements and what it learnt about the server, but no connection."""
-    url = (
-        sa.URL.create("sqlite", database=str(database))
-        if isinstance(database, Path)
-        else sa.make_url(database.reveal())
-    )
+    url = sa.make_url(where.reveal()) if isinstance(where, URL) else sa.URL.create("sqlite", database=str(where))
     if url.get_backend_name() == "sqlite":
         options = {"timeout": _WAIT_SECONDS, "check_same_thread": False}
         return sa.create_engine(url.set(drivername="sqlite"), poolclass=sa.NullPool, connect_args=options)

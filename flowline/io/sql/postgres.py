@@ -102,9 +102,8 @@ def renew_storage(connection: Any, table: str) -> None:
             "SET LOCAL lock_timeout TO DEFAULT",
         ):
             connection.exec_driver_sql(statement, ())
-        connection.exec_driver_sql(
-            f"DROP INDEX {connection.scalar(sa.text(_QUALIFIED), {'name': index})}".replace("%", "%%"), ()
-        )
+        qualified = connection.scalar(sa.text(_QUALIFIED), {"name": index})
+        connection.exec_driver_sql(f"DROP INDEX {qualified.replace('%', '%%')}", ())
 
 
 def try_out(connection: Any, column: pa.ChunkedArray, sql_type: str) -> None:
@@ -114,9 +113,8 @@ def try_out(connection: Any, column: pa.ChunkedArray, sql_type: str) -> None:
     driver = connection.connection.driver_connection
     given = values_of(column.drop_null())
     as_json = isinstance(column.type, pa.JsonType) and not sql_type.endswith("[]")
-    dumped = Transformer(driver).dump_sequence(
-        list(map(dumps, given)) if as_json else given, [PyFormat.TEXT] * len(given)
-    )
+    sent = list(map(dumps, given)) if as_json else given
+    dumped = Transformer(driver).dump_sequence(sent, [PyFormat.TEXT] * len(sent))
     texts = [None if text is None else bytes(text).decode(driver.info.encoding) for text in dumped]
     cast = f"CAST(v AS {sql_type.replace('%', '%%')})"
     query = f"SELECT {cast}, CAST({cast} AS text) FROM unnest(CAST(%s AS text[])) WITH ORDINALITY t (v, n) ORDER BY n"

@@ -57,16 +57,12 @@ class _Selection:
             self.result = connection.exec_driver_sql(_select(connection, node, self.names, columns), (), streaming)
             return
         if isinstance(node.params, Mapping):
-            lists = [
-                sa.bindparam(name, expanding=True) for name, value in node.params.items() if isinstance(value, tuple)
-            ]
-            self.result = connection.execute(
-                sa.text(node.query).bindparams(*lists), dict(node.params), execution_options=streaming
-            )
+            lists = (name for name, value in node.params.items() if isinstance(value, tuple))
+            query = sa.text(node.query).bindparams(*(sa.bindparam(name, expanding=True) for name in lists))
+            self.result = connection.execute(query, dict(node.params), execution_options=streaming)
         else:
-            self.result = connection.exec_driver_sql(
-                node.query, node.params or (), streaming | {"no_parameters": not node.params}
-            )
+            options = streaming | {"no_parameters": not node.params}
+            self.result = connection.exec_driver_sql(node.query, node.params or (), options)
         if not self.result.returns_rows:
             raise DataError("The query returns no rows. query= is for reading.")
         self.all_names = column_names(list(self.result.keys()), 0)[0]
@@ -130,15 +126,14 @@ def _selected(node: SQLOptions, pick: Pick) -> Iterator[_Selection]:
 def scan(node: SQLOptions, pick: Pick) -> Generator[pa.Table, None, None]:
     with closing(Spool(or_text=True)) as spool:
         with _selected(node, pick) as selection:
-            empty = True
+            batch = None
             for batch in selection.batches():
-                empty = False
                 # Any SQLite column can hold anything, so its type is known only at the end. This frees its lock, too.
                 if selection.is_sqlite:
                     spool.add(batch)
                 else:
                     yield with_declared_types(batch, node.types, selection.all_names)
-        if empty:
+        if batch is None:
             yield with_declared_types(selection.no_rows(), node.types, selection.all_names)
         holds = {name: _among_marks(spool, name) for name in selection.with_numbers}
         holds = selection.holds | {name: kind for name, kind in holds.items() if kind}

@@ -92,20 +92,13 @@ def _postgres_column(about: Any) -> Column:
         holds = pa.decimal256(*sizes)
     is_known = name in _POSTGRES and about.base == about.declared and not (sizes and pa.types.is_temporal(holds))
     length = sizes[0] if sizes and name == "character varying" else None
-    return Column(
-        holds,
-        about.automatic,
-        about.bound or about.automatic,
-        length,
-        None if is_known else about.declared,
-        about.key or 0,
-    )
+    doubtful = None if is_known else about.declared
+    return Column(holds, about.automatic, about.bound or about.automatic, length, doubtful, about.key or 0)
 
 
 def _sqlite_columns(connection: Any, node: SQLOptions) -> dict[str, Column] | None:
-    query = (
-        'SELECT name, upper(type), "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?, ?) WHERE hidden <> 1'
-    )
+    query = """SELECT name, upper(type), "notnull", dflt_value, pk, hidden
+        FROM pragma_table_xinfo(?, ?) WHERE hidden <> 1"""
     found = connection.exec_driver_sql(query, (node.table, node.schema or "main")).all()
     lone_key = sum(column.pk > 0 for column in found) == 1
     columns = {}
@@ -198,10 +191,9 @@ def _as_held(column: pa.ChunkedArray, holds: pa.DataType | None) -> pa.ChunkedAr
         if pa.types.is_decimal(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
             return column.cast(pa.string())
         raise ValueError(f"{kind} is no number")
-    if holds == pa.float32() and kind == pa.float64():  # Such a column gives back its shortest digits, as in 0.1.
-        return (
-            column if column.cast(holds).cast(pa.string()).cast(kind).equals(column) else lossless_cast(column, holds)
-        )
+    # Such a column gives back its shortest digits, as in 0.1.
+    if (holds, kind) == (pa.float32(), pa.float64()) and column.cast(holds).cast(pa.string()).cast(kind).equals(column):
+        return column
     if is_json(holds) and (is_text(kind) or kind in (pa.int64(), pa.float64(), pa.bool_())):
         return json_column(values_of(column))
     return lossless_cast(column, holds)

@@ -94,8 +94,8 @@ class _Change:
     def reshape(self) -> None:
         """Give the emptied table the data's columns, leaving alone any that an index or a rule depends on."""
         assert self.columns is not None
-        matches = match_names(self._given, [name for name, column in self.columns.items() if column.bound])
         bound = {name: column for name, column in self.columns.items() if column.bound}
+        matches = match_names(self._given, bound)
         filled = set(matches.values())
         if lacking := [name for name, column in bound.items() if name not in filled and not column.automatic]:
             raise DataError(f"The data lacks {listed(lacking)}, which an index, a constraint or a view needs.")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -133,15 +134,13 @@ def _column_of_families(values: list[Any], kinds: set[type], families: set[str])
             return _datetimes(values, kinds)
         case "duration":
             return pa.array(values, pa.duration("ns" if any(getattr(v, "nanoseconds", 0) for v in values) else "us"))
-        case "time" if not any(value is not None and value.tzinfo for value in values):
-            return pa.array(values)
-        case "date":
+        case "date" | "time" if not any(getattr(value, "tzinfo", None) for value in values):
             return pa.array(values)
         case "uuid":
             return pa.array(_each(lambda value: value.bytes, values), pa.binary(16)).cast(pa.uuid())
         case "list":
             items = column_of(list(chain.from_iterable(filter(None, values))))
-            return pa.ListArray.from_arrays(_offsets(values, np.int32), untensored(items), mask=_nulls(values))
+            return pa.ListArray.from_arrays(_offsets(values, pa.int32()), untensored(items), mask=_nulls(values))
         case "dict":
             return _dict_column(values if kinds == {dict} else _each(as_record, values))
     examples = {_family(type(value)): value for value in reversed(values) if value is not None}
@@ -158,18 +157,14 @@ def _nulls(values: list[Any]) -> pa.Array | None:
     return pa.array(missing, pa.bool_()) if any(missing) else None
 
 
-def _offsets(values: list[Any], dtype: Any) -> pa.Array:
-    return pa.array(
-        np.cumsum([0] + [0 if value is None else len(value) for value in values]), pa.from_numpy_dtype(dtype)
-    )
+def _offsets(values: list[Any], kind: pa.DataType) -> pa.Array:
+    return pa.array(np.cumsum([0] + [0 if value is None else len(value) for value in values]), kind)
 
 
 def _integers(values: list[Any]) -> pa.Array:
     for kind in (pa.int64(), pa.uint64()):
-        try:
+        with suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(values, kind)
-        except (OverflowError, pa.ArrowInvalid):
-            continue
     return pa.array(_each(Decimal, values))
 
 
@@ -190,7 +185,7 @@ def _dict_column(records: list[Any]) -> pa.Array:
     if not all(isinstance(key, str) for key in keys):
         all_keys = column_of(list(chain.from_iterable(present)))
         items = column_of([item for record in present for item in record.values()])
-        return pa.MapArray.from_arrays(_offsets(records, np.int32), all_keys, untensored(items), mask=_nulls(records))
+        return pa.MapArray.from_arrays(_offsets(records, pa.int32()), all_keys, untensored(items), mask=_nulls(records))
     check_field_count(len(keys))
     if not keys:
         return pa.array(records, pa.struct([]))
@@ -224,9 +219,8 @@ def _array_column(values: list[Any], arrays: list[Any]) -> pa.Array:
     for axis in range(len(shape) - 1, 0, -1):
         lengths = np.repeat([a.shape[axis] for a in arrays], [np.prod(a.shape[:axis]) for a in arrays])
         column = pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths)]), column)
-    return pa.LargeListArray.from_arrays(
-        _offsets(values, np.int64), column, array_type(column.type), mask=_nulls(values)
-    )
+    offsets = _offsets(values, pa.int64())
+    return pa.LargeListArray.from_arrays(offsets, column, array_type(column.type), mask=_nulls(values))
 
 
 def untensored(column: pa.Array) -> pa.Array:
@@ -243,9 +237,8 @@ def json_column(values: list[Any]) -> pa.Array:
 
 def text_column(values: list[Any]) -> pa.Array:
     """Return any values as text."""
-    return column_of([None if _family(type(value)) == "missing" else _text(value) for value in values]).cast(
-        pa.string()
-    )
+    texts = [None if _family(type(value)) == "missing" else _text(value) for value in values]
+    return column_of(texts).cast(pa.string())
 
 
 def _text(value: Any) -> str:

@@ -14,7 +14,7 @@ from flowline.io.errors import DataError, brief
 from flowline.io.table import inference, spelling
 from flowline.io.table.columns import column_of, json_column, text_column
 from flowline.io.table.declared import declared_types
-from flowline.io.table.kinds import is_json, is_text, sort_of
+from flowline.io.table.kinds import has_labels, is_json, is_text, sort_of
 from flowline.io.table.values import values_of
 from flowline.io.table.widening import in_column
 
@@ -29,11 +29,7 @@ def with_declared_types(batch: pa.Table, types: Any, all_names: list[str]) -> pa
         convert(column, declared[name], name) if name in declared else column
         for name, column in zip(batch.schema.names, batch.columns, strict=True)
     ]
-    return pa.table(columns, batch.schema.names, metadata=batch.schema.metadata if _has_index(batch) else None)
-
-
-def _has_index(batch: pa.Table) -> bool:
-    return any(isinstance(name, str) for name in (batch.schema.pandas_metadata or {}).get("index_columns", []))
+    return pa.table(columns, batch.schema.names, metadata=batch.schema.metadata if has_labels(batch.schema) else None)
 
 
 def convert(column: Any, declared: str, name: str, spelled: str | None = None, decimal: str | None = None) -> pa.Array:
@@ -53,9 +49,7 @@ def convert(column: Any, declared: str, name: str, spelled: str | None = None, d
             return column if is_text(column.type) else text_column(values_of(column, name))
         if is_text(column.type) and declared in ("date", "datetime") and not spelled:
             evidence = inference.survey(column.cast(pa.string()))[0]
-            spelled = (
-                None if evidence.marks else inference.choose(name, evidence, decimal=None, delimiter=None, others=list)
-            )
+            spelled = None if evidence.marks else inference.choose(name, evidence)
         if (converted := attempt(column)) is not None:
             return converted
     while len(column) > 1:
@@ -118,7 +112,7 @@ def _parsed(cells: pa.Array, declared: str, spelled: str | None, decimal: str | 
         return spelling.read(pc.replace_substring_regex(cells, r"^(\d\d:\d\d)$", r"\1:00"), spelling.TIME)
     if declared in ("date", "datetime"):
         return spelling.read(cells, spelled or "ISO us None")
-    bare = spelling.bare_numbers(cells, spelling.mark_of(spelled) or decimal or ".")
+    bare = spelling.bare_numbers(cells, spelling.MARKS.get(spelled or "") or decimal or ".")
     if declared.startswith("float"):
         floats = bare.cast(pa.float64())
         if pc.any(pc.and_not(pc.is_inf(floats), pc.match_substring(bare, "inf", ignore_case=True))).as_py():

@@ -10,19 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from flowline.io import records
 from flowline.io.base import IO
 from flowline.io.errors import DataError, brief
 from flowline.io.names import check_names, numbered
-from flowline.io.records import (
-    as_record,
-    is_a,
-    is_frame,
-    is_numbered,
-    is_output,
-    items_of,
-    objects_of,
-    with_labels_as_columns,
-)
+from flowline.io.records import as_record, is_a, is_frame, is_output, items_of
 from flowline.io.table.columns import column_of, json_column, text_column
 from flowline.io.table.converting import convert
 from flowline.io.table.declared import declared_types
@@ -87,7 +79,7 @@ class Incoming:
             self._in_memory = True
             yield table
         else:
-            yield from self._from_rows(items_of(data if as_record(data) is None else [data]))
+            yield from self._from_rows(items_of(records.one_or_many(data)))
 
     def _whole(self, data: Any) -> pa.Table | None:
         """Return data that is in columns already as one table."""
@@ -130,7 +122,7 @@ class Incoming:
         if frame.columns.nlevels > 1:
             raise DataError("The DataFrame has several levels of column names. Join them into one first.")
         self._unnamed |= len(frame.columns) > 0 and list(frame.columns) == list(range(len(frame.columns)))
-        frame = (with_labels_as_columns(frame) if self._flat else frame).copy(deep=False)
+        frame = (records.with_labels_as_columns(frame) if self._flat else frame).copy(deep=False)
         check_names(names := list(map(str, frame.columns)))
         declared = declared_types(self._types, names, partial=True)
         try:
@@ -144,7 +136,7 @@ class Incoming:
     def _from_series(self, name: str, series: Any, declared: str | None) -> Any:
         dtype = series.dtype
         if _holds_objects(dtype, declared):
-            return self._column(name, objects_of(series), declared)
+            return self._column(name, records.objects_of(series), declared)
         # Arrow takes what is inside a Series several times as fast as the Series.
         if isinstance(dtype, np.dtype):
             return pa.array(series.to_numpy(), from_pandas=True)
@@ -161,9 +153,8 @@ class Incoming:
         if not all(isinstance(name, str) for name in frame.columns) and frame.columns.dtype == object:
             frame.columns = names
         # A named range would otherwise live only in the metadata, out of sight of a pipeline.
-        table = pa.Table.from_pandas(
-            frame, preserve_index=False if self._flat else None if is_numbered(frame) else True
-        )
+        keeps_index = False if self._flat else None if records.is_numbered(frame) else True
+        table = pa.Table.from_pandas(frame, preserve_index=keeps_index)
         columns = [objects.get(index, column) for index, column in enumerate(table.columns)]
         return pa.table(columns, table.schema.names, metadata=table.schema.metadata) if objects else table
 
@@ -172,11 +163,9 @@ class Incoming:
             if not is_frame(frame):
                 raise DataError(f"The rows are not alike: the first is a whole table, but one is {brief(frame)}.")
             if is_a(frame, "pandas", "DataFrame"):
-                tables = [self._from_pandas(with_labels_as_columns(frame).reset_index(drop=True))]
-            else:
-                tables = tables_of(frame)  # type: ignore[assignment]
+                frame = self._from_pandas(records.with_labels_as_columns(frame).reset_index(drop=True))
             # What pandas noted of one frame's index and types does not hold for all.
-            yield from (without_index(table).replace_schema_metadata(None) for table in tables)
+            yield from (without_index(table).replace_schema_metadata(None) for table in tables_of(frame))
 
     def _from_rows(self, rows: Iterator[Any], names: list[str] | None = None) -> Iterator[pa.Table]:
         """`names` are those of a pipeline's output, whose rows are tuples, or bare values if it has one column."""

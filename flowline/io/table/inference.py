@@ -9,8 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import date
-from functools import cache, cached_property
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,35 +17,16 @@ from more_itertools import chunked
 
 from flowline.io.errors import DataError
 from flowline.io.numbers import FLOAT_INTEGERS
-from flowline.io.table.spelling import (
-    BOOLEAN,
-    DATES,
-    EPOCH,
-    FORMATS,
-    INTEGER,
-    ISO,
-    MARKS,
-    MISSING,
-    MISSING_OR_NAN,
-    NOT_FINITE,
-    NUMBERS,
-    SPACES,
-    TIME,
-    UNSIGNED,
-    MisfitError,
-    bounds_of,
-    days_of,
-    number_pattern,
-    read_tidy,
-    tidy,
-    typed_cells,
-)
+from flowline.io.table import spelling
+from flowline.io.table.spelling import INTEGER, ISO, MARKS, NOT_FINITE, NUMBERS, UNSIGNED, typed_cells
 
 #: Matches every text that some spelling fits, and more.
 MAY_BE_TYPED = rf"(?i)^\s*([-+−]?[.,]?\d|(true|false|{NOT_FINITE})\s*$|[a-z]{{3,9}} \d\d?, \d{{4}})"
 _MAY_BE_TYPED = re.compile(MAY_BE_TYPED)
-_ANY_FORMAT = re.compile("|".join(DATES))
-_NUMBER = re.compile(rf"[-+−]?[\d.,][\d.,{SPACES}]*([eE][-+]?\d+)?|{NOT_FINITE}")
+_ANY_FORMAT = re.compile("|".join(spelling.DATES))
+_NUMBER = re.compile(rf"[-+−]?[\d.,][\d.,{spelling.SPACES}]*([eE][-+]?\d+)?|{NOT_FINITE}")
+#: Nanoseconds reach from 1678 to 2261, as many days from 1970 as this.
+_NANOSECOND_DAYS = 106_649
 #: A count, or else a number whose point cannot be a thousands mark.
 _PLAIN = re.compile(r"(\d+)|(-?(?![1-9]\d?\d?\.\d{3}$)\d+\.\d+(?:e-\d+)?)")
 
@@ -91,6 +71,7 @@ class Evidence:
 
 
 UNSEEN, TEXT = Evidence(), Evidence(())
+_Others = Callable[[], Iterable[Evidence]]
 
 
 def survey(cells: pa.Array, *, exact: bool = True) -> tuple[Evidence, pa.Array | None]:
@@ -99,11 +80,11 @@ def survey(cells: pa.Array, *, exact: bool = True) -> tuple[Evidence, pa.Array |
         return TEXT, None
     present = typed_cells(cells)
     evidence, values = _survey(present, first, exact) if first else (UNSEEN, None)
-    if evidence.fits == () and (rest := typed_cells(present, MISSING_OR_NAN)).null_count > present.null_count:
+    if evidence.fits == () and (rest := typed_cells(present, spelling.MISSING_OR_NAN)).null_count > present.null_count:
         evidence, values = survey(present := rest)
         if evidence.marks or not evidence.fits or evidence.fits[0] == UNSIGNED:
             return TEXT, None
-    gaps = present.null_count > cells.null_count and present.null_count > tidy(cells).null_count
+    gaps = present.null_count > cells.null_count and present.null_count > spelling.tidy(cells).null_count
     return replace(evidence, gaps=True) if gaps else evidence, values
 
 
@@ -126,17 +107,17 @@ def _survey(cells: pa.Array, first: str, exact: bool) -> tuple[Evidence, pa.Arra
     if re.match(r"\d{4}-\d\d-\d\d", first):
         return _survey_iso(cells)
     if _ANY_FORMAT.match(first):
-        candidates = next((formats for shape, formats in FORMATS.items() if re.fullmatch(shape, first)), [])
+        candidates = next((formats for shape, formats in spelling.FORMATS.items() if re.fullmatch(shape, first)), [])
     else:
-        candidates = [TIME] if ":" in first else [BOOLEAN] if first.lower() in ("true", "false") else []
-    evidence, values = _compare(cells, {spelling: _attempt(cells, spelling) for spelling in candidates})
+        candidates = [spelling.TIME] * (":" in first) + [spelling.BOOLEAN] * (first.lower() in ("true", "false"))
+    evidence, values = _compare(cells, {fit: _attempt(cells, fit) for fit in candidates})
     return replace(evidence, contested=first) if evidence.fits and "%y" in evidence.fits[0] else evidence, values
 
 
 def first_value(cells: pa.Array) -> str | None:
     """Return the first cell that is neither blank nor a mark such as NA, without its spaces."""
     first = ((cells[0].as_py() if len(cells) else None) or "").strip(" ")
-    if first and first.isprintable() and first not in MISSING:
+    if first and first.isprintable() and first not in spelling.MISSING:
         return first
     for part in (cells[:64], cells):
         if len(present := typed_cells(part).drop_null()):
@@ -145,46 +126,37 @@ def first_value(cells: pa.Array) -> str | None:
 
 
 def _survey_numbers(cells: pa.Array, first: str, exact: bool) -> tuple[Evidence, pa.Array | None]:
-    whole_first = first.removeprefix("-").isdigit()
-    if whole_first and (values := _attempt(cells, INTEGER, exact)) is not None:
-        return _of_integers(values), values
-    if whole_first and (values := _attempt(cells, UNSIGNED, exact)) is not None:
-        return Evidence((UNSIGNED,)), values
+    for whole in (INTEGER, UNSIGNED) if first.removeprefix("-").isdigit() else ():
+        if (values := _attempt(cells, whole, exact)) is not None:
+            return _of_integers(values) if whole == INTEGER else Evidence((whole,)), values
     # Python's patterns rule out most spellings, since Arrow compiles its own anew for every column.
     top = [first, *filter(None, cells[:16].to_pylist())]
-    candidates = [spelling for spelling in MARKS if all(map(_fits_number(spelling), top))]
-    return _compare(cells, {spelling: _attempt(cells, spelling, exact) for spelling in candidates})
+    candidates = [fit for fit in MARKS if all(map(re.compile(spelling.number_pattern(fit)).match, top))]
+    return _compare(cells, {fit: _attempt(cells, fit, exact) for fit in candidates})
 
 
 def _of_integers(values: pa.Array) -> Evidence:
-    low, high = bounds_of(values)
+    low, high = spelling.bounds_of(values)
     fits = [INTEGER, UNSIGNED] if low >= 0 else [INTEGER]
     for whole, fractional in NUMBERS.values():
         fits += [whole, fractional] if max(-low, high) <= FLOAT_INTEGERS else [whole]
     return Evidence(tuple(fits))
 
 
-@cache
-def _fits_number(spelling: str) -> Callable[[str], object]:
-    return re.compile(number_pattern(spelling)).match
-
-
 def _survey_iso(cells: pa.Array) -> tuple[Evidence, pa.Array | None]:
     spellings = list(ISO)
     while spellings:
-        if (values := _attempt(cells, spelling := spellings.pop(0))) is not None:
+        if (values := _attempt(cells, fit := spellings.pop(0))) is not None:
             # A date is a time too, and microseconds are nanoseconds, within the years that those reach.
-            reached = all(
-                (date(1678, 1, 2) - EPOCH).days < day < (date(2261, 12, 30) - EPOCH).days for day in days_of(values)
-            )
+            reached = all(abs(day) < _NANOSECOND_DAYS for day in spelling.days_of(values))
             zone = getattr(values.type, "tz", None)
             finer = [later for later in spellings if ISO[later].tz == zone and (reached or ISO[later].unit != "ns")]
-            return Evidence((spelling, *finer)), values
+            return Evidence((fit, *finer)), values
     return TEXT, None
 
 
 def _compare(cells: pa.Array, readings: dict[str, pa.Array | None]) -> tuple[Evidence, pa.Array | None]:
-    fitting = {spelling: values for spelling, values in readings.items() if values is not None}
+    fitting = {fit: values for fit, values in readings.items() if values is not None}
     if not fitting:
         return TEXT, None
     best, *others = fitting.values()
@@ -196,20 +168,15 @@ def _compare(cells: pa.Array, readings: dict[str, pa.Array | None]) -> tuple[Evi
     return Evidence(tuple(fitting)), best
 
 
-def _attempt(cells: pa.Array, spelling: str, exact: bool = True) -> pa.Array | None:
+def _attempt(cells: pa.Array, fit: str, exact: bool = True) -> pa.Array | None:
     try:
-        return read_tidy(cells, spelling, exact=exact)
-    except MisfitError:
+        return spelling.read_tidy(cells, fit, exact=exact)
+    except spelling.MisfitError:
         return None
 
 
 def choose(
-    name: str,
-    evidence: Evidence,
-    *,
-    decimal: str | None,
-    delimiter: str | None,
-    others: Callable[[], Iterable[Evidence]],
+    name: str, evidence: Evidence, decimal: str | None = None, delimiter: str | None = None, others: _Others = list
 ) -> str | None:
     """Return the column's spelling, or None for text. `others` gives the evidence of all the table's columns."""
     fits = evidence.fits
@@ -228,9 +195,7 @@ def choose(
     return next((fit for fit in fits if MARKS[fit] == mark), None)
 
 
-def _decimal_mark(
-    name: str, evidence: Evidence, delimiter: str | None, others: Callable[[], Iterable[Evidence]]
-) -> str | None:
+def _decimal_mark(name: str, evidence: Evidence, delimiter: str | None, others: _Others) -> str | None:
     marks, contested = evidence.marks, evidence.contested
     if marks == {"."} or (len(marks) == 2 and (not contested or ("." in contested and delimiter in (",", None)))):
         return "."
@@ -243,11 +208,8 @@ def _decimal_mark(
         return shown.pop()
     if contested and "." in contested and delimiter != ";" and not shown:
         return "."
-    doubt = (
-        f"{contested!r} can have a decimal mark or a thousands mark"
-        if len(marks) == 2
-        else "commas may be decimal marks"
-    )
+    either = f"{contested!r} can have a decimal mark or a thousands mark"
+    doubt = either if len(marks) == 2 else "commas may be decimal marks"
     raise _ambiguous(name, evidence, f'{doubt}. Pass decimal="," or decimal=".", or types={{{name!r}: str}} for text')
 
 

@@ -48,5 +48,10 @@ def sort_of(kind: pa.DataType) -> str:
     return next((sort for test, sort in sorts.items() if test(kind)), "text")
 
 
+def has_labels(schema: pa.Schema) -> bool:
+    """Whether pandas noted that some of these columns are its index."""
+    return any(isinstance(name, str) for name in (schema.pandas_metadata or {}).get("index_columns", []))
+
+
 def is_nested(kind: pa.DataType) -> bool:
     return bool(pa.types.is_nested(kind) or is_tensor(kind))

@@ -19,7 +19,7 @@ _SLICE_ROWS = 4096
 def tables_of(frame: Any) -> Iterator[pa.Table]:
     """The contents of an Arrow table, batch or reader, or of a Polars frame. There is at least one table."""
     if isinstance(frame, pa.RecordBatchReader):
-        yield from (pa.table(batch) for batch in frame)
+        yield from map(pa.table, frame)
         yield frame.schema.empty_table()
     elif isinstance(frame, pa.Table | pa.RecordBatch):
         yield pa.table(frame)

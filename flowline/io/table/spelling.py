@@ -71,14 +71,6 @@ class MisfitError(ValueError):
     """A spelling does not fit some value."""
 
 
-def mark_of(spelling: str | None) -> str | None:
-    return MARKS.get(spelling or "")
-
-
-def type_of(spelling: str) -> pa.DataType:
-    return read_tidy(pa.nulls(0, pa.string()), spelling).type
-
-
 def read(cells: pa.Array, spelling: str) -> pa.Array:
     """Return the cells' values in this spelling, or raise `MisfitError`."""
     is_number = spelling in (INTEGER, UNSIGNED, *MARKS)

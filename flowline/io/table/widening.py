@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,9 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         items = common_type(one.value_type, other.value_type)
         return array_type(items) if all(map(holds_arrays, both)) else pa.large_list(items)
     if all(map(pa.types.is_struct, both)):
-        fields = _common_fields(list(one), list(other))
-        check_field_count(len(fields))
-        return pa.struct(fields)
+        first, second = ({field.name: field.type for field in kind} for kind in both)
+        check_field_count(len(names := first | second))
+        return pa.struct({name: common_type(first.get(name, pa.null()), second.get(name, pa.null())) for name in names})
     if all(map(pa.types.is_map, both)):
         return pa.map_(common_type(one.key_type, other.key_type), common_type(one.item_type, other.item_type))
     if all(map(is_text, both)):
@@ -61,12 +62,9 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     if all(map(pa.types.is_timestamp, both)) and one.tz and other.tz and one.tz != other.tz:
         one, other = pa.timestamp(one.unit, "UTC"), pa.timestamp(other.unit, "UTC")
     if any(test(one) and test(other) for test in _KINDS) or all("binary" in str(kind) for kind in both):
-        try:
-            return pa.unify_schemas([pa.schema({"": one}), pa.schema({"": other})], promote_options="permissive")[
-                0
-            ].type
-        except pa.ArrowException:
-            pass
+        with suppress(pa.ArrowException):
+            schemas = [pa.schema({"": one}), pa.schema({"": other})]
+            return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     raise NoCommonTypeError(f"holds {both[0]} in some rows and {both[1]} in others")
 
 
@@ -81,11 +79,6 @@ def _as_lists(kind: pa.DataType) -> pa.DataType:
     for _ in kind.shape[1:]:
         items = pa.large_list(items)
     return array_type(items)
-
-
-def _common_fields(ones: list[pa.Field], others: list[pa.Field]) -> dict[str, pa.DataType]:
-    first, second = ({field.name: field.type for field in fields} for fields in (ones, others))
-    return {name: common_type(first.get(name, pa.null()), second.get(name, pa.null())) for name in first | second}
 
 
 def common_schema(one: pa.Schema, other: pa.Schema, *, or_text: bool = False) -> pa.Schema:
@@ -108,9 +101,7 @@ def common_schema(one: pa.Schema, other: pa.Schema, *, or_text: bool = False) ->
 def conform(batch: pa.Table, schema: pa.Schema) -> pa.Table:
     """Return the batch with exactly these columns and types."""
     if batch.schema.equals(schema):
-        if batch.schema.metadata == schema.metadata:
-            return batch
-        return batch.replace_schema_metadata(schema.metadata)
+        return batch if batch.schema.metadata == schema.metadata else batch.replace_schema_metadata(schema.metadata)
     columns = []
     for field in schema:
         with in_column(field.name):
@@ -138,7 +129,5 @@ def _conform(column: pa.Array, kind: pa.DataType) -> Any:
 
 
 def concatenate(batches: Sequence[pa.Table]) -> pa.Table:
-    schema = batches[0].schema
-    for batch in batches[1:]:
-        schema = common_schema(schema, batch.schema)
+    schema = reduce(common_schema, (batch.schema for batch in batches))
     return pa.concat_tables([conform(batch, schema) for batch in batches])
