@@ -6,14 +6,15 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
+from flowline.api.drawable import Drawable
 from flowline.api.pipeline import Pipeline
-from flowline.api.steps import complete, new_step, read_inputs, read_outputs
-from flowline.display.drawable import Drawable
+from flowline.api.steps import Draft
 from flowline.errors import SchemaError
 from flowline.markers import Marker
+from flowline.model import verbs
 from flowline.model.options import RowOptions, StepOptions, amount, one_of, whole_number
-from flowline.model.schema import Schema, parse
-from flowline.model.step import Step, Windowing
+from flowline.model.schema import Columns, Schema, parse, refuse_repeats
+from flowline.model.step import Step
 from flowline.plan.columns import Node
 from flowline.plan.lower import lower
 
@@ -26,7 +27,7 @@ Seconds: TypeAlias = float | timedelta
 
 
 class Chain(Drawable):
-    """Steps that grew from one `pipe.input`. Each verb gives a new chain, so any chain can be extended twice.
+    """A chain is the steps that grew from one `pipe.input`. Each verb gives a new one, so it can be extended twice.
 
     A schema is a name, a tuple or list of names, or a dict of name to type. All steps with a function
     take the same `**options`, such as `workers=`.
@@ -44,9 +45,8 @@ class Chain(Drawable):
         >>> pipe.input("a", "b").map(("a", "b"), "sum", lambda a, b: a + b).output("a", "sum")(1, 2).get()
         [1, 3]
         """
-        return self._then(
-            complete(new_step("map", options.get("name"), func), input_schema, output_schema, func, options)
-        )
+        draft = Draft(verbs.MapStep, options.get("name"), func)
+        return self._then(draft.finish_calling(input_schema, output_schema, func, options))
 
     def flat_map(
         self, input_schema: Schema, output_schema: Schema, func: Function, **options: Unpack[StepOptions]
@@ -57,8 +57,8 @@ class Chain(Drawable):
         >>> pipe.input("line").flat_map("line", "word", str.split).output("line", "word")("a b").to_list()
         [['a b', 'a'], ['a b', 'b']]
         """
-        step = new_step("flat_map", options.get("name"), func)
-        return self._then(complete(step, input_schema, output_schema, func, options))
+        draft = Draft(verbs.FlatMapStep, options.get("name"), func)
+        return self._then(draft.finish_calling(input_schema, output_schema, func, options))
 
     def filter(
         self,
@@ -77,10 +77,11 @@ class Chain(Drawable):
         >>> list(p.stream([("a", 1), ("b", 9)]))
         [('b', 9)]
         """
-        step = complete(new_step("filter", options.get("name"), func), filter_columns, (), func, options)
-        step.kept, step.kept_as = parse(input_schema, str(step)), parse(output_schema, str(step))
-        if len(step.kept) != len(step.kept_as):
-            raise SchemaError(f"{step} needs an output name for each of {tuple(step.kept)}, not {tuple(step.kept_as)}.")
+        draft = Draft(verbs.FilterStep, options.get("name"), func)
+        kept, kept_as = parse(input_schema, draft, may_repeat=True), parse(output_schema, draft)
+        step = draft.finish_calling(filter_columns, (), func, options, kept=kept, kept_as=kept_as)
+        if len(kept) != len(kept_as):
+            raise SchemaError(f"{step} needs an output name for each of {kept}, not {kept_as}.")
         return self._then(step)
 
     def window(
@@ -105,10 +106,13 @@ class Chain(Drawable):
         >>> list(pipe.input("n").window("n", "w", 3, 2, list).output("w").stream(range(5)))
         [[0, 1, 2], [2, 3, 4], [4]]
         """
-        new = new_step("window", options.get("name"), func)
-        size, step = whole_number(size, "size", str(new)), whole_number(step, "step", str(new))
-        how = Windowing(per, key, size, step, one_of(partial, "partial", (True, False), str(new)))
-        return self._then(complete(new, input_schema, output_schema, func, options, how))
+        draft = Draft(verbs.WindowStep, options.get("name"), func)
+        fields = {
+            "size": whole_number(size, "size", draft),
+            "step": whole_number(step, "step", draft),
+            "partial": one_of(partial, "partial", (True, False), draft),
+        }
+        return self._then(draft.finish_calling(input_schema, output_schema, func, options, per=per, key=key, **fields))
 
     def time_window(
         self,
@@ -137,20 +141,17 @@ class Chain(Drawable):
         >>> list(p.stream([("a", 0), ("b", 900), ("c", 3200)]))
         [(0, ['a', 'b']), (3000, ['c'])]
         """
-        new = new_step("time_window", options.get("name"), func)
-        who = str(new)
-        how = Windowing(
-            per,
-            key,
-            amount(size, "size", who),
-            amount(step, "step", who),
-            stamp="" if timestamp_col is None else timestamp_col,
-            unit=one_of(unit, "unit", (None, "s", "ms", "us", "ns"), who),
-            lateness=amount(lateness, "lateness", who, may_be_zero=True),
-            skip_late=one_of(on_late, "on_late", ("raise", "skip"), who) == "skip",
-            start=start,
-        )
-        return self._then(complete(new, input_schema, output_schema, func, options, how))
+        draft = Draft(verbs.TimeWindowStep, options.get("name"), func)
+        fields = {
+            "size": amount(size, "size", draft),
+            "step": amount(step, "step", draft),
+            "stamp": "" if timestamp_col is None else timestamp_col,
+            "unit": one_of(unit, "unit", (None, "s", "ms", "us", "ns"), draft),
+            "lateness": amount(lateness, "lateness", draft, may_be_zero=True),
+            "skips_late": one_of(on_late, "on_late", ("raise", "skip"), draft) == "skip",
+            "start": start,
+        }
+        return self._then(draft.finish_calling(input_schema, output_schema, func, options, per=per, key=key, **fields))
 
     def window_all(
         self,
@@ -169,8 +170,8 @@ class Chain(Drawable):
         >>> list(p.stream(["a b", "", "c"]))
         [2, 1]
         """
-        step = new_step("window_all", options.get("name"), func)
-        return self._then(complete(step, input_schema, output_schema, func, options, Windowing(per, key)))
+        draft = Draft(verbs.WindowAllStep, options.get("name"), func)
+        return self._then(draft.finish_calling(input_schema, output_schema, func, options, per=per, key=key))
 
     def reduce(
         self,
@@ -188,8 +189,8 @@ class Chain(Drawable):
         >>> list(pipe.input("n").reduce("n", "total", sum).output("total").stream(range(1001)))
         [500500]
         """
-        step = new_step("reduce", options.get("name"), func)
-        return self._then(complete(step, input_schema, output_schema, func, options, Windowing(per, key)))
+        draft = Draft(verbs.ReduceStep, options.get("name"), func)
+        return self._then(draft.finish_calling(input_schema, output_schema, func, options, per=per, key=key))
 
     def shuffle(
         self,
@@ -207,15 +208,13 @@ class Chain(Drawable):
         >>> sorted(p.stream(["a b", "c d"], seed=0))
         ['a', 'b', 'c', 'd']
         """
-        step = new_step("shuffle", name)
-        who = str(step)
-        read_inputs(step, parse(input_schema, who))
-        read_outputs(step, parse(output_schema, who))
-        if not step.inputs or len(step.inputs) != len(step.outputs):
-            raise SchemaError(f"{who} needs columns, and an output name for each of {step.inputs}, not {step.outputs}.")
-        step.buffer_size = whole_number(size, "size", who)
-        step.on_empty = one_of(on_empty, "on_empty", ("raise", "skip", "pass"), who)
-        return self._then(step)
+        draft = Draft(verbs.ShuffleStep, name)
+        inputs, outputs = parse(input_schema, draft, may_repeat=True), parse(output_schema, draft)
+        if not inputs or len(inputs) != len(outputs):
+            raise SchemaError(f"{draft} needs columns, and an output name for each of {inputs}, not {outputs}.")
+        size = whole_number(size, "size", draft)
+        one_of(on_empty, "on_empty", ("raise", "skip", "pass"), draft)
+        return self._then(draft.finish(inputs=inputs, outputs=outputs, size=size, on_empty=on_empty))
 
     def concat(self, *chains: Chain, name: str | None = None) -> Chain:
         """Merge the columns of branches that grew from one `pipe.input`, as an outer join.
@@ -226,7 +225,7 @@ class Chain(Drawable):
         >>> list(negated.concat(base).output("n").stream([1, 2, 3]))
         [-1, 2, -3]
         """
-        step = new_step("concat", name)
+        step = Draft(verbs.ConcatStep, name).finish()
         if not chains:
             raise SchemaError(f"{step} needs at least one other chain.")
         for chain in chains:
@@ -236,13 +235,10 @@ class Chain(Drawable):
 
     def output(self, *names: Schema) -> Pipeline:
         """Compile the chain into a pipeline that gives these columns: one row for each row of the deepest."""
-        from flowline.running.runner import (
-            Runner,  # Here, so that a program that only imports flowline does not pay for it.
-        )
+        from flowline.running.runner import Runner  # Here, so that importing flowline stays quick.
 
-        step = new_step("output", None)
-        read_inputs(step, _columns(step, names))
-        return Pipeline(Runner(lower(step, [self._node])))
+        draft = Draft(verbs.OutputStep)
+        return Pipeline(Runner(lower(draft.finish(inputs=_columns(draft, names)), [self._node])))
 
     def _then(self, step: Step) -> Chain:
         return Chain(lower(step, [self._node]))
@@ -257,7 +253,7 @@ class Chain(Drawable):
 
 
 class Start:
-    """The type of `pipe`, with which every chain starts."""
+    """This is the type of `pipe`, with which every chain starts."""
 
     @staticmethod
     def input(*names: Schema, **typed: Any) -> Chain:
@@ -267,8 +263,8 @@ class Start:
         >>> pipe.input("id", text=str).output("text").input_schema
         {'id': typing.Any, 'text': <class 'str'>}
         """
-        step = new_step("input", None)
-        read_outputs(step, _columns(step, (*names, typed)))
+        draft = Draft(verbs.InputStep)
+        step = draft.finish(outputs=_columns(draft, (*names, typed)))
         if not step.outputs:
             raise SchemaError(f"{step} needs at least one column.")
         return Chain(lower(step, []))
@@ -281,7 +277,8 @@ class Start:
 pipe = Start()
 
 
-def _columns(step: Step, schemas: tuple[Schema, ...]) -> dict[str, Any]:
-    parsed = [parse(schema, str(step)) for schema in schemas]
-    parse([name for schema in parsed for name in schema], str(step))  # Refuses a name that stands in two of them.
-    return {name: kind for schema in parsed for name, kind in schema.items()}
+def _columns(who: object, schemas: tuple[Schema, ...]) -> Columns:
+    parsed = [parse(schema, who) for schema in schemas]
+    names = [name for columns in parsed for name in columns]
+    refuse_repeats(names, who)
+    return Columns.declared(names, [kind for columns in parsed for kind in columns.types], who)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import AsyncIterable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from flowline.display.drawable import Drawable
+from flowline.api.drawable import Drawable
+from flowline.engine.runtime.failure_log import FailureLog
+from flowline.engine.runtime.reads import current_reads
 from flowline.errors import SchemaError
-from flowline.model.failures import Failure
 from flowline.model.options import whole_number
 from flowline.running.results import Result, Stream, Streaming
 
@@ -24,7 +24,7 @@ _ASYNC_PREFETCH = 64
 
 
 class Pipeline(Drawable):
-    """What `.output(...)` gives. It holds no rows between runs, and may be used from many threads at once.
+    """A pipeline is what `.output(...)` gives. It holds no rows between runs, and many threads may use it at once.
 
     Operators stay set up, and worker processes alive, until `close()`, the end of `with`, or the last reference.
     """
@@ -35,37 +35,29 @@ class Pipeline(Drawable):
     @property
     def input_schema(self) -> dict[str, Any]:
         """The input columns, with their types."""
-        return dict(zip(self._runner.names, self._runner.input.output_types, strict=True))
+        return self._runner.input.outputs.schema()
 
     @property
     def output_schema(self) -> dict[str, Any]:
         """The output columns, with their types."""
-        return dict(zip(self._runner.columns, self._runner.output.step.output_types, strict=True))
+        return dict(zip(self._runner.columns, self._runner.output.types, strict=True))
 
     def __call__(self, /, *values: Any, **named: Any) -> Result:
         """Run over one input row."""
         runner = self._runner
         if named or len(values) != len(runner.names):
             values = self._row(values, named)
-        source: Any = values if len(values) == 1 else (values,)
-        if run := runner.shared_run:
-            for link in runner.plain.links:
-                source = link(source, run, None)
-            return Result([*source], runner.columns, None)
-        run = runner.new_run(is_call=True)
-        return Result([*runner.plain.start(iter(source), run)], runner.columns, (run.failures, run.skipped))
+        if (run := runner.shared_run) and current_reads() is None:
+            rows: Any = values if len(values) == 1 else (values,)
+            for generator in runner.plain.generators:
+                rows = generator(rows, run, None)
+            return Result([*rows], runner.columns, None)
+        log = FailureLog(runner.names)
+        return Result([*runner.call(values, log)], runner.columns, log.report())
 
     def batch(self, rows: Iterable[Any], *, seed: int | None = None, progress: bool = False) -> list[Result]:
         """Make one run for each of `rows`. Steps with workers or `batch_size=` work across them."""
-        runner = self._runner
-        run = runner.new_run(seed)
-        lists = list(runner.run_per_row(rows, run, progress))
-        reports: dict[int, tuple[list[Failure], dict[Any, int]]] = defaultdict(lambda: ([], {}))
-        for failure in run.failures:
-            reports[failure.row][0].append(failure)
-        for key, count in run.skipped.items():
-            reports[key[2]][1][key] = count
-        return [Result(found or [], runner.columns, reports.get(number)) for number, found in enumerate(lists)]
+        return self._runner.batch(rows, seed, progress)
 
     def stream(
         self,
@@ -86,7 +78,8 @@ class Pipeline(Drawable):
         each step's rows for `Stream.stats`, and `progress=True` shows a bar of the input rows that are done.
         """
         prefetch = whole_number(prefetch, "prefetch", "stream", least=0) if prefetch else 0
-        return self._runner.stream(rows, self._runner.new_run(seed), Streaming(prefetch, live, stats, progress))
+        runner, tracking = self._runner, self._runner.tracking(seed)
+        return runner.stream(runner.source(rows), runner.streaming(rows, prefetch, live, stats, progress), tracking)
 
     def dataset(
         self,
@@ -119,7 +112,7 @@ class Pipeline(Drawable):
         """Run over one input row, without blocking the running event loop."""
         runner, values = self._runner, self._row(values, named)
         source = values if len(values) == 1 else (values,)
-        async with runner.astream(source, runner.new_run(is_call=True), Streaming(_ASYNC_PREFETCH)) as stream:
+        async with runner.astream(source, Streaming(_ASYNC_PREFETCH), None, is_call=True) as stream:
             return Result([row async for row in stream], runner.columns, stream._report())
 
     def astream(
@@ -134,7 +127,7 @@ class Pipeline(Drawable):
     ) -> AsyncStream:
         """`stream` for `async for`. The run has a thread of its own, up to `prefetch` rows ahead."""
         prefetch = whole_number(prefetch, "prefetch", "astream")
-        return self._runner.astream(rows, self._runner.new_run(seed), Streaming(prefetch, live, stats, progress))
+        return self._runner.astream(rows, self._runner.streaming(rows, prefetch, live, stats, progress), seed)
 
     def profile(
         self,

@@ -1,4 +1,4 @@
-"""Makes a `Step` from a verb's arguments, and checks all that can be checked without the chain."""
+"""Makes a step from a verb's arguments, and checks all that can be checked without the chain."""
 
 from __future__ import annotations
 
@@ -7,100 +7,118 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from flowline.api.inner_pipeline import InnerPipeline
 from flowline.api.pipeline import Pipeline
 from flowline.errors import SchemaError
 from flowline.markers import STREAM
 from flowline.model import callables
-from flowline.model.column_types import alternatives, clashes, is_type, type_name
+from flowline.model.column_types import clashes, is_type, type_name
 from flowline.model.operator import Operator
 from flowline.model.options import one_of, parse_options
-from flowline.model.schema import Schema, parse, refuse_repeats
-from flowline.model.step import Declared, Step, Windowing
-from flowline.plan.lower import is_pulled
+from flowline.model.schema import Columns, Schema, parse, refuse_repeats
+from flowline.model.step import FunctionStep, Step, calling, describe
+from flowline.model.verbs import FlatMapStep, GatheringStep, ReduceStep
 
+S = TypeVar("S", bound=Step)
+F = TypeVar("F", bound=FunctionStep)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def new_step(verb: str, name: str | None, func: object = None) -> Step:
-    """A step that knows the user's line that built it."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    site = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
-    step = Step(verb=verb, name="", site=site)
-    if not isinstance(name, str | None):
-        raise SchemaError(f"{step} needs name to be text, not {name!r}.")
-    step.name = name or (callables.default_name(func) if callable(func) else "")
-    return step
+class Draft(Generic[S]):
+    """Stands for a step in errors while its arguments are checked. It knows the user's line that builds the step."""
+
+    def __init__(self, kind: type[S], name: str | None = None, func: object = None) -> None:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+            frame = frame.f_back
+        self.kind, self.name, self.site = kind, "", f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+        if not isinstance(name, str | None):
+            raise SchemaError(f"{self} needs name to be text, not {name!r}.")
+        self.name = name or (callables.default_name(func) if callable(func) else "")
+
+    def __str__(self) -> str:
+        return describe(self.kind.verb, self.name, self.site)
+
+    def finish(self, **fields: Any) -> S:
+        return self.kind(name=self.name, site=self.site, **fields)
+
+    def finish_calling(
+        self: Draft[F],
+        input_schema: Schema,
+        output_schema: Schema,
+        func: Callable[..., Any],
+        keywords: Mapping[str, Any],
+        **fields: Any,
+    ) -> F:
+        """The step, for a verb that calls `func`. `fields` are those of the verb's own record."""
+        inputs, outputs = parse(input_schema, self, may_repeat=True), parse(output_schema, self)
+        if self.name == "<lambda>":
+            self.name = ", ".join(outputs or inputs) or "lambda"
+            inputs, outputs = (Columns.declared(columns, columns.types, self) for columns in (inputs, outputs))
+        kind, who = self.kind, str(self)
+        _refuse_non_function(func, who)
+        if isinstance(func, Pipeline):
+            func = InnerPipeline(func, who, kind, len(inputs), len(outputs))
+            fields |= {"inner_steps": func.steps, "needs_outer_run": _needs_outer_run(func.steps)}
+        operator = _operator(func)
+        given = {keyword: value for keyword, value in keywords.items() if keyword not in ("name", "on_empty", "random")}
+        options = parse_options(
+            given, kind.may_batch, who, bool(operator and operator.thread_safe and kind is not ReduceStep)
+        )
+        on_empty = one_of(keywords.get("on_empty", "raise"), "on_empty", ("raise", "skip", "pass"), who)
+        asks_for_rng = isinstance(func, Operator) and bool(getattr(func, "random", False))
+        is_random = one_of(keywords.get("random", asks_for_rng), "random", (True, False), who)
+        is_batch = options.batch_size is not None
+        if not inputs and (is_batch or not kind.may_take_nothing):
+            raise SchemaError(f"{who} needs at least one column to give to its function.")
+        if isinstance(func, Operator):
+            inputs = _with_declared(inputs, func.input_types, "input", who)
+            outputs = _with_declared(outputs, func.output_types, "output", who)
+        if is_random:
+            _need_rng(func, who)
+        takes, gives = _annotations(kind, func, is_batch, is_random, len(inputs), len(outputs), who)
+        step = self.finish(
+            inputs=inputs.annotated(takes),
+            outputs=outputs.annotated(gives),
+            on_empty=on_empty,
+            func=_adapted(kind, func, is_batch, is_random),
+            options=options,
+            operator=operator,
+            is_async=callables.is_async(func),
+            is_random=is_random,
+            **fields,
+        )
+        if isinstance(step, GatheringStep):
+            _check_column_keywords(step)
+        return step
 
 
-def read_inputs(step: Step, schema: Mapping[str, Any]) -> None:
-    step.inputs, step.input_types = tuple(schema), tuple(schema.values())
-    step.input_checks = _checks(step, schema)
-
-
-def read_outputs(step: Step, schema: Mapping[str, Any]) -> None:
-    step.outputs, step.output_types = tuple(schema), tuple(schema.values())
-    step.output_checks = _checks(step, schema)
-
-
-def complete(
-    step: Step,
-    input_schema: Schema,
-    output_schema: Schema,
-    func: Callable[..., Any],
-    options: Mapping[str, Any],
-    windowing: Windowing | None = None,
-) -> Step:
-    """Fill in a step that calls `func`."""
-    inputs, outputs = parse(input_schema, str(step)), parse(output_schema, str(step))
-    if step.name == "<lambda>":
-        step.name = ", ".join(outputs or inputs) or "lambda"
-    who = str(step)
+def _refuse_non_function(func: object, who: str) -> None:
     if not callable(func):
-        unfinished = " A chain becomes a pipeline with .output(...)." * hasattr(func, "flat_map")
-        raise SchemaError(f"{who} needs a function, not {func!r}.{unfinished}")
+        hint = " A chain becomes a pipeline with .output(...)." if hasattr(func, "flat_map") else ""
+        raise SchemaError(f"{who} needs a function, not {func!r}.{hint}")
     if isinstance(func, type) and issubclass(func, Operator):
         raise SchemaError(f"{who} got the class {func.__name__}. Pass an instance: {func.__name__}().")
-    if isinstance(func, Pipeline):
-        func = InnerPipeline(func, step, len(inputs), len(outputs))
-    step.operator = operator = _operator(func)
-    given = {keyword: value for keyword, value in options.items() if keyword not in ("name", "on_empty", "random")}
-    step.options = parse_options(
-        given, step.verb, who, bool(operator and operator.thread_safe and step.verb != "reduce")
-    )
-    step.on_empty = one_of(options.get("on_empty", "raise"), "on_empty", ("raise", "skip", "pass"), who)
-    step.may_return_empty = step.on_empty == "pass" or isinstance(func, InnerPipeline) or callables.mentions_empty(func)
-    asks_for_rng = isinstance(func, Operator) and bool(getattr(func, "random", False))
-    step.is_random = one_of(options.get("random", asks_for_rng), "random", (True, False), who)
-    step.is_async = callables.is_async(func)
-    if not inputs and (step.verb not in ("map", "flat_map") or step.options.batch_size):
-        raise SchemaError(f"{who} needs at least one column to give to its function.")
-    if windowing:
-        _read_windowing(step, windowing, outputs)
-    if isinstance(func, Operator):
-        inputs = _with_declared(inputs, func.input_types, "input", who)
-        if step.verb != "filter":
-            outputs = _with_declared(outputs, func.output_types, "output", who)
-    read_inputs(step, inputs)
-    read_outputs(step, outputs)
-    if step.is_random:
-        _need_rng(func, who)
-    _read_annotations(step, func)
 
-    if step.verb != "flat_map" and inspect.isgeneratorfunction(callables.body(func)):
+
+def _needs_outer_run(steps: Sequence[Step]) -> bool:
+    has_coroutines = any(step.is_async or step.needs_outer_run for step in calling(steps))
+    return has_coroutines or any(step.may_leave_out_rows for step in steps)
+
+
+def _adapted(kind: type[FunctionStep], func: Callable[..., Any], is_batch: bool, is_random: bool) -> Callable[..., Any]:
+    """`func`, as the engine calls it."""
+    if kind is not FlatMapStep and inspect.isgeneratorfunction(callables.body(func)):
         func = partial(callables.listed, func)
-    if step.verb == "reduce" and not is_pulled(step):
+    if kind is ReduceStep:
         func = partial(callables.with_iterators, func)
-    if step.is_random:
-        from flowline.engine.randomness import with_rng, with_rngs
+    if is_random:
+        from flowline.engine.runtime.randomness import with_rng, with_rngs
 
-        func = partial(with_rngs if step.options.batch_size else with_rng, func)
-    step.func = func
-    return step
+        func = partial(with_rngs if is_batch else with_rng, func)
+    return func
 
 
 def _need_rng(func: Callable[..., Any], who: str) -> None:
@@ -120,59 +138,46 @@ def _operator(func: Any) -> Operator | None:
     return owner if isinstance(owner, Operator) else None
 
 
-def _checks(step: Step, schema: Mapping[str, Any]) -> dict[int, Declared]:
-    checked = ((i, name, kind) for i, (name, kind) in enumerate(schema.items()) if object not in alternatives(kind))
-    return {index: Declared(str(step), name, kind) for index, name, kind in checked}
-
-
-def _with_declared(schema: dict[str, Any], types: Sequence[Any] | None, side: str, who: str) -> dict[str, Any]:
-    """`schema`, with an operator's types where it declares none."""
-    if types is None or not (schema or side == "input"):
-        return schema
+def _with_declared(columns: Columns, types: Sequence[Any] | None, side: str, who: str) -> Columns:
+    """`columns`, with an operator's types where they declare none."""
+    if types is None or not (columns or side == "input"):
+        return columns
     if not (isinstance(types, tuple | list) and all(map(is_type, types))):
         raise SchemaError(f"{who} has an operator whose {side}_types is {types!r}. It must be a tuple of types.")
-    if len(types) != len(schema):
-        if len(schema) == 1 and side == "output":
-            return schema  # The whole tuple goes into the one column.
+    if len(types) != len(columns):
+        if len(columns) == 1 and side == "output":
+            return columns  # The whole tuple goes into the one column.
         listed = ", ".join(map(type_name, types))
-        raise SchemaError(f"{who} names {len(schema)} {side} columns, but its operator has {len(types)}: {listed}.")
-    for (name, declared), own in zip(schema.items(), types, strict=True):
+        raise SchemaError(f"{who} names {len(columns)} {side} columns, but its operator has {len(types)}: {listed}.")
+    for name, declared, own in zip(columns, columns.types, types, strict=True):
         if clashes(declared, own):
             raise SchemaError(f"{who} declares {name!r} as {type_name(declared)}, its operator as {type_name(own)}.")
-    return {name: own if kind is Any else kind for (name, kind), own in zip(schema.items(), types, strict=True)}
+    return Columns.declared(columns, columns.annotated(types).types, who)
 
 
-def _read_annotations(step: Step, func: Callable[..., Any]) -> None:
-    """Take the type of each column that declares none from the annotations of `func`."""
-    called = partial(func, rng=None) if step.is_random else func
-    parameters, result = callables.signature_types(called, len(step.inputs), str(step))
-    is_batch, body = step.options.batch_size is not None, callables.body(func)
-    if isinstance(func, InnerPipeline):
-        parameters = func.takes
-    if is_batch or not step.checks_args:
-        parameters = [callables.item_type(kind) for kind in parameters]
-    if step.verb == "flat_map":
+def _annotations(
+    kind: type[FunctionStep], func: Any, is_batch: bool, is_random: bool, inputs: int, outputs: int, who: str
+) -> tuple[list[Any], list[Any]]:
+    """The types of the input and output columns, as far as the annotations of `func` tell them."""
+    takes, result = callables.signature_types(partial(func, rng=None) if is_random else func, inputs, who)
+    body = callables.body(func)
+    if kind is FlatMapStep:
         result = callables.item_type(result)
     elif inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
         result = list if result is Any else list[callables.item_type(result)]  # type: ignore[misc]
-    results = func.gives if isinstance(func, InnerPipeline) else callables.column_types(result, len(step.outputs))
-    if is_batch:
-        results = [callables.item_type(kind) for kind in results]
-    step.input_types = _known(step.input_types, parameters)
-    step.output_types = _known(step.output_types, results)
+    gives = callables.column_types(result, outputs)
+    if isinstance(func, InnerPipeline):
+        takes, gives = func.takes, func.gives
+    if is_batch or not kind.takes_rows:
+        takes = [*map(callables.item_type, takes)]
+    return takes, [*map(callables.item_type, gives)] if is_batch else gives
 
 
-def _known(declared: Sequence[Any], annotated: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(other if kind is Any else kind for kind, other in zip(declared, annotated, strict=True))
-
-
-def _read_windowing(step: Step, how: Windowing, outputs: Mapping[str, Any]) -> None:
-    who = str(step)
-    per = None if how.per is STREAM else how.per
-    for keyword, name in (("per", per), ("key", how.key), ("timestamp_col", how.stamp), ("start", how.start)):
-        if name is not None and not (isinstance(name, str) and name.isidentifier()):
-            raise SchemaError(
-                f"{who} needs {keyword} to be a column name{' or STREAM' * (keyword == 'per')}, not {name!r}."
-            )
-    refuse_repeats([*outputs, *filter(None, (how.key, how.start))], who)
-    step.windowing = how
+def _check_column_keywords(step: GatheringStep) -> None:
+    keywords = {"per": "per", "key": "key", "timestamp_col": "stamp", "start": "start"}
+    for keyword, name in ((keyword, getattr(step, field, None)) for keyword, field in keywords.items()):
+        is_stream = keyword == "per" and name is STREAM
+        if not (name is None or is_stream or (isinstance(name, str) and name.isidentifier())):
+            wanted = "a column name or STREAM" if keyword == "per" else "a column name"
+            raise SchemaError(f"{step} needs {keyword} to be {wanted}, not {name!r}.")
+    refuse_repeats([*step.outputs, *step.added_columns], step)

@@ -19,8 +19,9 @@ import numpy as np
 from PIL import Image
 
 from flowline.display import arrays, sounds, thumbnails
-from flowline.display.text import counted, visible
+from flowline.display.text import visible
 from flowline.markers import EMPTY
+from flowline.model.preview import counted
 
 MAX_BYTES, MAX_SECONDS = 1_000_000, 2.0
 MAX_TEXT, MAX_ITEMS, MAX_PICTURES, MAX_DEPTH = 300, 8, 4, 3

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from flowline.display.diagram import MAX_LINE, Arrow, Box, Diagram, Kind
-from flowline.display.text import counted
-from flowline.model.step import Step
+from flowline.model.preview import counted
+from flowline.model.step import FunctionStep, Step
+from flowline.model.verbs import FilterStep, ShuffleStep, TimeWindowStep, WindowStep
 from flowline.plan.columns import Node
 
 #: Past these, an inner pipeline stays closed. One that is used twice on each level would double with each.
@@ -23,7 +24,7 @@ def chain_diagram(last: Node) -> Diagram:
         boxes: dict[Node, Box] = {}
         for node in nodes:
             step = node.step
-            name = step.name or ", ".join(step.outputs if step.verb == "input" else step.inputs)
+            name = step.name or ", ".join(step.inputs or (() if node.parents else step.outputs))
             inner_last = _inner_output(step)
             name = "pipeline" if inner_last and name == "Pipeline" else name
             details = [_columns(step), *_wrapped(_grouping(step)), *_wrapped(_options(step))]
@@ -42,33 +43,38 @@ def chain_diagram(last: Node) -> Diagram:
 
 def _inner_output(step: Step) -> Node | None:
     """The last node of the pipeline that is the step's function. `InnerPipeline` is of a higher layer than this."""
-    last = getattr(getattr(step.operator, "_runner", None), "output", None)
+    last = step.operator._runner.output if isinstance(step, FunctionStep) and step.inner_steps else None
     return last if isinstance(last, Node) else None
 
 
 def _columns(step: Step) -> str:
-    if step.verb in ("input", "output", "concat"):
+    if not isinstance(step, FunctionStep | ShuffleStep):
         return ""
-    if step.verb == "filter":
+    if isinstance(step, FilterStep):
         renamed = [f"{old} → {new}" for old, new in zip(step.kept, step.kept_as, strict=True) if old != new]
         return " · ".join(filter(None, (f"tests {', '.join(step.inputs)}", ", ".join(renamed))))
     return f"{', '.join(step.inputs) or '()'} → {', '.join(step.outputs) or '()'}"
 
 
 def _grouping(step: Step) -> Iterator[str]:
-    how = step.windowing
-    if how.size and how.step:
-        yield f"{float(how.size):g} s of {how.stamp}" if how.stamp else counted(int(how.size), "row")
-        if how.step != how.size:
-            yield f"every {float(how.step):g} s" if how.stamp else f"every {how.step}"
-    if step.buffer_size:
-        yield f"buffer of {step.buffer_size:,}"
-    yield from (f"{word}={name}" for word in ("per", "key", "start") if (name := getattr(how, word)))
+    if isinstance(step, TimeWindowStep):
+        yield f"{float(step.size):g} s of {step.stamp}"
+        if step.step != step.size:
+            yield f"every {float(step.step):g} s"
+    elif isinstance(step, WindowStep):
+        yield counted(step.size, "row")
+        if step.step != step.size:
+            yield f"every {step.step}"
+    elif isinstance(step, ShuffleStep):
+        yield f"buffer of {step.size:,}"
+    yield from (f"{word}={name}" for word in ("per", "key", "start") if (name := getattr(step, word, None)))
 
 
 def _options(step: Step) -> Iterator[str]:
+    if not isinstance(step, FunctionStep):
+        return
     options = step.options
-    if options.executor != "thread" or options.workers != 1 or step.is_async:
+    if step.has_workers or step.is_async:
         yield _workers(step)
     yield from (f"{amount:g} {resource}" for resource, amount in options.resources)
     if options.batch_size:
@@ -82,17 +88,15 @@ def _options(step: Step) -> Iterator[str]:
         yield "random"
 
 
-def _workers(step: Step) -> str:
+def _workers(step: FunctionStep) -> str:
     """It does not count the cores, so that the picture is the same on every machine."""
-    count, executor = step.options.workers, step.options.executor
-    if executor == "thread":
-        one, many = ("coroutine", "coroutines") if step.is_async else ("thread", "threads")
-    elif executor == "process":
-        one, many = "process", "processes"
-    else:
+    count, executor, backend = step.options.workers, step.options.executor, step.backend
+    if backend.is_cluster or backend.is_borrowed:
         where = executor if isinstance(executor, str) else type(executor).__name__
         return f"on {where}" if count == "auto" else f"{counted(count, 'worker')} on {where}"
-    return f"a {one} per core" if count == "auto" else f"{count:,} {one if count == 1 else many}"
+    return (
+        f"a {backend.one} per core" if count == "auto" else f"{count:,} {backend.one if count == 1 else backend.many}"
+    )
 
 
 def _wrapped(facts: Iterable[str]) -> list[str]:

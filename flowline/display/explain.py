@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from flowline.engine.bounds import BUDGET, MAX_CHILDREN, MAX_ROWS, most_in_flight, worker_count
-from flowline.engine.pulling import in_other_loops
-from flowline.engine.queues import task_of
+from flowline.engine.runtime.reducing import in_other_loops
+from flowline.engine.workers.backends.registry import worker_count
+from flowline.engine.workers.bounds import BUDGET, MAX_CHILDREN, MAX_ROWS, most_in_flight
 from flowline.model import ops
 from flowline.model.column_types import type_name
-from flowline.model.line import Flow, Line, Stage
+from flowline.model.ops import Flow, Line, Stage
 from flowline.model.step import Step
+from flowline.model.verbs import FlatMapStep, TimeWindowStep, WindowStep
 from flowline.plan.columns import INPUT_ROW, Node
 from flowline.plan.levels import describe
 
@@ -28,8 +29,8 @@ def _label(step: Step) -> str:
 def _stages(line: Line) -> Iterator[str]:
     for number, stage in enumerate(line.stages, 1):
         yield f"{number}. {', '.join(filter(None, map(_work, stage.ops))) or 'hands rows on'}"
-        for fork in stage.ops:
-            for branch in fork.lines if isinstance(fork, ops.Fork) else ():
+        for fork in stage.forks:
+            for branch in fork.lines:
                 yield "   branch, pulled when it is behind:"
                 yield from (f"     {text}" for text in _stages(branch))
         if isinstance(stage.boundary, ops.Queue):
@@ -39,7 +40,7 @@ def _stages(line: Line) -> Iterator[str]:
 def _work(op: ops.Op) -> str | None:
     if isinstance(op, ops.Loop):
         return "input" if isinstance(op.sources[0], ops.Input) else f"rows of {_rows(op.flow)}"
-    if isinstance(op, ops.Cut | ops.Gather | ops.Pull):
+    if isinstance(op, ops.Window | ops.Shuffle | ops.Gather | ops.StreamingReduce):
         return f"gather for {_label(op.step)}"
     if isinstance(op, ops.Call):
         return _label(op.step)
@@ -49,23 +50,20 @@ def _work(op: ops.Op) -> str | None:
 
 
 def _queue(queue: ops.Queue) -> str:
-    step = queue.calls[0].step
-    options = step.options
-    fills_cluster = options.executor == "ray" and options.workers == "auto"  # Explaining it must not start one.
-    count = 0 if fills_cluster else worker_count(step)
-    if options.executor == "ray":
-        where = f"{count} Ray actors" if count else "as many Ray actors as fit the cluster"
-        where += "".join(f", {amount:g} {name} each" for name, amount in options.resources)
-    elif options.executor == "thread":
-        kind = "coroutines" if step.is_async else "threads"
-        where = "this thread" if options.workers == 1 and not step.is_async else f"{count} {kind}"
+    step, options, backend = queue.step, queue.step.options, queue.step.backend
+    if backend.is_cluster and options.workers == "auto":  # Explaining it must not start one.
+        where, rows = f"as many {backend.many} as fit the cluster", f"{MAX_ROWS:,} rows, more for many actors,"
     else:
-        where = f"{count} {'processes' if options.executor == 'process' else 'calls to an executor'}"
+        count = worker_count(step)
+        where = f"{count} {backend.many}" if step.has_workers or step.is_async else "this thread"
+        rows = f"{most_in_flight(count, options.batch_size):,} rows"
+    where += "".join(f", {amount:g} {name} each" for name, amount in options.resources)
     facts = [where, "in order" if queue.ordered else "as rows finish"]
-    facts += [f"batches of {options.batch_size}"] * bool(options.batch_size)
-    rows = f"{MAX_ROWS:,} rows, more for many actors," if fills_cluster else f"{most_in_flight(step):,} rows"
-    facts += [f"at most {rows} or about {BUDGET >> 20} MB"]
-    facts += [f"{MAX_CHILDREN} children for each"] * task_of(queue).is_lazy
+    if options.batch_size:
+        facts.append(f"batches of {options.batch_size}")
+    facts.append(f"at most {rows} or about {BUDGET >> 20} MB")
+    if isinstance(step, FlatMapStep) and step.is_lazy:
+        facts.append(f"{MAX_CHILDREN} children for each")
     return f"queue: {', '.join(_label(call.step) for call in queue.calls)} ({', '.join(facts)})"
 
 
@@ -103,21 +101,20 @@ def _why_it_grows(op: ops.Op, stage: Stage, line: Line) -> str | None:
     if isinstance(op, ops.Pair):
         return f"pairing {_rows(op.flow)} holds the windows by which one is ahead of the other"
     if isinstance(op, ops.Call | ops.Queue):
-        step = op.step if isinstance(op, ops.Call) else op.calls[0].step
-        is_eager = step.skips or step.options.retries or not isinstance(step.options.executor, str)
-        return f"{_label(step)} may hold all children of one parent" if step.verb == "flat_map" and is_eager else None
+        is_eager = isinstance(op.step, FlatMapStep) and (op.step.backend.is_borrowed or not op.step.is_lazy)
+        return f"{_label(op.step)} may hold all children of one parent" if is_eager else None
     if not isinstance(op, ops.Collects):
         return None
     scope = f"one row of {_rows(op.end.flow)}" if op.end.flow.parent else "the whole run"
     if isinstance(op, ops.Pack):
         return f"the rows of {_rows(op.place.flow)} wait for a value that is known only at the end of {scope}"
-    if isinstance(op, ops.Gather) or (isinstance(op, ops.Cut) and op.step.windowing.size is None):
+    if isinstance(op, ops.Gather | ops.Window) and not isinstance(op.step, WindowStep | TimeWindowStep):
         return f"{_label(op.step)} holds all rows of {scope}"
-    if isinstance(op, ops.Cut) and op.step.windowing.key:
+    if isinstance(op, ops.Window) and op.step.key:
         return f"{_label(op.step)} holds open windows for each key of {scope}"
-    if isinstance(op, ops.Cut) and op.step.windowing.stamp:
+    if isinstance(op, ops.Window) and isinstance(op.step, TimeWindowStep):
         return f"{_label(op.step)} holds as many rows as its open windows get"
-    if isinstance(op, ops.Pull):
+    if isinstance(op, ops.StreamingReduce):
         passing = stage.leaving.keys() - in_other_loops(op, line)
         if any(place.flow is not op.flow and op.flow.parent in place.lineage()[1:] for place in passing):
             return f"rows that later steps need wait while {_label(op.step)} reads {scope}"

@@ -5,14 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from flowline.display.cells import Cells, faint, text
 from flowline.display.sounds import rates_of
-from flowline.display.text import counted
-
-if TYPE_CHECKING:
-    from flowline.observing.trace import Call, Trace
+from flowline.model.preview import counted
 
 MAX_ROWS, MAX_COLUMNS = 50, 20
 #: A trace shows so many calls of each step, children of each call, and calls in all, beside those that failed.
@@ -20,6 +17,30 @@ MAX_CALLS_OF_STEP, MAX_CHILDREN, MAX_CALLS = 3, 3, 200
 _MAX_NAME = 80
 _FAILED = "background:#e5534b33"
 _FIGURE = re.compile(r"[-+<>~≈]?\d[\d,.]* ?\S{0,7}|[-–—]?")
+
+
+class Call(Protocol):
+    """This is what a table shows of one traced call."""
+
+    step: str
+    verb: str
+    inputs: dict[str, Any]
+    outputs: list[dict[str, Any]]
+    error: BaseException | None
+    omitted: int
+
+
+class Trace(Protocol):
+    """This is what a table shows of a trace."""
+
+    input: dict[str, Any]
+    columns: tuple[str, ...]
+    rows: list[tuple[Any, ...]]
+    error: BaseException | None
+    omitted: Counter[str]
+
+    @property
+    def calls(self) -> Sequence[Call]: ...
 
 
 def rows_html(columns: Sequence[str], rows: Sequence[Sequence[Any]], total: int) -> str:

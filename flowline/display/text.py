@@ -31,7 +31,3 @@ def shortened(text: str, most: int) -> str:
 def cells_wide(text: str) -> int:
     """Its width in a monospaced font."""
     return len(text) if text.isascii() else sum(1 + (east_asian_width(c) in "WF") for c in text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

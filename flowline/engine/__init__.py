@@ -1,1 +1,1 @@
-"""How a plan runs: generated loops, windows, queues and workers."""
+"""Runs a planned line: `codegen` writes its loops, `workers` has its queues and back ends, and `runtime` the rest."""

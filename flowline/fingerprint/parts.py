@@ -18,7 +18,8 @@ from typing import Any
 from more_itertools import padded
 
 from flowline.model.operator import Operator
-from flowline.model.step import Declared, Step
+from flowline.model.schema import Declared
+from flowline.model.step import FunctionStep, Step
 from flowline.storage import URL
 
 #: They hold nothing that a result comes from.
@@ -78,8 +79,10 @@ def _rank(item: Any) -> tuple[str, Any]:
 def _of_pipeline(value: Any) -> tuple[Any, ...] | None:
     """The lines that built a pipeline do not count, and neither does where its steps run."""
     if isinstance(value, Step):
-        options = replace(value.options, workers=1, executor=None, resources=())
-        return "step", vars(value) | {"site": None, "options": options}
+        fields = vars(value) | {"site": None}
+        if isinstance(value, FunctionStep):
+            fields["options"] = replace(value.options, workers=1, has_workers_given=False, executor=None, resources=())
+        return "step", value.verb, fields
     if isinstance(value, Declared):
         return "declared", value.column, value.kind
     if isinstance(value, Operator) and type(value).__module__.startswith("flowline."):

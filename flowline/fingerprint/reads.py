@@ -1,8 +1,8 @@
 """Records what a call reads besides its arguments: files, folders, environment variables and modules.
 
->>> import os
->>> with recording() as reads:
-...     _ = os.path.exists("settings.toml"), os.getenv("REGION")
+>>> import contextlib, os
+>>> with recording() as reads, contextlib.suppress(FileNotFoundError):
+...     _ = os.getenv("REGION"), open("settings.toml")
 >>> [os.path.basename(path) for path in reads.of("file")], list(reads.of("variable"))
 (['settings.toml'], ['REGION'])
 """

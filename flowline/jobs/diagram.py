@@ -5,20 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from flowline.api.drawable import Drawable
 from flowline.display.diagram import Arrow, Box, Diagram
-from flowline.display.drawable import Drawable
-from flowline.display.text import counted
 from flowline.io import IO, SQL, Excel, Generic, Value
 from flowline.jobs import settings
 from flowline.jobs.binding import MANAGED, Binding
 from flowline.jobs.graph import Graph, Task
 from flowline.jobs.places import source_of
 from flowline.jobs.wiring import wirings_of
-
-if TYPE_CHECKING:
-    from flowline.jobs.scenario import Scenario
+from flowline.model.preview import counted
 
 
 class JobGraph(Drawable):
@@ -42,17 +39,6 @@ def draw(*nodes: Any) -> JobGraph:
     if not (wirings := wirings_of(nodes)):
         raise TypeError("There is nothing to draw. Give at least one node, or a module of them.")
     return JobGraph(Graph(wirings, Binding(Path(".flowline").absolute(), "default")).tasks)
-
-
-def scenario_diagram(scenario: Scenario) -> Diagram:
-    """Its job with its own parameters and paths, and what its last submission did."""
-    history = scenario.history
-    if not scenario._wirings:
-        diagram = Diagram()
-        diagram.add("data", "Scenario", scenario.name, ["opened without its nodes"])
-        return diagram
-    tasks = Graph(scenario._wirings, scenario._binding(scenario._declared)).tasks
-    return job_diagram(tasks, {name: f"last time: {s}" for name, s in history[-1].status.items()} if history else {})
 
 
 def job_diagram(tasks: Sequence[Task], status: Mapping[str, str]) -> Diagram:

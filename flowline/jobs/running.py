@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from flowline.api.chain import pipe
-from flowline.engine.bounds import worker_count
+from flowline.engine.workers.backends.registry import worker_count
 from flowline.fingerprint.reads import current, unrecorded
 from flowline.io import IO
 from flowline.io.errors import brief
@@ -23,10 +23,11 @@ from flowline.jobs.result import JobResult, Status
 from flowline.jobs.threads import SPELL_SECONDS, Call, stop
 from flowline.jobs.watching import watching
 from flowline.jobs.wiring import Wiring, wirings_of
-from flowline.jobs.work import Work, do_in_worker
+from flowline.jobs.work import Work, can_be_sent, do_in_worker
 from flowline.model.options import parse_options
 from flowline.model.run_group import RunGroup
-from flowline.model.step import Options, Step
+from flowline.model.step import Options
+from flowline.model.verbs import MapStep
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -76,7 +77,7 @@ class Job:
         self, force: bool, workers: Any, executor: Any, dry_run: bool, progress: bool = False, in_scenario: bool = False
     ) -> JobResult:
         given = {"workers": workers, "executor": None if executor == "thread" else executor}
-        options = parse_options(given, "map", "run", False)  # As for a step, another executor implies workers.
+        options = parse_options(given, True, "run", False)  # As for a step, another executor implies workers.
         self._force, self._in_scenario, tasks = force, in_scenario, self.graph.tasks
         for task in tasks:
             if not (task.inputs or task.outputs):
@@ -192,11 +193,14 @@ class Job:
 
     def _run_at_once(self, take_turn: Callable[[Task], None], options: Options) -> None:
         """After a failure no node starts, and those that have started finish. After Ctrl-C they are stopped."""
-        count = worker_count(Step(verb="map", name="", site="", options=options))
+        count = worker_count(MapStep(name="", site="", func=do_in_worker, options=options))
         running: dict[Call, Task] = {}
         with ExitStack() as stack:
             if options.executor != "thread":
-                chain = pipe.input("work").map("work", "done", do_in_worker, workers=count, executor=options.executor)
+                nodes = [*filter(can_be_sent, (task.wiring.func for task in self.graph.tasks))]
+                chain = pipe.input("work").map(
+                    "work", "done", partial(do_in_worker, nodes=nodes), workers=count, executor=options.executor
+                )
                 elsewhere = stack.enter_context(chain.output("done"))
                 self._do = partial(Work.do_through, elsewhere=elsewhere, is_near=options.executor == "process")
             try:

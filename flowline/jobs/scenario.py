@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 from more_itertools import unique_everseen
 
-from flowline.display.drawable import Drawable
+from flowline.api.drawable import Drawable
 from flowline.io import IO, Generic, Value
 from flowline.io.errors import brief
 from flowline.io.file import file_name
@@ -25,6 +25,7 @@ from flowline.jobs import settings
 from flowline.jobs.authors import Authors
 from flowline.jobs.binding import Binding, flavour, managed_folder
 from flowline.jobs.errors import JobError
+from flowline.jobs.graph import Graph
 from flowline.jobs.locks import claimed
 from flowline.jobs.places import label, source_of
 from flowline.jobs.result import JobResult
@@ -243,9 +244,17 @@ class Scenario(Drawable):
         return f"<Scenario {self.name!r}>"
 
     def _diagram(self) -> Diagram:
-        from flowline.jobs.diagram import scenario_diagram
+        """Its job with its own parameters and paths, and what its last submission did."""
+        from flowline.display.diagram import Diagram
+        from flowline.jobs.diagram import job_diagram
 
-        return scenario_diagram(self)
+        if not self._wirings:
+            diagram = Diagram()
+            diagram.add("data", "Scenario", self.name, ["opened without its nodes"])
+            return diagram
+        status = history[-1].status if (history := self.history) else {}
+        tasks = Graph(self._wirings, self._binding(self._declared)).tasks
+        return job_diagram(tasks, {name: f"last time: {each}" for name, each in status.items()})
 
     @contextmanager
     def _store(self) -> Iterator[Store]:

@@ -145,17 +145,30 @@ class _Parcel(Value):
             super().save(data)
 
 
-def do_in_worker(work: Work) -> tuple[Any, ...] | set[str]:
-    """What came of it or, if it was not begun, the places that this machine does not share with the driver."""
-    from flowline.engine.workers.transfer import Travelling
+def do_in_worker(work: Work, nodes: object = ()) -> tuple[Any, ...] | set[str]:
+    """What came of it or, if it was not begun, the places that this machine does not share with the driver.
+
+    `nodes` are not used. As a part of the step's function, they have workers sent the module settings that they reach.
+    """
+    from flowline.engine.workers.remote.pickling import PicklableFailure
 
     if apart := {place for place, sign in work.signs.items() if not sign.is_here()}:
         return apart
     watch = watching.watching([*work.inputs, *work.outputs]) if work.is_watched else nullcontext()
     with watch as reads, RunGroup() as group:
         work.do(group)
-    failures = [(replace(f, exception=Exception()), Travelling(Failed(f.exception, ""))) for f in group.failures]
+    failures = [(replace(f, exception=Exception()), PicklableFailure(Failed(f.exception, ""))) for f in group.failures]
     return list(work.kept.values()), reads, failures
+
+
+def can_be_sent(func: object) -> bool:
+    from flowline.engine.workers.remote.pickling import Codec
+
+    try:
+        Codec().dumps(func)
+    except Exception:
+        return False  # Its own node will fail with the reason.
+    return True
 
 
 def _is_for_workers(data: IO) -> bool:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import collections.abc
-import dis
 import functools
 import inspect
-import itertools
 import typing
 from collections.abc import Callable
 from typing import Any, get_args, get_origin
 
 from flowline.errors import SchemaError
+from flowline.model.preview import counted
 
 _ITERABLES = (
     list, set, frozenset, collections.deque, collections.abc.Iterable, collections.abc.Iterator,
@@ -44,38 +43,10 @@ def default_name(func: Any) -> str:
     return name if isinstance(name, str) else type(func).__name__
 
 
-def mentions_empty(func: Any) -> bool:
-    """Whether its code names `EMPTY`. Only then is it worth a check of each result, which would slow every step."""
-    return "EMPTY" in getattr(getattr(body(func), "__code__", None), "co_names", ())
-
-
 def is_async(func: Any) -> bool:
-    candidates = (func, body(func), _called_by_lambda(body(func)))
-    return any(test(f) for f in candidates for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction))
-
-
-def _called_by_lambda(func: Any) -> Any:
-    """What a lambda starts with, such as `client.fetch` in `lambda url: client.fetch(url)`.
-
-    A lambda cannot be `async`, yet it is the usual way to bind an async function's other arguments.
-    """
-    if not (inspect.isfunction(func) and func.__name__ == "<lambda>"):
-        return None
-    preamble = ("RESUME", "COPY_FREE_VARS", "MAKE_CELL", "PUSH_NULL", "EXTENDED_ARG")
-    code = (step for step in dis.get_instructions(func) if step.opname not in preamble)
-    first = next(code)
-    if first.opname == "LOAD_GLOBAL":
-        called = func.__globals__.get(first.argval)
-    elif first.opname == "LOAD_DEREF" and first.argval in func.__code__.co_freevars:
-        try:
-            called = (func.__closure__ or ())[func.__code__.co_freevars.index(first.argval)].cell_contents
-        except ValueError:  # The variable is not set yet.
-            return None
-    else:
-        return None
-    for step in itertools.takewhile(lambda step: step.opname in ("LOAD_ATTR", "LOAD_METHOD"), code):
-        called = inspect.getattr_static(called, step.argval, None)  # Runs none of the user's code.
-    return body(getattr(called, "__func__", called) if isinstance(called, staticmethod | classmethod) else called)
+    """Whether `func` is declared with `async def`. Any other function's coroutine is noticed when it is returned."""
+    tests = (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    return any(test(candidate) for candidate in (func, body(func)) for test in tests)
 
 
 def signature_types(func: Callable[..., Any], count: int, who: str) -> tuple[list[Any], Any]:
@@ -91,8 +62,7 @@ def signature_types(func: Callable[..., Any], count: int, who: str) -> tuple[lis
         if _is_decorated(func) and _takes(func, count):
             return [Any] * count, Any
         raise SchemaError(
-            f"{who} passes {count} argument{'s' * (count != 1)}, which {default_name(func)}{signature} "
-            f"cannot take: {error}."
+            f"{who} passes {counted(count, 'argument')}, which {default_name(func)}{signature} cannot take: {error}."
         ) from None
     if _is_decorated(func):
         return [Any] * count, Any
@@ -150,5 +120,5 @@ def listed(func: Callable[..., Any], *args: Any, **keywords: Any) -> list[Any]:
 
 
 def with_iterators(func: Callable[..., Any], *lists: list[Any], **keywords: Any) -> Any:
-    """Calls the function of a `reduce` whose rows had to wait in lists."""
+    """Calls the function of a `reduce`, which gets iterators even where its rows had to wait in lists."""
     return func(*map(iter, lists), **keywords)

@@ -13,6 +13,11 @@ worker_number = 0
 share: int | None = None
 
 
+def become_worker(number: int, cores: int) -> None:
+    global worker_number, share
+    worker_number, share = number, cores
+
+
 def worker_index() -> int:
     """In a worker process, its number from 0 to `workers` - 1, for example to pick a device in `setup`. Elsewhere 0."""
     return worker_number

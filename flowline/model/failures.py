@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from flowline.errors import IncompleteError, UnpairedRowError
 from flowline.markers import EMPTY
 from flowline.model.preview import preview, preview_row
-from flowline.model.step import Step
+from flowline.model.step import FunctionStep, Step
 
 #: `.failures` keeps the first so many. All are logged and counted.
 MAX_FAILURES = 1000
@@ -27,7 +27,7 @@ class Failure:
 
 
 class Failed(NamedTuple):
-    """The outcome of a call that raised. It travels in the result's stead, so that errors keep their order."""
+    """This is the outcome of a call that raised. It travels in the result's place, so that errors keep their order."""
 
     error: BaseException
     view: str  # Of the arguments.
@@ -53,6 +53,12 @@ class Outages:
 
     def note_success(self, step: Step) -> None:
         self._working.add(step)
+
+    def take_over(self, other: Outages, step: Step) -> None:
+        """Add what `other` knows of a step that has failed there."""
+        self._first_errors.setdefault(step, other._first_errors[step])
+        if step in other._working:
+            self._working.add(step)
 
     def check(self) -> None:
         for step, error in self._first_errors.copy().items():
@@ -111,6 +117,10 @@ def _related(error: BaseException) -> list[BaseException]:
             waiting += [other for other in (each.__cause__, each.__context__) if other is not None]
             waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
     return list(found.values())
+
+
+def timed_out(step: FunctionStep) -> TimeoutError:
+    return TimeoutError(f"{step} took longer than timeout={step.options.timeout} seconds.")
 
 
 def unpaired(step: Step, names: Sequence[str], values: Sequence[object]) -> UnpairedRowError:

@@ -18,6 +18,7 @@ class Operator:
     output_types: tuple[Any, ...] | None = None
 
     #: Whether several threads may call one instance at once. Such a step is parallel unless given `workers=1`.
+    #: Otherwise its calls take turns, whatever runs and pipelines share it.
     thread_safe: bool = False
 
     __call__: Callable[..., Any]

@@ -1,15 +1,21 @@
-"""The primitives that verbs lower to. Each reads and writes slots, and runs only where its guard holds."""
+"""The intermediate form between verbs and generated code: ops, the places where they run, and stages of them.
+
+An *op* reads and writes *slots*, and runs only on the rows where its *guard* holds. The planner treats all ops alike,
+through `args`, `tests` and `outs`. Each class of op names the entries of those lists that have a meaning of their own.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-from flowline.model.step import Declared, Step
+from flowline.model.schema import Declared
+from flowline.model.step import FunctionStep, Step
+from flowline.model.verbs import FlatMapStep, GatheringStep, InputStep, ShuffleStep
 
-if TYPE_CHECKING:
-    from flowline.model.line import Flow, Line, Place
+T = TypeVar("T")
+S = TypeVar("S", bound=Step, covariant=True)
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -25,7 +31,12 @@ class Slot:
 
 
 class Guard(NamedTuple):
-    """Holds where all of its flags are true."""
+    """A condition on rows, which holds where all of its flags are true.
+
+    >>> odd, odd_and_large = Guard.of(Slot(bit=1, implies=1)), Guard.of(Slot(bit=2, implies=3))
+    >>> odd_and_large.implies(odd), odd.implies(odd_and_large), len(Guard.all_of([odd, odd_and_large]).flags)
+    (True, False, 1)
+    """
 
     flags: tuple[Slot, ...] = ()
     bits: int = 0
@@ -55,19 +66,62 @@ ALWAYS = Guard()
 
 
 class Value(NamedTuple):
-    """Reads as the slot where the guard holds, and as `EMPTY` elsewhere."""
+    """An argument of an op, which reads as the slot where the guard holds, and as `EMPTY` elsewhere."""
 
     slot: Slot
     guard: Guard = ALWAYS
 
 
+@dataclass(eq=False, repr=False)
+class Flow:
+    """A flow is the rows that come one after another under each row of its parent, as in one nested loop."""
+
+    parent: Place | None
+    maker: Makes = field(init=False)
+    places: list[Place] = field(default_factory=list)
+    known: int = 0  # The bits of the flags that are true on each of its rows.
+
+    def __post_init__(self) -> None:
+        self.depth: int = self.parent.flow.depth + 1 if self.parent else 0
+
+    def place(self, phase: int = 0) -> Place:
+        while len(self.places) <= phase:
+            self.places.append(Place(self, len(self.places)))
+        return self.places[phase]
+
+
+@dataclass(eq=False, repr=False)
+class Place:
+    """A place is a moment in the life of a flow's row. A phase starts when all rows under the one before have ended."""
+
+    flow: Flow
+    phase: int
+
+    @property
+    def maker(self) -> Op | None:
+        """The op that gives this place its rows, if they start here."""
+        return self.flow.maker if self.flow.parent and not self.phase else None
+
+    def following(self) -> Place:
+        return self.flow.place(self.phase + 1)
+
+    def lineage(self) -> list[Place]:
+        """This place, and those that it lies under."""
+        places = [self]
+        while parent := places[-1].flow.parent:
+            places.append(parent)
+        return places
+
+
 @dataclass(eq=False, kw_only=True, repr=False)
 class Op:
+    """One primitive of the generated code."""
+
     guard: Guard = ALWAYS
     args: list[Value] = field(default_factory=list)
     tests: list[Guard] = field(default_factory=list)  # Further guards that it looks at.
     outs: list[Slot] = field(default_factory=list)
-    after: tuple[Op, ...] = ()  # The steps written before it.
+    after: tuple[Op, ...] = ()  # The calls of the steps that were written before it.
     place: Place = field(init=False)
 
     def __post_init__(self) -> None:
@@ -84,51 +138,88 @@ class Op:
             yield from guard.flags
 
 
+class Operand(Generic[T]):
+    """Gives a name to one entry of an op's `args`, `tests` or `outs`, or to a slice of them."""
+
+    def __init__(self, among: str, at: int | slice) -> None:
+        self._among, self._at = among, at
+
+    def __get__(self, op: Op, owner: type) -> T:
+        return self if op is None else getattr(op, self._among)[self._at]  # type: ignore[no-any-return]
+
+
+def _out(at: int) -> Operand[Slot]:
+    return Operand("outs", at)
+
+
+def _outs(start: int) -> Operand[list[Slot]]:
+    return Operand("outs", slice(start, None))
+
+
 @dataclass(eq=False, kw_only=True, repr=False)
-class StepOp(Op):
-    step: Step
+class StepOp(Op, Generic[S]):
+    """An op that does a part of one step's work, and whose errors name that step."""
+
+    step: S
 
 
-class Call(StepOp):
+class Call(StepOp[FunctionStep]):
     """Calls the user's function. A filter's gives a flag, a flat_map's an iterable, a skipping step's its outcome."""
 
 
-class Settle(StepOp):
-    """Records a failed outcome. Writes: whether it failed, whether it succeeded, then what `Call` would have."""
+class HandleFailure(StepOp[FunctionStep]):
+    """Reports the outcome of a skipping step if it is a failure, and otherwise writes what the `Call` would have."""
+
+    outcome = Operand[Value]("args", 0)
+    failed, succeeded, results = _out(0), _out(1), _outs(2)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
-class Require(StepOp):
-    """Raises `UnpairedRowError` unless all args, which hold the columns `names`, are present."""
+class Require(StepOp[Step]):
+    """Raises `UnpairedRowError` unless the row is whole. Its args hold the columns `names`, for the message."""
 
     names: tuple[str, ...]
+    is_whole = Operand[Guard]("tests", 0)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
-class Check(StepOp):
+class Check(StepOp[Step]):
+    """Checks a value against its column's declared type."""
+
     declared: Declared
+    value = Operand[Value]("args", 0)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
-class Local(Op):
-    """Calls a function of the engine's own, which `make` makes for each run."""
+class Track(Op):
+    """Writes a hidden column, with a function that `make` makes for each run."""
 
     make: Callable[..., Callable[..., object]]
+    result = _out(0)
+
+
+class Test(Op):
+    """An op that writes one flag."""
+
+    flag = _out(0)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
-class IsNot(Op):
-    """Writes a flag: whether its arg is other than `marker`."""
+class IsNot(Test):
+    """Tests whether a value is other than `marker`."""
 
     marker: object
+    value = Operand[Value]("args", 0)
 
 
-class AnyOf(Op):
-    """Writes a flag: whether one of `tests` holds."""
+class AnyOf(Test):
+    """Tests whether one of `tests` holds."""
 
 
-class Unless(Op):
-    """Writes a flag: whether its one test does not hold."""
+class Unless(Test):
+    """Tests whether a guard does not hold."""
+
+    negated = Operand[Guard]("tests", 0)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
@@ -140,23 +231,32 @@ class Choose(Op):
     """
 
     rivals: list[list[tuple[int, tuple[int, int] | None]]]
+    result = _out(0)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Rows(Op):
-    """One source of a loop's rows."""
+    """One of the things that a `Loop` runs through."""
 
     expansion: object = None
 
 
-@dataclass(eq=False, kw_only=True, repr=False)
-class Input(Rows, StepOp):
-    """The source. Writes: a flag, then the columns."""
+class UserRows(Rows):
+    """Rows that come from the user's code, and so must be checked."""
+
+    exists, columns = _out(0), _outs(1)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
-class Expand(Rows, StepOp):
-    """A flat_map's iterable; further args are what made it, for errors. Writes: a flag, then the columns."""
+class Input(UserRows, StepOp[InputStep]):
+    """The rows of the run's source."""
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class Expand(UserRows, StepOp[FlatMapStep]):
+    """The children of a flat_map. The args after the iterable are those of the call, for errors."""
+
+    iterable = Operand[Value]("args", 0)
 
 
 class Once(Rows):
@@ -165,9 +265,10 @@ class Once(Rows):
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Replay(Rows):
-    """The rows of a `Pack`."""
+    """The rows that a `Pack` has kept."""
 
     pack: Pack
+    iterable = Operand[Value]("args", 0)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
@@ -197,32 +298,45 @@ class Collects(Op):
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
-class Cut(Makes, Collects, StepOp):
-    """Cuts windows. Args: the columns, then any stamp and key. Writes: flag, position, start, key, a list a column."""
+class Regroups(Makes, Collects):
+    """An op that makes new rows of the rows that it keeps. The next stage gets them."""
 
     expansion: object = None
+    exists = _out(0)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
-class Shuffle(Cut):
-    """Mixes rows through a buffer. Args: the columns. Writes: a flag, the row's mark, the columns."""
+class Window(Regroups, StepOp[GatheringStep]):
+    """Cuts windows. Its args are the columns, then the step's `grouping_columns`."""
+
+    position, start, key, lists = _out(1), _out(2), _out(3), _outs(4)
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class Shuffle(Regroups, StepOp[ShuffleStep]):
+    """Mixes rows through a buffer."""
 
     step_number: int
     gives_marks: bool
+    mark, columns = _out(1), _outs(2)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
-class Gather(Collects, StepOp):
-    """Writes, when the scope ends: whether it had rows, and a list for each column."""
+class Gather(Collects, StepOp[GatheringStep]):
+    """Writes, when the scope ends, a list for each column."""
+
+    had_rows, lists = _out(0), _outs(1)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
-class Pull(Makes, Collects, StepOp):
+class StreamingReduce(Makes, Collects, StepOp[GatheringStep]):
     """Like `Gather`, but writes iterators, on a flow with one row for each scope, before their rows are made."""
 
 
-class Lift(Collects):
-    """Copies values from the one row of a `Pull` to its scope."""
+class CopyToScope(Collects):
+    """Copies values from the one row of a `StreamingReduce` to its scope, after a flag of whether they exist."""
+
+    was_called = Operand[Guard]("tests", 0)
 
 
 class Pack(Collects):
@@ -235,7 +349,7 @@ class Feed(Op):
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Pair(Makes, Collects):
-    """Joins time windows by position. Writes the position, then what each feed carries."""
+    """Joins time windows by position. It writes the position, then what each feed carries."""
 
     feeds: list[Feed] = field(default_factory=list)
     carried: list[list[Slot]] = field(default_factory=list)
@@ -256,9 +370,65 @@ class Queue(Op):
 
     calls: list[Call]
     ordered: bool = True
-    is_direct: bool = False  # It only makes batches, on this thread, of the only events that travel.
-    only_jobs: bool = False  # No later op runs on a row that fails the guard, so such a row need not travel.
+    #: Whether the step is batched but has no workers and no other rows travel, so that batches can be built inline.
+    is_inline: bool = False
+    #: Whether no later op runs on a row that fails the guard, so that such a row need not travel.
+    only_jobs: bool = False
+
+    @property
+    def step(self) -> FunctionStep:
+        """The first step, whose options the others share."""
+        return self.calls[0].step
+
+    @property
+    def sends_only_jobs(self) -> bool:
+        """Whether every event of its own place is a job."""
+        return self.only_jobs or not self.guard.given(self.place.flow.known).flags
 
 
 class Output(Op):
     """Yields a row to the user."""
+
+
+#: The places whose rows travel between two stages as events, with the slots that are live there.
+LiveSlots = dict[Place, list[Slot]]
+
+
+@dataclass(eq=False, repr=False)
+class Stage:
+    """A stage is one generated function, and the queue, streaming reduce or pair that may follow it."""
+
+    ops: list[Op] = field(default_factory=list)
+    arriving: LiveSlots = field(default_factory=dict)
+    leaving: LiveSlots = field(default_factory=dict)
+    boundary: Op | None = None
+    #: The slots that are copied before they wait in its queue, and for each whether a function there reads it.
+    snapshots: dict[Slot, bool] = field(default_factory=dict)
+
+    @property
+    def reads_ahead(self) -> bool:
+        return isinstance(self.boundary, Queue) and not self.boundary.is_inline
+
+    @property
+    def forks(self) -> list[Fork]:
+        return [op for op in self.ops if isinstance(op, Fork)]
+
+
+@dataclass(eq=False, repr=False)
+class Line:
+    """A line is the stages that run under one row of `root`: the whole run, or one row of a `Fork`'s scope."""
+
+    root: Place
+    stages: list[Stage]
+    given: list[Slot] = field(default_factory=list)  # Slots from outside a branch.
+
+    def reads_ahead(self, start: int = 0) -> bool:
+        """Whether a queue, at or after stage `start`, reads ahead of its reader."""
+        return any(stage.reads_ahead for stage in self.stages[start:])
+
+    def all_stages(self) -> Iterator[Stage]:
+        """Its stages, and those of the branches of its forks."""
+        for stage in self.stages:
+            yield stage
+            for branch in (line for fork in stage.forks for line in fork.lines):
+                yield from branch.all_stages()

@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from flowline.errors import SchemaError
+from flowline.model.backends import BY_NAME, kind_of
 from flowline.model.failures import Failure
 from flowline.model.step import Options
 
@@ -24,7 +25,7 @@ class StepOptions(TypedDict, total=False):
     on_empty: Literal["raise", "skip", "pass"]
     #: Call the function with `rng=`, a NumPy Generator that the seed, the epoch, the step and the row fix.
     random: bool
-    #: How many calls run at once. "auto" is one for each usable core.
+    #: The most calls at once, over all runs of the pipeline. "auto" is one for each usable core.
     workers: int | Literal["auto"]
     #: Where they run: "thread", "process", "ray", or a `concurrent.futures.Executor`.
     executor: Literal["thread", "process", "ray"] | Executor
@@ -56,9 +57,9 @@ class RowOptions(StepOptions, total=False):
 MAX_WORKERS = 10_000
 
 
-def parse_options(given: dict[str, Any], verb: str, who: str, parallel_by_default: bool) -> Options:
+def parse_options(given: dict[str, Any], may_batch: bool, who: object, parallel_by_default: bool) -> Options:
     """`given` without `name`, `on_empty` and `random`, checked, with the defaults filled in."""
-    known = (RowOptions if verb in ("map", "filter") else StepOptions).__annotations__
+    known = (RowOptions if may_batch else StepOptions).__annotations__
     for keyword in given.keys() - known.keys():
         import difflib
 
@@ -80,11 +81,12 @@ def parse_options(given: dict[str, Any], verb: str, who: str, parallel_by_defaul
 
     executor = given.get("executor", "thread")
     if isinstance(executor, str) or not callable(getattr(executor, "submit", None)):
-        one_of(executor, "executor", ("thread", "process", "ray"), who, "a concurrent.futures.Executor")
+        one_of(executor, "executor", BY_NAME, who, "a concurrent.futures.Executor")
     if "resources" in given:
-        if executor != "ray":
+        if not kind_of(executor, is_async=False).is_cluster:
             raise SchemaError(f'{who} has resources=, which needs executor="ray".')
         given["resources"] = parse_resources(given["resources"], who)
+    given["has_workers_given"] = "workers" in given
     if "workers" not in given:
         is_parallel = parallel_by_default or "executor" in given
         given["workers"] = getattr(executor, "_max_workers", None) or ("auto" if is_parallel else 1)
@@ -95,7 +97,7 @@ def parse_options(given: dict[str, Any], verb: str, who: str, parallel_by_defaul
     return Options(**given)
 
 
-def parse_resources(given: Any, who: str) -> tuple[tuple[str, float], ...]:
+def parse_resources(given: Any, who: object) -> tuple[tuple[str, float], ...]:
     """Amounts by Ray's names for them, as `ray.cluster_resources()` shows them."""
     if not (isinstance(given, Mapping) and all(isinstance(name, str) and name for name in given)):
         raise SchemaError(f'{who} needs resources to be a dict such as {{"CPU": 2, "GPU": 1}}, not {given!r}.')
@@ -109,14 +111,14 @@ def parse_resources(given: Any, who: str) -> tuple[tuple[str, float], ...]:
     return tuple(sorted(amounts.items()))
 
 
-def whole_number(value: Any, what: str, who: str, least: int = 1) -> int:
+def whole_number(value: Any, what: str, who: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         kind = "a positive whole number" if least else "a whole number, 0 or more"
         raise SchemaError(f"{who} needs {what} to be {kind}, not {value!r}.")
     return int(value)
 
 
-def amount(value: Any, what: str, who: str, may_be_zero: bool = False) -> Fraction:
+def amount(value: Any, what: str, who: object, may_be_zero: bool = False) -> Fraction:
     """A positive number, exactly as it was written. A timedelta counts as its seconds."""
     number = None
     if isinstance(value, timedelta):
@@ -124,11 +126,12 @@ def amount(value: Any, what: str, who: str, may_be_zero: bool = False) -> Fracti
     elif isinstance(value, numbers.Real) and type(value).__name__ not in ("bool", "timedelta64"):
         number = Fraction(str(value)) if math.isfinite(value) else None
     if number is None or number < 0 or not (number or may_be_zero):
-        raise SchemaError(f"{who} needs {what} to be {'0 or ' * may_be_zero}a positive number, not {value!r}.")
+        kind = "0 or a positive number" if may_be_zero else "a positive number"
+        raise SchemaError(f"{who} needs {what} to be {kind}, not {value!r}.")
     return number
 
 
-def one_of(value: Any, what: str, choices: Collection[Any], who: str, other: str | None = None) -> Any:
+def one_of(value: Any, what: str, choices: Collection[Any], who: object, other: str | None = None) -> Any:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         *most, last = [*map(repr, choices), *([other] if other else [])]
         raise SchemaError(f"{who} needs {what} to be {', '.join(most)} or {last}, not {value!r}.")

@@ -33,3 +33,8 @@ def preview(value: object) -> str:
 
 def preview_row(names: Iterable[str], values: Iterable[object]) -> str:
     return ", ".join(f"{name}={preview(value)}" for name, value in zip(names, values, strict=False))
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

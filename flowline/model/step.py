@@ -1,16 +1,15 @@
-"""One step as the user wrote it, and the checks on what goes into and comes out of its function."""
+"""What all steps have in common. `flowline.model.verbs` has the record of each verb."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from flowline.errors import SchemaError
-from flowline.markers import EMPTY, Marker
-from flowline.model.column_types import alternatives, fits, type_name
+from flowline.model.backends import THREAD, BackendKind, kind_of
 from flowline.model.preview import preview
+from flowline.model.schema import Columns
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,8 @@ class Options:
     """Where and how a step's function is called. `flowline.model.options` checks them and fills in the defaults."""
 
     workers: int | Literal["auto"] = 1
+    #: Whether the user gave `workers=`. Only then does it limit the calls of all runs together.
+    has_workers_given: bool = field(default=False, compare=False)
     executor: Any = "thread"
     resources: tuple[tuple[str, float], ...] = ()  # What each of a Ray step's actors asks for.
     batch_size: int | None = None
@@ -31,143 +32,121 @@ class Options:
     max_errors: int | None = None
 
 
-@dataclass(frozen=True)
-class Windowing:
-    """How rows are grouped. `size` and `step` count rows, or seconds where there is a `stamp`."""
-
-    per: str | Marker | None = None
-    key: str | None = None
-    size: int | Fraction | None = None
-    step: int | Fraction | None = None
-    partial: bool = True
-    stamp: str | None = None
-    unit: str | None = None
-    lateness: Fraction = Fraction(0)
-    skip_late: bool = False
-    start: str | None = None
+def describe(verb: str, name: str, site: str) -> str:
+    """How errors refer to a step."""
+    return f"{verb} {name!r} ({site})" if name else f"{verb} ({site})"
 
 
-class Declared:
-    """A column's declared type, which every value is held against."""
-
-    def __init__(self, who: str, column: str, kind: Any) -> None:
-        self.who, self.column, self.kind = who, column, kind
-        self.options = alternatives(kind)
-
-    def check(self, value: object) -> None:
-        if not fits(value, self.options) and value is not EMPTY:
-            raise SchemaError(
-                f"{self.who} declares column {self.column!r} as {type_name(self.kind)}, "
-                f"but got {type(value).__name__}: {preview(value)}"
-            )
-
-
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Step:
-    verb: str
+    """One call of a verb, as the user wrote it. Steps are equal only to themselves."""
+
+    verb: ClassVar[str]
     name: str
     site: str  # The file and line that built it.
-    func: Callable[..., Any] = object
-    inputs: tuple[str, ...] = ()
-    outputs: tuple[str, ...] = ()
-    #: What is known of each column's type, whether declared or annotated.
-    input_types: tuple[Any, ...] = ()
-    output_types: tuple[Any, ...] = ()
-    #: The declared ones alone, by position.
-    input_checks: dict[int, Declared] = field(default_factory=dict)
-    output_checks: dict[int, Declared] = field(default_factory=dict)
-    #: A filter's input and output schemas; its `inputs` are the columns that it tests.
-    kept: dict[str, Any] = field(default_factory=dict)
-    kept_as: dict[str, Any] = field(default_factory=dict)
-    buffer_size: int = 0  # A shuffle's.
+    inputs: Columns = field(default_factory=Columns)
+    outputs: Columns = field(default_factory=Columns)
     on_empty: str = "raise"
-    windowing: Windowing = Windowing()
+
+    def __str__(self) -> str:
+        return describe(self.verb, self.name, self.site)
+
+    @property
+    def may_leave_out_rows(self) -> bool:
+        """Whether the run must be told of rows that it drops, because they failed or were late."""
+        return False
+
+    def row(self, result: Any) -> Sequence[Any]:
+        """`result` as one value for each of several output columns."""
+        return self._values(result, "must give")
+
+    def _values(self, row: Any, wanted: str) -> Sequence[Any]:
+        values, names = as_sequence(row), self.outputs
+        if values is None or len(values) != len(names):
+            got = f"a {type(row).__name__}" if values is None else f"{len(values)} values"
+            raise SchemaError(
+                f"{self} {wanted} a sequence of {len(names)} values ({', '.join(names)}), not {got}: {preview(row)}"
+            )
+        return values
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FunctionStep(Step):
+    """A step that calls a function of the user's."""
+
+    #: Whether `func` gets single rows, rather than the lists or iterators of gathered ones.
+    takes_rows: ClassVar[bool] = True
+    #: Whether the verb takes `batch_size=`.
+    may_batch: ClassVar[bool] = False
+    #: Whether it may have no input columns, and is then called once for each input row.
+    may_take_nothing: ClassVar[bool] = False
+
+    func: Callable[..., Any]
     options: Options = Options()
     operator: Any = None  # What must be set up before `func` is called.
     is_async: bool = False
     is_random: bool = False
-    nests: bool = False  # Its function is a pipeline that skips rows or has coroutines, and so must know the outer run.
-    may_return_empty: bool = False
+    #: The steps of the pipeline that is its function, if it is one.
+    inner_steps: tuple[Step, ...] = ()
+    #: Whether that pipeline reports rows to the outer run, or shares its event loop.
+    needs_outer_run: bool = False
 
-    def __str__(self) -> str:
-        return f"{self.verb}{f' {self.name!r}' if self.name else ''} ({self.site})"
+    @property
+    def backend(self) -> BackendKind:
+        return kind_of(self.options.executor, self.is_async)
 
     @property
     def width(self) -> int:
-        """The number of arguments of `func`. A step that draws random numbers gets its row's identity last."""
+        """The number of arguments of `func`. A step that draws random numbers gets its row's key last."""
         return len(self.inputs) + self.is_random
-
-    @property
-    def inner(self) -> Any:
-        """The `Runner` of the pipeline that is its function, or None."""
-        return getattr(self.operator, "_runner", None)
 
     @property
     def skips(self) -> bool:
         return self.options.on_error != "raise"
 
     @property
-    def queued(self) -> bool:
-        """Whether rows wait in a queue for this step, rather than call it one by one."""
-        options = self.options
-        return options.workers != 1 or options.executor != "thread" or options.batch_size is not None
+    def may_leave_out_rows(self) -> bool:
+        return self.skips
 
     @property
-    def supervised(self) -> bool:
+    def has_workers(self) -> bool:
+        return self.options.workers != 1 or not self.backend.is_local
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether rows wait in a queue for this step, rather than call it one by one."""
+        return self.has_workers or self.options.batch_size is not None
+
+    @property
+    def is_supervised(self) -> bool:
         """Whether a call takes more than calling `func`."""
         options = self.options
-        return bool(self.skips or self.nests or self.is_async or options.retries or options.rate or options.timeout)
+        return bool(
+            self.skips or self.is_async or options.retries or options.rate or options.timeout or self.needs_outer_run
+        )
 
     @property
-    def may_run_anywhere(self) -> bool:
-        """Whether any thread can make a call by itself, as opposed to waiting for another thread, loop or process."""
-        return self.options.executor == "thread" and not (self.is_async or self.options.timeout)
+    def runs_on_any_thread(self) -> bool:
+        """Whether a thread can make a call by itself, as opposed to waiting for another thread, loop or process."""
+        return self.backend is THREAD and not self.options.timeout
 
     @property
-    def checks_args(self) -> bool:
-        """Whether `func` gets single rows. For the others, declared input types are checked as rows are gathered."""
-        return self.verb in ("map", "flat_map", "filter")
+    def has_unsafe_operator(self) -> bool:
+        """Whether its operator must never be entered by two threads."""
+        return self.operator is not None and not (self.operator.thread_safe or self.inner_steps)
 
-    def row(self, result: Any) -> Sequence[Any]:
-        """`result` as one value for each of several output columns."""
-        names, is_input = self.outputs, self.verb == "input"
-        if is_input and (isinstance(result, Mapping) or (hasattr(result, "keys") and hasattr(result, "__getitem__"))):
-            present = result.keys()
-            if missing := [name for name in names if name not in present]:
-                raise SchemaError(f"{self} got a row without {missing[0]!r}. It has: {preview(list(present))}")
-            return [result[name] for name in names]
-        values = as_sequence(result)
-        if values is None or len(values) != len(names):
-            wanted = "takes rows that are a mapping or" if is_input else "must give"
-            got = f"a {type(result).__name__}" if values is None else f"{len(values)} values"
-            raise SchemaError(
-                f"{self} {wanted} a sequence of {len(names)} values ({', '.join(names)}), not {got}: {preview(result)}"
-            )
-        return values
 
-    def children(self, result: Any) -> Iterator[Any]:
-        try:
-            return iter(result)  # type: ignore[no-any-return]
-        except TypeError as error:
-            if error.__traceback__ and error.__traceback__.tb_next:
-                raise  # From the user's own __iter__.
-            raise SchemaError(f"{self} must return an iterable of rows, but returned {preview(result)}") from None
+def calling(steps: Iterable[Step]) -> list[FunctionStep]:
+    """Those of `steps` that call a function."""
+    return [step for step in steps if isinstance(step, FunctionStep)]
 
-    def refuse_empty(self, value: object) -> None:
-        if value is EMPTY:
-            raise SchemaError(f"{self} returned EMPTY, which is not a value. Return None, or filter the row out.")
 
-    def checked(self, result: Any) -> Any:
-        """One row from `func`, checked: the value for one output column, a tuple for several."""
-        if not self.outputs:
-            return None
-        values = (result,) if len(self.outputs) == 1 else tuple(self.row(result))
-        for index, declared in self.output_checks.items():
-            declared.check(values[index])
-        if self.may_return_empty:
-            for value in values:
-                self.refuse_empty(value)
-        return result if len(values) == 1 else values
+def with_inner_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """Each step, followed by those of the pipeline that is its function."""
+    for step in steps:
+        yield step
+        if isinstance(step, FunctionStep):
+            yield from with_inner_steps(step.inner_steps)
 
 
 def as_sequence(value: Any) -> Sequence[Any] | None:
@@ -176,4 +155,6 @@ def as_sequence(value: Any) -> Sequence[Any] | None:
         return None
     if isinstance(value, Sequence) or (hasattr(value, "__getitem__") and len(getattr(value, "shape", ())) > 0):
         return value  # type: ignore[no-any-return]
+    if hasattr(value, "to_pylist"):  # An Arrow array, whose own items would be Arrow's scalars.
+        return value.to_pylist()  # type: ignore[no-any-return]
     return None

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from flowline.engine.workers.skips import with_inner_steps
 from flowline.model.cores import usable_cores
-from flowline.model.step import Step
+from flowline.model.step import FunctionStep, calling, with_inner_steps
 from flowline.observing.meter import Meter
 from flowline.observing.report import StepProfile, duration
 
@@ -22,7 +21,7 @@ class Part(NamedTuple):
 
     measured: StepProfile
     meter: Meter
-    step: Step | None
+    step: FunctionStep | None
     #: Whether it runs beside the thread that moves the rows, rather than on it.
     is_aside: bool
     gil_share: float | None
@@ -34,7 +33,7 @@ class Part(NamedTuple):
         """By cause, about how many seconds it took outside the calls that were timed."""
         if self.step is None:
             return {}
-        options, is_handed_over = self.step.options, not (self.is_aside or self.step.may_run_anywhere)
+        options, is_handed_over = self.step.options, not (self.is_aside or self.step.runs_on_any_thread)
         return {
             "timeouts": self.timeouts * (options.timeout or 0),
             "retries": (self.meter.errors + self.timeouts) * options.backoff * bool(options.retries),
@@ -112,25 +111,28 @@ def _would_overlap(part: Part, others: Sequence[Part]) -> bool:
     return sum(other.measured.seconds for other in beside) > part.measured.seconds / 10
 
 
-def _for_step(part: Part, step: Step, start: float, seconds: float, cores_used: float) -> tuple[str, dict[str, Any]]:
+def _for_step(
+    part: Part, step: FunctionStep, start: float, seconds: float, cores_used: float
+) -> tuple[str, dict[str, Any]]:
     measured, options, cores = part.measured, step.options, usable_cores()
-    is_local = options.executor == "thread"
+    is_local = step.backend.is_local
+    is_started_by_others = step.backend.is_cluster or step.backend.is_borrowed
     if _is_at_its_rate(part, seconds):
         return f"It is called as often as rate={options.rate:g} allows.", {}
     # A profile starts flowline's processes beforehand, but cannot do so for a cluster or an executor.
     started = min([span.start for span in part.meter.spans], default=start) - start
-    if options.executor not in ("thread", "process") and started > seconds / 3:
+    if is_started_by_others and started > seconds / 3:
         return f"Its first call began after {duration(started)}. Profile it again, or with more rows.", {}
     if max(part.lost.values()) > measured.seconds:
         return _for_lost_time(part, step)
-    if step.inner and any(has_workers(inner) for inner in with_inner_steps([step]) if inner is not step):
+    if any(inner.has_workers for inner in calling(with_inner_steps(step.inner_steps))):
         return "It is a pipeline with workers of its own. Profile that one, to see its steps.", {}
     if measured.calls < 2:
         return "It is called only once, so workers cannot help. Make its function faster, or split its work.", {}
     if _is_quick(part) and not step.is_async:
         if part.is_aside:
             return "Its calls are quicker than handing them to a worker. Remove workers= and executor=.", _SERIAL
-        if options.batch_size or step.verb not in ("map", "filter"):
+        if options.batch_size or not step.may_batch:
             return "Its calls are quick already, so workers would not help.", {}
         return "Its calls are too quick for workers. Give it batch_size= and a function that works on a whole list.", {}
     if part.is_aside and measured.busy < 0.5:
@@ -138,8 +140,9 @@ def _for_step(part: Part, step: Step, start: float, seconds: float, cores_used: 
     holds_gil = is_local and not step.is_async and _holds_gil(part)
     if holds_gil and cores > 1:
         advice = 'It holds the GIL, so threads cannot help. Give it executor="process"'
-        return f"{advice}{' in place of workers=' * part.is_aside}.", {"executor": "process", "workers": "auto"}
-    is_full = cores_used > 0.75 * cores and options.executor in ("thread", "process")
+        advice += " in place of workers=." if part.is_aside else "."
+        return advice, {"executor": "process", "workers": "auto"}
+    is_full = cores_used > 0.75 * cores and not is_started_by_others
     if step.is_async or not (holds_gil or is_full or part.meter.cpu_seconds > measured.seconds / 2):
         workers = _more_workers(part)
         advice = f"It mostly waits. Give it workers={workers}, or more if what it waits for can take it."
@@ -163,7 +166,7 @@ def _more_workers(part: Part) -> int:
     return max(4 * part.measured.workers, 8)
 
 
-def _for_lost_time(part: Part, step: Step) -> tuple[str, dict[str, Any]]:
+def _for_lost_time(part: Part, step: FunctionStep) -> tuple[str, dict[str, Any]]:
     options, workers = step.options, _more_workers(part)
     cause = max(part.lost, key=part.lost.__getitem__)
     if cause == "handover":
@@ -176,7 +179,7 @@ def _for_lost_time(part: Part, step: Step) -> tuple[str, dict[str, Any]]:
     return f"{found}. Lower that, or give it workers={workers}, so that other rows go on.", {"workers": workers}
 
 
-def _for_idle_workers(part: Part, step: Step, seconds: float) -> tuple[str, dict[str, Any]]:
+def _for_idle_workers(part: Part, step: FunctionStep, seconds: float) -> tuple[str, dict[str, Any]]:
     measured = part.measured
     if measured.calls < 2 * measured.workers:
         return "It gets too few calls to keep its workers busy. Profile more rows, or split them into smaller ones.", {}
@@ -184,19 +187,15 @@ def _for_idle_workers(part: Part, step: Step, seconds: float) -> tuple[str, dict
         return "Its calls never overlap, so it blocks the event loop. Await inside it, or make it a plain def.", {}
     if part.meter.longest > seconds / 2:
         return f"One call took {duration(part.meter.longest)}, and workers cannot share a call. Split its work.", {}
-    if step.options.executor not in ("thread", "process", "ray"):
+    if step.backend.is_borrowed:
         threads = len({(span.process, span.thread) for span in part.meter.spans})
         if threads < measured.workers and measured.seconds > threads * seconds / 2:
             return f"Its executor makes only {threads} of its calls at a time. Give that more max_workers=.", {}
     if step.options.ordered and measured.seconds > seconds / 2 and (measured.p99 or 0) > 20 * (measured.p50 or 0):
         return "A few slow calls hold up the rest. If order does not matter, pass ordered=False.", {"ordered": False}
-    if step.options.executor != "thread":
+    if not step.backend.is_local:
         return "Sending its rows takes longer than its calls do. Remove executor=, or send it less.", _SERIAL
     return "Its workers are mostly idle, so more of them would not help.", {}
-
-
-def has_workers(step: Step) -> bool:
-    return step.options.workers != 1 or step.options.executor != "thread"
 
 
 def _is_quick(part: Part) -> bool:

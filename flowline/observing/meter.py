@@ -6,21 +6,21 @@ import math
 import os
 import sys
 import threading
-import weakref
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from time import perf_counter, thread_time, time
 from typing import Any, NamedTuple
 
-from flowline.engine import mail
-from flowline.observing.watching import Watch
+from more_itertools import iter_except
+
+from flowline.model.step import FunctionStep
+from flowline.observing.watching import Watch, Watched
 
 #: Durations are counted in bins that are 1% wide.
 _BINS_PER_E = 100
 #: A call that was off its core for less than this is not asked why.
 _BRIEF_SECONDS = 100e-6
-_meters: weakref.WeakValueDictionary[str, Meter] = weakref.WeakValueDictionary()
 
 if sys.platform == "linux":
     from resource import RUSAGE_THREAD, getrusage
@@ -54,15 +54,10 @@ class Meter:
         self._timeout = timeout or math.inf
         self.spans: list[Span] = []
         self._max_spans, self._bins, self._lock = max_spans, Counter[int](), threading.RLock()
-        self._token = os.urandom(16).hex()
-        _meters[self._token] = self
 
     def __call__(self, args: Sequence[Any] = ()) -> Watch:
         self.begun += 1
         return _Timing(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _RemoteMeter, (self._token, self.bias)
 
     def add_span(self, start: float, end: float, cpu_seconds: float, thread: int, process: int = 0) -> None:
         end = min(end, start + self._timeout)  # The run has left it behind by then.
@@ -98,47 +93,69 @@ def calibrate() -> tuple[float, float]:
     return meter.percentile(50) or 0.0, (thread_time() - start) / count
 
 
-class _RemoteMeter:
-    """What a `Meter` becomes in a worker process. Times travel by the wall clock, which machines share."""
+class MeterProbe:
+    """Puts `meter` on a step whose function is called elsewhere. A copy in another process keeps its timings."""
 
-    def __init__(self, token: str, bias: float) -> None:
-        self._token, self.bias, self._to_wall_clock = token, bias, time() - perf_counter()
+    def __init__(self, kind: type[FunctionStep], meter: Any) -> None:
+        self._kind, self._meter = kind, meter
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MeterProbe, (self._kind, _Timings(self._meter.bias))
+
+    def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return Watched(function, self._kind, self._meter)
+
+    def take_timings(self) -> Any:
+        return self._meter.take()
+
+    def add_timings(self, timings: Any) -> None:
+        process, its_offset, spans, calls = timings
+        shift = its_offset - _wall_clock_offset()
+        for start, end, cpu_seconds, thread in spans:
+            self._meter.add_span(start + shift, end + shift, cpu_seconds, thread, process)
+        for seconds, raised in calls:
+            self._meter.add_call(seconds, raised)
+
+
+def _wall_clock_offset() -> float:
+    """Times travel by the wall clock, which machines share."""
+    return time() - perf_counter()
+
+
+class _Timings:
+    """Stands in for a `Meter` in a worker."""
+
+    def __init__(self, bias: float) -> None:
+        self.bias, self._spans, self._calls = bias, deque[Any](), deque[Any]()
 
     def __call__(self, args: Sequence[Any]) -> Watch:
         return _Timing(self)
 
-    def add_span(self, start: float, end: float, cpu_seconds: float, thread: int) -> None:
-        mail.post(
-            _span_arrived, self._token, start + self._to_wall_clock, end - start, cpu_seconds, thread, os.getpid()
-        )
+    def add_span(self, *span: Any) -> None:
+        self._spans.append(span)
 
-    def add_call(self, seconds: float, raised: bool) -> None:
-        mail.post(_call_arrived, self._token, seconds, raised)
+    def add_call(self, *call: Any) -> None:
+        self._calls.append(call)
 
-
-_FROM_WALL_CLOCK = perf_counter() - time()
-
-
-def _span_arrived(token: str, start: float, seconds: float, cpu_seconds: float, thread: int, process: int) -> None:
-    if meter := _meters.get(token):
-        start += _FROM_WALL_CLOCK
-        meter.add_span(start, start + seconds, cpu_seconds, thread, process)
-
-
-def _call_arrived(token: str, seconds: float, raised: bool) -> None:
-    if meter := _meters.get(token):
-        meter.add_call(seconds, raised)
+    def take(self) -> tuple[Any, ...]:
+        taken = (list(iter_except(kept.popleft, IndexError)) for kept in (self._spans, self._calls))
+        return os.getpid(), _wall_clock_offset(), *taken
 
 
 class _Timing(Watch):
+    """Times one call."""
+
     __slots__ = ("_blocks", "_cpu", "_meter", "_seconds", "_start")
 
-    def __init__(self, meter: Meter | _RemoteMeter) -> None:
+    def __init__(self, meter: Meter | _Timings) -> None:
         self._meter, self._seconds, self._start = meter, 0.0, 0.0
 
     def resume(self) -> None:
         self._blocks, self._cpu = times_blocked(), thread_time()  # System calls, which stay outside what is timed.
         self._start = perf_counter()
+
+    def defer(self) -> None:
+        self._start = 0.0
 
     def pause(self) -> None:
         end = max(perf_counter() - self._meter.bias, self._start)

@@ -7,25 +7,25 @@ from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter
 from typing import Any
 
-from more_itertools import collapse
-
-from flowline.engine.bounds import worker_count
-from flowline.engine.run import Run
-from flowline.engine.workers.skips import with_inner_steps
+from flowline.engine.runtime.failure_log import Report
+from flowline.engine.runtime.source import Source
+from flowline.engine.workers.backends.registry import backend_of, worker_count
+from flowline.engine.workers.task import Task
 from flowline.model.iterators import stop
-from flowline.model.step import Step
-from flowline.observing.advice import Part, diagnose, has_workers
+from flowline.model.ops import Queue
+from flowline.model.step import FunctionStep, Step, calling, with_inner_steps
+from flowline.observing.advice import Part, diagnose
 from flowline.observing.gil import GilProbe
-from flowline.observing.meter import Meter, calibrate
+from flowline.observing.meter import Meter, MeterProbe, calibrate
 from flowline.observing.report import Calls, Profile, StepProfile
-from flowline.observing.watching import copy_of, watched, wrapper
+from flowline.observing.watching import copy_of, watched
 from flowline.running.results import Stream, Streaming
-from flowline.running.runner import Form, Runner
+from flowline.running.runner import Runner
 from flowline.running.sources import is_in_memory, open_rows
 
 #: The timeline keeps about so many spans, which make a file of 20 MB.
 _MAX_SPANS = 200_000
-_END, _SOURCE, _CONSUMER, _ANYTHING = object(), object(), object(), object()
+_END, _SOURCE, _CONSUMER = object(), "source", "consumer"
 
 
 def profile(
@@ -34,78 +34,78 @@ def profile(
     bias, cost = calibrate()
     max_spans = _MAX_SPANS // (len(runner.labels) + 1)
     meters = defaultdict[object, Meter](lambda: Meter(max_spans, bias))
-    wrappers: dict[Step, Callable[[Any], Any]] = {}
+    probes: dict[Step, MeterProbe] = {}
 
-    def metered(step: Step) -> Step:
-        meters[step] = Meter(max_spans, bias, step.options.timeout)
-        if step.options.executor in ("process", "ray"):  # As the same step, it is served by the same workers.
-            wrappers[step] = wrapper(step, meters[step])
-            return step
-        copy = watched(step, meters[step])
-        meters[copy] = meters.pop(step)
-        return copy
+    def metered(step: FunctionStep) -> FunctionStep:
+        meter = Meter(max_spans, bias, step.options.timeout)
+        if step.backend.is_local:
+            step = watched(step, meter)
+        else:  # As the same step, it is served by the same workers.
+            probes[step] = MeterProbe(type(step), meter)
+        meters[step] = meter
+        return step
 
-    before = perf_counter()
-    copy = copy_of(runner, metered)
-    copy.resources = runner.resources
-    run, probe = copy.new_run(seed), GilProbe()
-    run.source_is_ready, run.wrappers = is_in_memory(rows), wrappers
-    source_is_aside, waits = (live or copy.is_live) and not run.source_is_ready, _time_waits(run)
-    if wrappers:
-        from flowline.observing.warming import start_processes
-
-        start_processes(copy.line(Form()), run)
+    before, gil = perf_counter(), GilProbe()
+    copy = copy_of(runner, metered, runner.resources)
     # Timing the rows of a list would cost far more than reading them does.
-    source = rows if type(rows) in (list, tuple, range) else _timed(rows, copy.names, meters[_SOURCE])
+    timed = rows if type(rows) in (list, tuple, range) else _timed(rows, copy.names, meters[_SOURCE])
+    source, tracking = Source(iter(timed), is_in_memory(rows)), copy.tracking(seed)
+    source_is_aside = (live or copy.is_live) and not source.is_ready
     try:
-        with probe, copy.stream(source, run, Streaming(prefetch, live, stats=True)) as stream:
-            start = perf_counter()
-            delivered = _consume(stream, consumer, meters[_CONSUMER])
-            seconds = perf_counter() - start
+        with copy.stream(source, Streaming(prefetch, live, stats=True), tracking, probes=probes) as stream:
+            if probes:
+                _warm_up(copy, stream)
+            with gil:
+                start = perf_counter()
+                delivered = _consume(stream, consumer, meters[_CONSUMER])
+                seconds = perf_counter() - start
     finally:
-        copied = copy.labels.keys() - runner.labels
-        runner.resources.forget(lambda key: not copied.isdisjoint(collapse([key])))
+        runner.resources.forget(copy.labels.keys() - runner.labels)
+    report, counts = stream._report(), stream._counts()
+    assert counts
+    waited = counts.waited
 
-    def part(key: object, name: str, counts: Mapping[str, int], is_aside: bool) -> Part:
-        step, meter = key if isinstance(key, Step) else None, meters[key]
+    def part(key: object, name: str, rows: Mapping[str, int], is_aside: bool) -> Part:
+        step, meter = key if isinstance(key, FunctionStep) else None, meters[key]
         workers, within = (worker_count(step), [*with_inner_steps([step])]) if step else (1, [])
         measured = StepProfile(
             name=name,
-            verb=step.verb if step else name,
+            verb=key.verb if isinstance(key, Step) else name,
             workers=workers,
-            rows_in=counts["rows_in"],
-            rows_out=counts["rows_out"],
-            skipped=sum(count for (skipper, _, _), count in run.skipped.items() if skipper in within),
+            rows_in=rows["rows_in"],
+            rows_out=rows["rows_out"],
+            skipped=sum(count for (skipper, _, _), count in report.skipped.items() if skipper in within),
             calls=meter.calls,
             seconds=meter.seconds,
             p50=meter.percentile(50),
             p99=meter.percentile(99),
             busy=min(meter.seconds / (workers * seconds), 1.0),
-            waited_seconds=waits[key],
+            waited_seconds=waited[key],
         )
-        return Part(measured, meter, step, is_aside, probe.share_held(meter.spans), _timeouts(step, meter, run))
+        return Part(measured, meter, step, is_aside, gil.share_held(meter.spans), _timeouts(step, meter, report))
 
     stats, ((_, first), *steps) = stream.stats(), copy.labels.items()
     parts = [part(_SOURCE, "source", stats[first], source_is_aside)]
+    aside = [step for step in calling(copy.steps) if step.has_workers]
     for step, label in steps:
         is_taken = label == "source" or (label == "consumer" and consumer)
-        parts.append(part(step, f"{label}#1" if is_taken else label, stats[label], has_workers(step)))
+        parts.append(part(step, f"{label}#1" if is_taken else label, stats[label], step in aside))
     if consumer:
         parts.append(part(_CONSUMER, "consumer", {"rows_in": delivered, "rows_out": delivered}, prefetch > 0))
     overhead = cost * sum(part.meter.span_count for part in parts)
-    verdict = diagnose(parts, start, seconds, waits[_ANYTHING])
+    verdict = diagnose(parts, start, seconds, waited["anything"])
     measured = [part.measured for part in parts]
     timeline = [Calls(part.meter.spans[:], part.meter.span_count) for part in parts]
     return Profile(measured, delivered, seconds, start - before, overhead, *verdict, timeline)
 
 
-def _timeouts(step: Step | None, meter: Meter, run: Run) -> int:
+def _timeouts(step: FunctionStep | None, meter: Meter, report: Report) -> int:
     if not (step and step.options.timeout):
         return 0
     if meter.begun:
         return meter.begun - meter.calls
     # A process that is killed reports nothing, so only the rows that were skipped tell.
-    skipped = sum(each.step == step.name and type(each.exception) is TimeoutError for each in run.failures)
+    skipped = sum(each.step == step.name and type(each.exception) is TimeoutError for each in report.failures)
     return max(skipped - meter.errors, 0)
 
 
@@ -135,18 +135,8 @@ def _consume(stream: Stream, consumer: Callable[[Any], object] | None, meter: Me
     return count
 
 
-def _time_waits(run: Run) -> dict[object, float]:
-    """How long `run` will have waited: for each step's workers, for a live source, and for anything."""
-    waits, wait = defaultdict[object, float](float), run.wait
-
-    def timed() -> None:
-        assert run.tally
-        awaited: list[object] = [step for queue in run.tally.queues for step in queue.awaited_steps]
-        start = perf_counter()
-        wait()
-        seconds = perf_counter() - start
-        for cause in [_ANYTHING, *(awaited or [_SOURCE])]:
-            waits[cause] += seconds
-
-    run.wait = timed  # type: ignore[method-assign]
-    return waits
+def _warm_up(runner: Runner, stream: Stream) -> None:
+    """Start worker processes before the clock does, so that their start is blamed on no step."""
+    for stage in runner.line().all_stages():
+        if isinstance(queue := stage.boundary, Queue):
+            backend_of(queue.step, stream._run).warm_up(Task.of(queue), stream._run)

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from flowline.engine.weight import weigh
+from flowline.engine.runtime.failure_log import FailureLog
+from flowline.engine.runtime.weight import weigh
 from flowline.model.preview import preview, preview_row
-from flowline.model.step import Step, as_sequence
+from flowline.model.step import FunctionStep, as_sequence
+from flowline.model.verbs import FilterStep, ReduceStep
 from flowline.observing.watching import Watch, copy_of, watched
 from flowline.running.runner import Runner
 
@@ -72,7 +74,8 @@ class Trace:
         more = len(self.rows[_MAX_SHOWN:]) + unshown.pop("output", 0)
         lines += [f"and {count:,} more calls of {step}" for step, count in unshown.items()]
         lines += [f"output {preview_row(self.columns, row)}" for row in self.rows[:_MAX_SHOWN]]
-        lines += [f"and {more:,} more rows"] * bool(more)
+        if more:
+            lines.append(f"and {more:,} more rows")
         if self.error is not None:
             lines.append(f"failed with {type(self.error).__name__}: {self.error}")
         return "\n".join(lines if self.rows or self.error is not None else [*lines, "no output"])
@@ -87,15 +90,14 @@ def trace(runner: Runner, values: Sequence[Any]) -> Trace:
     found = Trace(_copy(dict(zip(runner.names, values, strict=True))), runner.columns)
     keeper = _Keeper()
 
-    def recorded(step: Step) -> Step:
+    def recorded(step: FunctionStep) -> FunctionStep:
         # One call at a time and in this process, so that calls keep their order and no value has to travel.
-        options = replace(step.options, workers=1, executor="thread", resources=())
+        options = replace(step.options, workers=1, has_workers_given=False, executor="thread", resources=())
         return replace(watched(step, partial(_Recording, found, keeper, step, runner.labels[step])), options=options)
 
     copy = copy_of(runner, recorded)
-    run = copy.new_run(is_call=True)
     try:
-        for row in copy.plain.start(iter(values if len(values) == 1 else (values,)), run):
+        for row in copy.call(values, FailureLog(copy.names)):
             if len(found.rows) < keeper.most:
                 found.rows.append(keeper.copy((row,) if len(runner.columns) == 1 else row))
             else:
@@ -123,7 +125,7 @@ class _Keeper:
 
 
 class _Recording(Watch):
-    def __init__(self, found: Trace, keeper: _Keeper, step: Step, label: str, args: Sequence[Any]) -> None:
+    def __init__(self, found: Trace, keeper: _Keeper, step: FunctionStep, label: str, args: Sequence[Any]) -> None:
         self._found, self._keeper, self._step, self._args = found, keeper, step, args
         self._call = Call(label, step.verb, {})
         keeper.calls[label] += 1
@@ -133,7 +135,7 @@ class _Recording(Watch):
             self._keep()
 
     def _keep(self) -> None:
-        is_reduce = self._step.verb == "reduce"
+        is_reduce = isinstance(self._step, ReduceStep)
         values = [self._keeper.copy([] if is_reduce and isinstance(arg, Iterator) else arg) for arg in self._args]
         self._call.inputs, self._is_kept = dict(zip(self._step.inputs, values, strict=False)), True
         self._found.calls.append(self._call)
@@ -150,7 +152,7 @@ class _Recording(Watch):
             self._call.omitted += 1
 
     def _by_name(self, value: Any) -> dict[str, Any]:
-        names = ("kept",) if self._step.verb == "filter" else self._step.outputs
+        names = ("kept",) if isinstance(self._step, FilterStep) else self._step.outputs
         if len(names) < 2:
             return dict.fromkeys(names, value)
         values = as_sequence(value)

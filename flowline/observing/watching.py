@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from flowline.engine.runtime.resources import Resources
 from flowline.model.iterators import stop
-from flowline.model.step import Step
+from flowline.model.step import FunctionStep
+from flowline.model.verbs import FlatMapStep, ReduceStep
 from flowline.plan.lower import lower_all, recipe_of
 from flowline.running.runner import Runner
 
@@ -17,13 +18,16 @@ _END = object()
 
 
 class Watch:
-    """One call. It is paused while other steps run: between a flat_map's rows, and while a reduce reads its own."""
+    """Follows one call, which pauses while other steps run: between a flat_map's rows, and as a reduce reads."""
 
     def resume(self) -> None:
         pass
 
     def pause(self) -> None:
         pass
+
+    def defer(self) -> None:
+        """The function has only made a coroutine, so the call has not really begun."""
 
     def read(self, column: int, value: Any) -> None:
         """A reduce has taken `value` from one of its iterators."""
@@ -43,57 +47,59 @@ class Watch:
             self.end(error)
 
 
-def copy_of(runner: Runner, change: Callable[[Step], Step]) -> Runner:
+def copy_of(
+    runner: Runner, change: Callable[[FunctionStep], FunctionStep], resources: Resources | None = None
+) -> Runner:
     """The same pipeline, with `change` applied to each step that has a function. It shares the operators."""
     if runner.resources.needed:
-        runner.resources.hold("pipeline")  # As any run would, so that no model is loaded for the copy alone.
-    recipe = [(step if step.func is object else change(step), parents) for step, parents in recipe_of(runner.output)]
-    return Runner(lower_all(recipe))
+        runner.resources.hold_for_pipeline()  # As any run would, so that no model is loaded for the copy alone.
+    recipe = recipe_of(runner.output)
+    changed = [(change(step) if isinstance(step, FunctionStep) else step, parents) for step, parents in recipe]
+    return Runner(lower_all(changed), resources)
 
 
-def watched(step: Step, begin: Callable[[Sequence[Any]], Watch]) -> Step:
+def watched(step: FunctionStep, begin: Callable[[Sequence[Any]], Watch]) -> FunctionStep:
     """`step`, which calls `begin` with the arguments of each call."""
-    return replace(step, func=wrapper(step, begin)(step.func))
+    return replace(step, func=Watched(step.func, type(step), begin))
 
 
-def wrapper(step: Step, begin: Callable[[Sequence[Any]], Watch]) -> Callable[[Any], Any]:
-    """What makes a watched function of the step's own, here or in a worker."""
-    return partial(_WatchedAsync if step.is_async else _Watched, verb=step.verb, begin=begin)
+class Watched:
+    """Calls the function of a step of this `kind`, and reports each call to the watch that `begin` gives."""
 
-
-class _Watched:
-    def __init__(self, func: Callable[..., Any], verb: str, begin: Callable[[Sequence[Any]], Watch]) -> None:
-        self._func, self._verb, self._begin = func, verb, begin
+    def __init__(
+        self, func: Callable[..., Any], kind: type[FunctionStep], begin: Callable[[Sequence[Any]], Watch]
+    ) -> None:
+        self._func, self._kind, self._begin = func, kind, begin
 
     def __call__(self, *args: Any) -> Any:
         watch = self._begin(args)
-        if self._verb == "reduce":
+        if self._kind is ReduceStep:
             args = tuple(_lent(arg, at, watch) if isinstance(arg, Iterator) else arg for at, arg in enumerate(args))
         with watch:
             result = self._func(*args)
+            if inspect.iscoroutine(result) or (inspect.isasyncgen(result) and self._kind is not FlatMapStep):
+                watch.defer()
+                return self._awaited(result, watch)
+        return self._result(result, watch)
+
+    async def _awaited(self, result: Any, watch: Watch) -> Any:
+        with watch:
+            if inspect.iscoroutine(result):
+                result = await result
+            if inspect.isasyncgen(result) and self._kind is not FlatMapStep:
+                result = [item async for item in result]
         return self._result(result, watch)
 
     def _result(self, result: Any, watch: Watch) -> Any:
-        # What is not iterable goes on as it is, to be refused as it always is.
-        if self._verb == "flat_map" and (getattr(result, "__iter__", None) or hasattr(result, "__getitem__")):
-            return _children(result, watch)
+        if self._kind is FlatMapStep:
+            if hasattr(result, "__aiter__") and not hasattr(result, "__iter__"):
+                return _async_children(aiter(result), watch)
+            # What is not iterable goes on as it is, to be refused as it always is.
+            if getattr(result, "__iter__", None) or hasattr(result, "__getitem__"):
+                return _children(result, watch)
         watch.gave(result)
         watch.end()
         return result
-
-
-class _WatchedAsync(_Watched):
-    async def __call__(self, *args: Any) -> Any:
-        watch = self._begin(args)
-        with watch:
-            result = self._func(*args)
-            if inspect.isawaitable(result):
-                result = await result
-            if inspect.isasyncgen(result) and self._verb != "flat_map":
-                result = [item async for item in result]
-        if self._verb == "flat_map" and hasattr(result, "__aiter__"):
-            return _async_children(aiter(result), watch)
-        return self._result(result, watch)
 
 
 def _children(rows: Any, watch: Watch) -> Iterator[Any]:

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 from flowline.errors import SchemaError
 from flowline.model.ops import AnyOf, Choose, Guard, Op, Slot, Value
-from flowline.model.step import Step
+from flowline.model.step import Step, calling
 from flowline.plan.levels import Level, common_level
 
 #: A hidden column, present wherever the input row has not been filtered out.
 INPUT_ROW = ""
 
 
-class Family:
-    """What all chains from one `pipe.input` share: numbers for their sets of flags, steps and names.
+class Numbering:
+    """Numbers the flags, steps and names of all chains that grew from one `pipe.input`.
 
     Sets are the bits of an int, so that a long chain does not copy them element by element at each step.
     """
@@ -25,8 +25,8 @@ class Family:
     def __init__(
         self, random_steps: Sequence[Step] = (), marked: Sequence[Step] | None = None, gate: Step | None = None
     ) -> None:
-        #: Whether rows carry an identity, and which steps give their rows a mark. See `engine.tracking`.
-        self.has_identities = any(step.is_random for step in random_steps)
+        #: Whether rows carry an identity, and which steps give their rows a mark. See `engine.runtime.tracking`.
+        self.has_identities = any(step.is_random for step in calling(random_steps))
         self.has_marks, self.marked = marked is not None, marked or ()
         self.gate = gate  # One of `marked`.
         self._step_numbers = {step: n for n, step in enumerate(dict.fromkeys([*random_steps, *self.marked]))}
@@ -60,8 +60,8 @@ class Family:
         return Guard.of(AnyOf(tests=weakest, outs=[self.flag(common)]).outs[0])
 
 
-class Writer(NamedTuple):
-    """The steps that may have written a column's value in a row."""
+class Provenance(NamedTuple):
+    """Tells which steps may have written a column's value in a row."""
 
     steps: int
     surely_after: int  # The steps that came before all of them.
@@ -71,10 +71,12 @@ class Writer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """What a name stands for at one point of a chain: a slot, and the rows on which it has a value."""
+
     level: Level
     slot: Slot
     guard: Guard  # Holds on the rows that have a value.
-    writer: Writer
+    provenance: Provenance
     type: Any = Any
     gathered: int = 0  # The bits of the expansions whose rows were consumed to make it.
     is_start: bool = False
@@ -99,19 +101,23 @@ class Mask(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Node:
-    """A chain's last step, with what it changed. Columns are looked up on demand, so a step costs the same anywhere."""
+    """A node is one step of a chain, with what it changed.
+
+    Columns are looked up on demand, so that a step costs the same anywhere in a chain.
+    """
 
     step: Step
     parents: tuple[Node, ...]
-    family: Family
+    numbering: Numbering
     ops: list[Op] = field(default_factory=list)
     written: dict[str, Column] = field(default_factory=dict)
     masks: list[Mask] = field(default_factory=list)
     axes: list[Level] = field(default_factory=list)  # The levels on which it paired siblings.
     level: Level | None = None  # Of the rows that it gives.
+    types: tuple[Any, ...] = ()  # Of the columns that an output gives.
 
     def __post_init__(self) -> None:
-        self.bit = self.family.bit()
+        self.bit = self.numbering.bit()
         self.history = self.names = 0
         for parent in self.parents:
             self.history |= parent.history | parent.bit
@@ -124,15 +130,21 @@ class Node:
         self.unordered: tuple[tuple[Step, Level], ...] = _union(parent.unordered for parent in self.parents)
         self._found: dict[str, Column] = {}
 
-    def writer(self) -> Writer:
-        return Writer(self.bit, self.history, self.history, Slot(constant=self.history | self.bit))
+    def provenance(self) -> Provenance:
+        return Provenance(self.bit, self.history, self.history, Slot(constant=self.history | self.bit))
 
     def write(self, name: str, column: Column) -> None:
         self.written[name] = self._found[name] = column
-        self.names |= self.family.name_bits([name])
+        self.names |= self.numbering.name_bits([name])
+
+    def drop(self, mask: Mask) -> None:
+        """Apply `mask` to all columns, those that this step has written included."""
+        self.masks.append(mask)
+        self.written = {name: mask.apply(column) for name, column in self.written.items()}
+        self._found = dict(self.written)
 
     def has(self, name: str) -> bool:
-        return bool(self.names & self.family.names.get(name, 0))
+        return bool(self.names & self.numbering.names.get(name, 0))
 
     def ancestry(self) -> list[Node]:
         """This node and all before it, in the order in which they were made."""
@@ -173,7 +185,7 @@ class Node:
                 if unknown := [parent for parent in branches if name not in parent._found]:
                     stack += unknown
                     continue
-                merged = merge([parent._found[name] for parent in branches], self.family)
+                merged = merge([parent._found[name] for parent in branches], self.numbering)
                 node._found[name] = _masked(merged, node.masks)
             stack.pop()._found[name] = _masked(node._found[name], masks)
         return self._found[name]
@@ -191,7 +203,7 @@ def _masked(column: Column, masks: list[Mask]) -> Column:
     return column
 
 
-def merge(versions: list[Column], family: Family) -> Column:
+def merge(versions: list[Column], numbering: Numbering) -> Column:
     """One name across branches: a rewrite beats what it replaced, and otherwise the later branch wins."""
     first = versions[0]
     if all(version is first for version in versions):
@@ -201,21 +213,21 @@ def merge(versions: list[Column], family: Family) -> Column:
         if (paired := level_of_starts(versions)) is None:
             return replace(first, ambiguous=True)
         level = paired
-    guard = family.any_of(version.guard for version in versions)
-    if all(version.slot is first.slot and version.writer is first.writer for version in versions):
+    guard = numbering.any_of(version.guard for version in versions)
+    if all(version.slot is first.slot and version.provenance is first.provenance for version in versions):
         return replace(first, guard=guard)
 
     rivals: list[list[tuple[int, tuple[int, int] | None]]] = [[] for _ in versions]
     histories: list[Value] = []
     for (i, old), (j, new) in itertools.permutations(enumerate(versions), 2):
-        if new.writer is old.writer or not old.writer.steps & new.writer.maybe_after:
+        if new.provenance is old.provenance or not old.provenance.steps & new.provenance.maybe_after:
             continue
-        if old.writer.steps & new.writer.surely_after == old.writer.steps:
+        if old.provenance.steps & new.provenance.surely_after == old.provenance.steps:
             rivals[i].append((j, None))
         else:
             at = len(versions) + len(histories)
             rivals[i].append((j, (at, at + 1)))
-            histories += [Value(new.writer.history), Value(old.writer.history)]
+            histories += [Value(new.provenance.history), Value(old.provenance.history)]
 
     def choose(slots: Iterable[Slot]) -> Slot:
         candidates = [Value(slot, v.guard.given(guard.bits)) for slot, v in zip(slots, versions, strict=True)]
@@ -223,14 +235,16 @@ def merge(versions: list[Column], family: Family) -> Column:
 
     steps, surely_after, maybe_after, gathered = 0, -1, 0, 0
     for version in versions:
-        steps |= version.writer.steps
-        surely_after &= version.writer.surely_after
-        maybe_after |= version.writer.maybe_after
+        steps |= version.provenance.steps
+        surely_after &= version.provenance.surely_after
+        maybe_after |= version.provenance.maybe_after
         gathered |= version.gathered
-    writer = Writer(steps, surely_after, maybe_after, choose(version.writer.history for version in versions))
+    provenance = Provenance(
+        steps, surely_after, maybe_after, choose(version.provenance.history for version in versions)
+    )
     kind = first.type if all(version.type == first.type for version in versions) else Any
     is_start = all(version.is_start for version in versions)
-    return Column(level, choose(version.slot for version in versions), guard, writer, kind, gathered, is_start)
+    return Column(level, choose(version.slot for version in versions), guard, provenance, kind, gathered, is_start)
 
 
 def level_of_starts(versions: list[Column]) -> Level | None:

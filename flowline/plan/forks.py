@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from flowline.model.line import Place
-from flowline.model.ops import Fork, Loop, Op, Pair, Value
+from flowline.model.ops import Fork, Loop, Op, Pair, Place, Value
 
 
 def needs(op: Op) -> Iterator[Op]:

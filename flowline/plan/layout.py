@@ -6,13 +6,12 @@ import copy
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from flowline.model.line import Flow, Place
 from flowline.model.ops import (
     Call,
     Collects,
-    Cut,
     Expand,
     Feed,
+    Flow,
     Guard,
     Input,
     Loop,
@@ -22,12 +21,16 @@ from flowline.model.ops import (
     Output,
     Pack,
     Pair,
-    Pull,
+    Place,
+    Regroups,
     Replay,
     Rows,
     Slot,
+    StreamingReduce,
     Value,
+    Window,
 )
+from flowline.model.verbs import TimeWindowStep
 from flowline.plan.columns import Node
 
 
@@ -41,7 +44,7 @@ class Carrier(NamedTuple):
 
 
 class Layout:
-    """Copies of a pipeline's ops with their places, and the ops that move rows between flows.
+    """A layout holds copies of a pipeline's ops with their places, and the ops that move rows between flows.
 
     With `run_per_row`, each row of the source is a run of its own, and the output is one list for each.
     """
@@ -96,14 +99,14 @@ class Layout:
             scope = place.lineage()[::-1][op.depth + self._run.flow.depth]
             home = op.end = scope.following()
             self._note_busy(scope)
-            if isinstance(op, Cut | Pull):
+            if isinstance(op, Regroups | StreamingReduce):
                 home = self._flow(op, scope).place()
         for slot in logical.outs:
             self._homes[slot] = _write(slot, home, writer, op.outs)
 
-        if isinstance(op, Cut) and op.step.windowing.stamp and not op.step.windowing.key:
-            self._positions[op.flow] = op.outs[1]
-        elif isinstance(op, Cut):
+        if isinstance(op, Window) and isinstance(op.step, TimeWindowStep) and not op.step.key:
+            self._positions[op.flow] = op.position
+        elif isinstance(op, Regroups):
             self._groups[op.flow] = op.expansion
         elif isinstance(op, Output):
             self._senders.append((op, place.flow))
@@ -228,7 +231,7 @@ class Layout:
             if isinstance(op, Makes) and op.flow.parent:
                 op.flow.known = op.flow.parent.flow.known
                 only = op.sources[0] if isinstance(op, Loop) and len(op.sources) == 1 else op
-                if isinstance(only, Cut | Expand | Input | Once):
+                if isinstance(only, Regroups | Expand | Input | Once):
                     op.flow.known |= only.outs[0].implies
 
 

@@ -1,4 +1,11 @@
-"""Levels, and the rules for which of them can share a row."""
+"""A column's level says which rows it belongs to. These are the rules for which levels can share a row.
+
+>>> from flowline import pipe
+>>> words = pipe.input("text").flat_map("text", "word", str.split)._node
+>>> text, word = words.find("text").level, words.find("word").level
+>>> describe(word), covers(word, text), covers(text, word)
+('input > flat_map split', True, False)
+"""
 
 from __future__ import annotations
 
@@ -12,15 +19,16 @@ from flowline.model.step import Step
 
 @dataclass(eq=False, repr=False)
 class Expansion:
-    """One source of rows: the input, a flat_map or a window."""
+    """An expansion is a step that makes new rows: the input, a flat_map, a window or a shuffle."""
 
     step: Step
     exists: Slot  # The flag that is true on its rows. Its bit stands for the expansion.
     gathered: int = 0  # The bits of the expansions whose rows were consumed to make these.
     grid: object = None  # Only equal grids pair: None for plain rows, a time window's step.
     source: Level = ()  # For windows, the level of the rows in them.
+    key: str | None = None  # For windows, the column that splits them.
     position: Slot = field(default_factory=Slot)  # A time window's.
-    #: See `engine.tracking`. Only the chains that need them have them.
+    #: See `engine.runtime.tracking`. Only the chains that need them have them.
     identity: Slot = field(init=False)
     mark: Slot = field(init=False)
 

@@ -1,42 +1,61 @@
-"""Turns each verb into primitives, and refuses the steps that have no meaning."""
+"""Turns each step into ops, and refuses the steps that have no meaning.
+
+A filter only writes a flag, which guards the ops after it:
+
+>>> from flowline import pipe
+>>> chain = pipe.input("n").filter("n", "n", "n", bool).map("n", "m", abs)
+>>> _, (test,), (call,) = (node.ops for node in chain._node.ancestry())
+>>> call.guard.flags == tuple(test.outs)
+True
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from flowline.errors import SchemaError
 from flowline.markers import EMPTY, STREAM
+from flowline.model import verbs
 from flowline.model.column_types import clashes, type_name
 from flowline.model.ops import (
     ALWAYS,
     Call,
     Check,
-    Cut,
+    CopyToScope,
     Expand,
     Gather,
     Guard,
+    HandleFailure,
     Input,
-    Lift,
     Output,
-    Pull,
     Require,
-    Settle,
     Shuffle,
     Slot,
+    StreamingReduce,
     Unless,
     Value,
+    Window,
 )
-from flowline.model.step import Declared, Step
-from flowline.plan.columns import INPUT_ROW, Column, Family, Mask, Node, level_of_starts, merge
+from flowline.model.schema import Declared
+from flowline.model.step import FunctionStep, Step, calling
+from flowline.plan.columns import INPUT_ROW, Column, Mask, Node, Numbering, level_of_starts, merge
 from flowline.plan.levels import Expansion, Level, bits_of, common_level, covers
-from flowline.plan.tracking import Gathering, gate_input, random_key, top_mark, track_children, track_input, where_not
+from flowline.plan.tracking import (
+    HiddenColumns,
+    gate_input,
+    random_key,
+    top_mark,
+    track_children,
+    track_input,
+    where_not,
+)
 
 MAX_DEPTH = 200
 
 
 class Joined(NamedTuple):
-    """The rows that a step reads."""
+    """These are the rows that a step reads, with its input columns side by side."""
 
     level: Level
     columns: dict[str, Column]
@@ -51,11 +70,11 @@ class Joined(NamedTuple):
 Recipe = list[tuple[Step, list[int]]]
 
 
-def lower(step: Step, parents: Sequence[Node], family: Family | None = None) -> Node:
+def lower(step: Step, parents: Sequence[Node], numbering: Numbering | None = None) -> Node:
     """The node of `step`, which follows `parents`."""
-    node = Node(step, tuple(parents), parents[0].family if parents else family or Family())
-    _VERBS.get(step.verb, _window)(node, step)
-    if step is node.family.gate and not step.windowing.key:
+    node = Node(step, tuple(parents), parents[0].numbering if parents else numbering or Numbering())
+    _VERBS[step.verb](node, step)
+    if step is node.numbering.gate and not (isinstance(step, verbs.GatheringStep) and step.key):
         gate_input(node)
     return node
 
@@ -65,25 +84,25 @@ def recipe_of(last: Node) -> Recipe:
     return [(node.step, [nodes[parent] for parent in node.parents]) for node in nodes]
 
 
-def lower_all(recipe: Recipe, family: Family | None = None) -> Node:
+def lower_all(recipe: Recipe, numbering: Numbering | None = None) -> Node:
     nodes: list[Node] = []
     for step, parents in recipe:
-        nodes.append(lower(step, [nodes[index] for index in parents], family))
+        nodes.append(lower(step, [nodes[index] for index in parents], numbering))
     return nodes[-1]
 
 
-def _input(node: Node, step: Step) -> None:
-    rows = Expansion(step, node.family.flag())
+def _input(node: Node, step: verbs.InputStep) -> None:
+    rows = Expansion(step, node.numbering.flag())
     track_input(rows)
     slots = [Slot() for _ in step.outputs]
     node.ops.append(Input(step=step, expansion=rows, outs=[rows.exists, *slots]))
     level, guard = (frozenset([rows]),), Guard.of(rows.exists)
     _write(node, level, slots, guard, 0)
-    node.write(INPUT_ROW, Column(level, rows.exists, guard, node.writer()))
+    node.write(INPUT_ROW, Column(level, rows.exists, guard, node.provenance()))
 
 
 def _concat(node: Node, step: Step) -> None:
-    if any(parent.family is not node.family for parent in node.parents):
+    if any(parent.numbering is not node.numbering for parent in node.parents):
         raise SchemaError(f"{step} joins chains from different pipe.input calls. Grow every branch from one of them.")
     in_all = set(node.failed).intersection(*(parent.failed for parent in node.parents))
     node.masks += [mask for mask in node.failed if mask not in in_all]
@@ -93,113 +112,138 @@ def _output(node: Node, step: Step) -> None:
     if step.inputs:
         rows = _join(node, step.inputs)
         _check_rows(node, rows)
-        step.output_types = tuple(
+        node.types = tuple(
             rows.columns[name].type if kind is Any else kind
-            for name, kind in zip(step.inputs, step.input_types, strict=True)
+            for name, kind in zip(step.inputs, step.inputs.types, strict=True)
         )
         node.level = rows.level
-        marks = [Value(top_mark(node, rows.level, rows.guard))] if node.family.has_marks else []
+        marks = [Value(top_mark(node, rows.level, rows.guard))] if node.numbering.has_marks else []
         node.ops.append(Output(guard=rows.guard, args=rows.values(step.inputs, rows.guard) + marks))
 
 
-def _map(node: Node, step: Step) -> None:
+def _map(node: Node, step: FunctionStep) -> None:
     rows = _join(node, step.inputs or (INPUT_ROW,))
     guard = _usable(node, rows, step.inputs)
-    slots, guard = _call(node, rows.level, guard, rows.values(step.inputs, guard), [Slot() for _ in step.outputs])
+    slots, guard = _call(node, step, rows.level, guard, rows.values(step.inputs, guard), [Slot() for _ in step.outputs])
     _write(node, rows.level, slots, guard, rows.gathered)
 
 
-def _flat_map(node: Node, step: Step) -> None:
+def _flat_map(node: Node, step: verbs.FlatMapStep) -> None:
     rows = _join(node, step.inputs or (INPUT_ROW,))
     guard = _usable(node, rows, step.inputs)
     args = rows.values(step.inputs, guard)
-    (iterable,), guard = _call(node, rows.level, guard, args, [Slot()])
-    children = Expansion(step, node.family.flag(guard.bits), rows.gathered)
+    (iterable,), guard = _call(node, step, rows.level, guard, args, [Slot()])
+    children = Expansion(step, node.numbering.flag(guard.bits), rows.gathered)
     track_children(node, children, rows.level)
     slots = [Slot() for _ in step.outputs]
-    made_from = [] if step.queued else args
+    made_from = [] if step.is_queued else args
     outs = [children.exists, *slots]
     node.ops.append(Expand(step=step, expansion=children, guard=guard, args=[Value(iterable), *made_from], outs=outs))
     _write(node, _below(rows.level, children), slots, Guard.of(children.exists), rows.gathered)
 
 
-def _filter(node: Node, step: Step) -> None:
+def _filter(node: Node, step: verbs.FilterStep) -> None:
     rows = _join(node, (*step.inputs, *step.kept))
     guard = _usable(node, rows, step.inputs)
-    keep = node.family.flag(guard.bits)
-    _call(node, rows.level, guard, rows.values(step.inputs, guard), [keep])
+    keep = node.numbering.flag(guard.bits)
+    _call(node, step, rows.level, guard, rows.values(step.inputs, guard), [keep])
     node.masks.append(Mask(rows.level, keep))
     only_ancestors = all(len(rows.columns[name].level) < len(rows.level) for name in step.kept)
-    for old, new in zip(step.kept, step.kept_as, strict=True):
+    for old, new, *types in zip(step.kept, step.kept_as, step.kept.types, step.kept_as.types, strict=True):
         source = rows.columns[old]
         kind, survives = source.type, Guard.all_of([source.guard, Guard.of(keep)])
-        for name, declared in ((old, step.kept[old]), (new, step.kept_as[new])):
+        for name, declared in zip((old, new), types, strict=True):
             if declared is not Any:
                 _refuse_clash(step, old, kind, declared)
-                check, kind = Declared(str(step), name, declared), declared
+                check, kind = Declared(step, name, declared), declared
                 node.ops.append(Check(step=step, guard=survives, args=[Value(source.slot)], declared=check))
         if old != new or only_ancestors:
-            node.write(new, Column(rows.level, source.slot, survives, node.writer(), kind, source.gathered))
+            node.write(new, Column(rows.level, source.slot, survives, node.provenance(), kind, source.gathered))
 
 
-def _window(node: Node, step: Step) -> None:
-    """All four verbs that gather rows."""
-    how, family = step.windowing, node.family
-    needed = tuple(name for name in (how.stamp, how.key) if name is not None)
-    rows = _join(node, (*step.inputs, *needed))
-    scope = _scope(node, rows)
+def _gather(node: Node, step: verbs.GatheringStep) -> None:
+    """Lowers all four verbs that gather rows."""
+    names = (*step.inputs, *step.grouping_columns)
+    rows = _join(node, names)
+    scope = _scope(node, step, rows)
     level = scope.level if scope else ()
     _need_order(node, rows.level[len(level) :], "gathers")
-    guard = _usable(node, rows, (*step.inputs, *needed), always=needed)
+    guard = _usable(node, rows, names, always=step.grouping_columns)
     _check_rows(node, rows)
-    args = rows.values((*step.inputs, *needed), guard)
-    gathered = rows.gathered | bits_of(rows.level[len(level) :])
-    lists, found, slots = [Slot() for _ in step.inputs], family.flag(), [Slot() for _ in step.outputs]
-
-    if how.size is not None or how.key is not None:
-        pairs = how.stamp is not None and how.key is None
-        windows = Expansion(step, found, gathered, how.step if pairs else object(), rows.level)
-        start, key, hidden = Slot(), Slot(), Gathering(node, rows.level, guard)
-        args[len(lists) : len(lists)] = hidden.args
-        outs = [found, windows.position, start, key, *lists, *hidden.outs]
-        node.ops.append(Cut(step=step, expansion=windows, depth=len(level), guard=hidden.guard, args=args, outs=outs))
-        level = _below(level, windows)
-        slots, guard = _call(node, level, hidden.track_windows(windows), [*map(Value, lists)], slots)
-        if how.key is not None:
-            node.write(how.key, Column(level, key, guard, node.writer(), rows.columns[how.key].type, gathered))
-        if how.start is not None:
-            _write_start(node, how.start, Column(level, start, guard, node.writer(), Any, gathered, is_start=True))
-        _write(node, level, slots, guard, gathered)
-        return
-
-    scope_exists = scope.guard if scope else ALWAYS
-    called = family.any_of([Guard.of(found), scope_exists]) if step.verb == "reduce" else Guard.of(found)
-    if is_pulled(step):
-        outs = [found, *lists]
-        pull = Pull(step=step, depth=len(level), guard=guard, args=args, tests=[scope_exists], outs=outs)
-        pull.after = node.last_calls
-        node.ops.append(pull)
-        results, _ = _call(node, level, called, [*map(Value, lists)], [Slot() for _ in slots])
-        lifted = family.flag()
-        node.ops.append(Lift(depth=len(level), args=[*map(Value, results)], tests=[called], outs=[lifted, *slots]))
-        guard = Guard.of(lifted)
+    rows = rows._replace(guard=guard, gathered=rows.gathered | bits_of(rows.level[len(level) :]))
+    if step.key is None and not isinstance(step, verbs.WindowStep | verbs.TimeWindowStep):
+        _gather_scopes(node, step, rows, level, scope.guard if scope else ALWAYS)
     else:
-        node.ops.append(Gather(step=step, depth=len(level), guard=guard, args=args, outs=[found, *lists]))
-        slots, guard = _call(node, level, called, [*map(Value, lists)], slots)
-    _write(node, level, slots, guard, gathered)
+        _gather_windows(node, step, rows, level)
 
 
-def _shuffle(node: Node, step: Step) -> None:
-    rows, family = _join(node, step.inputs), node.family
+def _gather_windows(node: Node, step: verbs.GatheringStep, rows: Joined, scope: Level) -> None:
+    """Each window is a new row under its scope."""
+    timed = step if isinstance(step, verbs.TimeWindowStep) else None
+    grid = timed.step if timed and timed.key is None else object()
+    windows = Expansion(step, node.numbering.flag(), rows.gathered, grid, rows.level, step.key)
+    hidden, lists = HiddenColumns(node, rows.level, rows.guard), [Slot() for _ in step.inputs]
+    args = [*rows.values(step.inputs, rows.guard), *hidden.args, *rows.values(step.grouping_columns, rows.guard)]
+    outs = [windows.exists, windows.position, Slot(), Slot(), *lists, *hidden.outs]
+    op = Window(step=step, expansion=windows, depth=len(scope), guard=hidden.guard, args=args, outs=outs)
+    node.ops.append(op)
+    level, results = _below(scope, windows), [Slot() for _ in step.outputs]
+    results, guard = _call(node, step, level, hidden.track_windows(windows), [*map(Value, lists)], results)
+    if step.key is not None:
+        node.write(
+            step.key, Column(level, op.key, guard, node.provenance(), rows.columns[step.key].type, rows.gathered)
+        )
+    if timed and timed.start is not None:
+        start = Column(level, op.start, guard, node.provenance(), Any, rows.gathered, is_start=True)
+        _write_start(node, timed.start, start)
+    _write(node, level, results, guard, rows.gathered)
+
+
+def _gather_scopes(node: Node, step: verbs.GatheringStep, rows: Joined, scope: Level, exists: Guard) -> None:
+    """The result lands on the scope's own row. `exists` holds on those rows."""
+    had_rows, lists, results = node.numbering.flag(), [Slot() for _ in step.inputs], [Slot() for _ in step.outputs]
+    called = Guard.of(had_rows)
+    if isinstance(step, verbs.ReduceStep):  # It is called for a scope without rows too.
+        called = node.numbering.any_of([called, exists])
+    depth, args, outs = len(scope), rows.values(step.inputs, rows.guard), [had_rows, *lists]
+    if _is_streaming(node, step):
+        node.ops.append(
+            StreamingReduce(
+                step=step, depth=depth, guard=rows.guard, args=args, tests=[exists], outs=outs, after=node.last_calls
+            )
+        )
+        found, _ = _call(node, step, scope, called, [*map(Value, lists)], [Slot() for _ in results])
+        copied = node.numbering.flag()
+        node.ops.append(CopyToScope(depth=depth, args=[*map(Value, found)], tests=[called], outs=[copied, *results]))
+        guard = Guard.of(copied)
+    else:
+        node.ops.append(Gather(step=step, depth=depth, guard=rows.guard, args=args, outs=outs))
+        results, guard = _call(node, step, scope, called, [*map(Value, lists)], results)
+    _write(node, scope, results, guard, rows.gathered)
+
+
+def _is_streaming(node: Node, step: FunctionStep) -> bool:
+    """Whether the function reads its rows while they are made. Otherwise they wait in lists, to be sent or retried."""
+    if not isinstance(step, verbs.ReduceStep) or step.is_queued or step.is_supervised:
+        return False
+    if not step.has_unsafe_operator:
+        return True
+    # It has its operator to itself while it reads, and so must not wait for workers that need the same one.
+    earlier = calling(other.step for other in node.ancestry())
+    return not any(other.operator is step.operator and other.has_workers for other in earlier)
+
+
+def _shuffle(node: Node, step: verbs.ShuffleStep) -> None:
+    rows, numbering = _join(node, step.inputs), node.numbering
     guard = _usable(node, rows, step.inputs)
     _check_rows(node, rows)
     gathered = rows.gathered | bits_of(rows.level)
-    shuffled = Expansion(step, family.flag(), gathered, object(), rows.level)
-    slots, hidden = [Slot() for _ in step.outputs], Gathering(node, rows.level, guard)
+    shuffled = Expansion(step, numbering.flag(), gathered, object(), rows.level)
+    slots, hidden = [Slot() for _ in step.outputs], HiddenColumns(node, rows.level, guard)
     node.ops.append(
         Shuffle(
             step=step,
-            step_number=family.number(step),
+            step_number=numbering.number(step),
             gives_marks=hidden.has_address,
             expansion=shuffled,
             guard=hidden.guard,
@@ -208,37 +252,33 @@ def _shuffle(node: Node, step: Step) -> None:
         )
     )
     hidden.track_shuffled(shuffled)
-    node.level, writer = _below((), shuffled), node.writer()
+    node.level, provenance = _below((), shuffled), node.provenance()
     for index, (old, new, slot) in enumerate(zip(step.inputs, step.outputs, slots, strict=True)):
         source, present = rows.columns[old], Guard.of(shuffled.exists)
         if not guard.implies(source.guard):
             present = where_not(node, slot, EMPTY, present)
-        if declared := step.output_checks.get(index):
+        if declared := step.outputs.checks.get(index):
             node.ops.append(Check(step=step, guard=present, args=[Value(slot)], declared=declared))
         kind = declared.kind if declared else source.type
-        node.write(new, Column(node.level, slot, present, writer, kind, gathered))
+        node.write(new, Column(node.level, slot, present, provenance, kind, gathered))
 
 
-_VERBS = {
-    "shuffle": _shuffle,
+_VERBS: dict[str, Callable[[Node, Any], None]] = {
     "input": _input,
     "concat": _concat,
     "output": _output,
     "map": _map,
     "flat_map": _flat_map,
     "filter": _filter,
+    "shuffle": _shuffle,
+    **dict.fromkeys(("window", "time_window", "window_all", "reduce"), _gather),
 }
-
-
-def is_pulled(step: Step) -> bool:
-    """Whether `func` reads its rows while they are made. Otherwise they wait in lists, to be sent or tried again."""
-    return step.verb == "reduce" and step.windowing.key is None and not (step.queued or step.supervised)
 
 
 def _join(node: Node, names: Sequence[str]) -> Joined:
     step = node.step
     columns = {name: node.parents[0].column(name, step) for name in names}
-    for name, wanted in zip(step.inputs, step.input_types, strict=True):
+    for name, wanted in zip(step.inputs, step.inputs.types, strict=True):
         _refuse_clash(step, name, columns[name].type, wanted)
     level = common_level({name: column.level for name, column in columns.items()}, step)
     if level and len(level[-1]) > 1:
@@ -247,7 +287,7 @@ def _join(node: Node, names: Sequence[str]) -> Joined:
     gathered = 0
     for column in columns.values():
         gathered |= column.gathered
-    guard = node.family.any_of(column.guard for column in columns.values() if len(column.level) == len(level))
+    guard = node.numbering.any_of(column.guard for column in columns.values() if len(column.level) == len(level))
     return Joined(level, columns, guard, gathered)
 
 
@@ -279,15 +319,14 @@ def _usable(node: Node, rows: Joined, names: Sequence[str], always: Sequence[str
 
 def _check_rows(node: Node, rows: Joined) -> None:
     """Check declared input types row by row, for a step whose `func` does not see single rows."""
-    for declared in node.step.input_checks.values():
+    for declared in node.step.inputs.checks.values():
         column = rows.columns[declared.column]
         node.ops.append(Check(step=node.step, guard=column.guard, args=[Value(column.slot)], declared=declared))
 
 
-def _scope(node: Node, rows: Joined) -> Column | None:
+def _scope(node: Node, step: verbs.GatheringStep, rows: Joined) -> Column | None:
     """The column whose rows are the step's scopes, or None for the whole run."""
-    step, parent = node.step, node.parents[0]
-    per, stamp = step.windowing.per, step.windowing.stamp
+    parent, per = node.parents[0], step.per
     if per is STREAM:
         return None
     if isinstance(per, str):
@@ -301,7 +340,7 @@ def _scope(node: Node, rows: Joined) -> Column | None:
     scope = parent.find(INPUT_ROW)
     if len(rows.level) < 2 or not covers(rows.level, scope.level):
         return None
-    if stamp is not None and len(rows.columns[stamp].level) <= 1:
+    if isinstance(step, verbs.TimeWindowStep) and len(rows.columns[stamp := step.stamp].level) <= 1:
         raise SchemaError(
             f"{step} gathers expanded rows, but its stamp {stamp!r} belongs to the input row. "
             f"Say per=STREAM for windows across input rows, or per={stamp!r} to keep each input row apart."
@@ -309,12 +348,13 @@ def _scope(node: Node, rows: Joined) -> Column | None:
     return scope
 
 
-def _call(node: Node, level: Level, guard: Guard, args: list[Value], outs: list[Slot]) -> tuple[list[Slot], Guard]:
+def _call(
+    node: Node, step: FunctionStep, level: Level, guard: Guard, args: list[Value], outs: list[Slot]
+) -> tuple[list[Slot], Guard]:
     """Call the step's function. Gives its results, and the guard under which they exist."""
-    step, family = node.step, node.family
-    node.level = level
+    numbering, node.level = node.numbering, level
     if step.is_random:
-        args = [*args, random_key(node, level, guard)]
+        args = [*args, random_key(node, level, guard, beside=args)]
     call = Call(step=step, guard=guard, args=args, outs=[Slot()] if step.skips else outs, after=node.last_calls)
     node.ops.append(call)
     node.last_calls = (call,)
@@ -322,9 +362,9 @@ def _call(node: Node, level: Level, guard: Guard, args: list[Value], outs: list[
         node.unordered += ((step, level),)
     if not step.skips:
         return outs, guard
-    failed, spared = family.flag(guard.bits), family.flag(absent=True)
-    succeeded = family.flag(guard.bits | spared.bit)
-    node.ops.append(Settle(step=step, guard=guard, args=[Value(call.outs[0])], outs=[failed, succeeded, *outs]))
+    failed, spared = numbering.flag(guard.bits), numbering.flag(absent=True)
+    succeeded = numbering.flag(guard.bits | spared.bit)
+    node.ops.append(HandleFailure(step=step, guard=guard, args=[Value(call.outs[0])], outs=[failed, succeeded, *outs]))
     Unless(tests=[Guard.of(failed)], outs=[spared])
     node.masks.append(Mask(level, spared))
     node.failed += (Mask(level, spared),)
@@ -338,14 +378,14 @@ def _below(level: Level, expansion: Expansion) -> Level:
 
 
 def _write(node: Node, level: Level, slots: list[Slot], guard: Guard, gathered: int) -> None:
-    writer = node.writer()
-    for name, slot, kind in zip(node.step.outputs, slots, node.step.output_types, strict=True):
-        node.write(name, Column(level, slot, guard, writer, kind, gathered))
+    provenance = node.provenance()
+    for name, slot, kind in zip(node.step.outputs, slots, node.step.outputs.types, strict=True):
+        node.write(name, Column(level, slot, guard, provenance, kind, gathered))
 
 
 def _write_start(node: Node, name: str, start: Column) -> None:
     """Time windows that pair share a `start=` of one name, rather than overwrite it."""
     parent = node.parents[0]
     if parent.has(name) and level_of_starts([parent.find(name), start]):
-        start = merge([parent.find(name), start], node.family)
+        start = merge([parent.find(name), start], node.numbering)
     node.write(name, start)

@@ -5,10 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from flowline.errors import SchemaError
-from flowline.model.line import Crossing, Line, Place, Stage
-from flowline.model.ops import Call, Cut, Feed, Fork, Loop, Op, Output, Pair, Pull, Queue, Value
-from flowline.plan.crossings import fill_crossings
+from flowline.model.ops import (
+    Call,
+    Feed,
+    Fork,
+    Line,
+    LiveSlots,
+    Loop,
+    Op,
+    Output,
+    Pair,
+    Place,
+    Queue,
+    Regroups,
+    Stage,
+    StreamingReduce,
+    Value,
+)
+from flowline.model.verbs import FlatMapStep
 from flowline.plan.forks import find_forks, flatten, needs
+from flowline.plan.liveness import fill_live_slots
+from flowline.plan.snapshots import fill_snapshots
 
 #: CPython allows 20 nested blocks in a function.
 _MAX_NESTED_LOOPS = 8
@@ -16,7 +33,7 @@ _MAX_NESTED_LOOPS = 8
 MAX_STAGES = 600
 
 
-def make_line(ops: list[Op], root: Place, exits: Crossing | None = None) -> Line:
+def make_line(ops: list[Op], root: Place, exits: LiveSlots | None = None) -> Line:
     """The line that runs `ops` under `root`. A branch of a fork sends the events `exits` on."""
     stages = _Schedule(find_forks(ops)).stages
     if len(stages) + sum(stage.boundary is not None for stage in stages) > MAX_STAGES:
@@ -25,14 +42,14 @@ def make_line(ops: list[Op], root: Place, exits: Crossing | None = None) -> Line
             "Each window takes one, and each reduce or step with workers two."
         )
     line = Line(root, stages)
-    fill_crossings(line, exits or {})
+    fill_live_slots(line, exits or {})
+    fill_snapshots(line)
     for stage in stages:
-        for fork in stage.ops:
-            if isinstance(fork, Fork):
-                for branch in fork.branches:
-                    inside = set(flatten(branch))
-                    leaving = {place: slots for place, slots in stage.leaving.items() if _maker(place) in inside}
-                    fork.lines.append(make_line(branch, fork.place, leaving))
+        for fork in stage.forks:
+            for branch in fork.branches:
+                inside = set(flatten(branch))
+                leaving = {place: slots for place, slots in stage.leaving.items() if _maker(place) in inside}
+                fork.lines.append(make_line(branch, fork.place, leaving))
     return line
 
 
@@ -82,16 +99,16 @@ class _Schedule:
         inputs = self._inputs(op)
         floor = max([floor, *(self._ready.get(self._owner.get(earlier, earlier), 0) for earlier in op.after)])
         index = max([floor, *(self._ready[need] for need in inputs)])
-        if isinstance(op, Call) and op.step.queued and self._fuse(op, index - 1, inputs):
+        if isinstance(op, Call) and op.step.is_queued and self._fuse(op, index - 1, inputs):
             return
         if isinstance(op, Loop):
             loops = [maker for place in op.place.lineage() if isinstance(maker := _maker(place), Loop)]
             index += sum(self._stage.get(loop) == index for loop in loops) >= _MAX_NESTED_LOOPS
-        takes_boundary = isinstance(op, Pull | Pair) or (isinstance(op, Call) and op.step.queued)
+        takes_boundary = isinstance(op, StreamingReduce | Pair) or (isinstance(op, Call) and op.step.is_queued)
         while takes_boundary and self._at(index).boundary:
             index += 1
         self._stage[op] = index
-        self._ready[op] = index + (takes_boundary or isinstance(op, Cut | Fork))
+        self._ready[op] = index + (takes_boundary or isinstance(op, Regroups | Fork))
         self._at(self._ready[op])
         if isinstance(op, Call) and takes_boundary:
             queue = self._queues[op] = Queue(guard=op.guard, args=list(op.args), calls=[op])
@@ -112,10 +129,10 @@ class _Schedule:
             return False
         before, step = queue.calls[-1].step, call.step
         # A number of threads is a promise of so many calls at once, which two steps cannot share.
-        uses_cores = step.options.workers == "auto" or step.options.executor in ("process", "ray")
+        uses_cores = step.options.workers == "auto" or step.backend.has_own_processes
         if not (uses_cores and step.options == before.options and call.guard.bits == queue.guard.bits):
             return False
-        if step.supervised or before.supervised or step.options.batch_size or "flat_map" in (step.verb, before.verb):
+        if step.options.batch_size or any(s.is_supervised or isinstance(s, FlatMapStep) for s in (step, before)):
             return False
         queue.calls.append(call)
         queue.args += [Value(*arg) for arg in call.args if self._queues.get(arg.slot.op) is not queue]

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flowline.api.pipeline import Pipeline
-from flowline.engine.workers import ray_cluster
-from flowline.engine.workers.ray_pool import release_unused
-from flowline.engine.workers.skips import with_inner_steps
+from flowline.engine.runtime.failure_log import Report
+from flowline.engine.workers.backends.ray import cluster
+from flowline.engine.workers.backends.ray.pool import release_unused
 from flowline.errors import WorkerError
 from flowline.extras import require
 from flowline.model.options import parse_resources, whole_number
-from flowline.model.step import Step
+from flowline.model.step import Step, calling, with_inner_steps
 from flowline.ray import tasks
 from flowline.ray.reports import Ledger
 from flowline.ray.segments import segments_of
@@ -40,7 +40,7 @@ def apply(
     if not isinstance(p, Pipeline):
         raise TypeError(f"apply takes a pipeline first, as .output(...) gives, not a {type(p).__name__}.")
     runner = p._runner
-    segments, steps = segments_of(runner), [node.step for node in runner.output.ancestry()]
+    segments, steps = segments_of(runner), runner.steps
     data = require("ray.data", extra="ray")
     if not isinstance(dataset, data.Dataset):
         raise TypeError(f"apply takes a Ray Data dataset, not a {type(dataset).__name__}. flowline.ray.read makes one.")
@@ -49,7 +49,7 @@ def apply(
         most = whole_number(workers, "workers", "apply")
         # An actor still takes one block at a time, but on the thread that knows its task.
         options["compute"] = data.ActorPoolStrategy(min_size=1, max_size=most, enable_true_multi_threading=True)
-    jobs = tasks.jobs_for(segments, runner.new_run(seed).seed)
+    jobs = tasks.jobs_for(segments, runner.tracking(seed).seed, max(int(options.get("num_cpus", 1)), 1))
     ledger = Ledger(steps, runner.names)
     actor = ledger.open(owner=jobs[0])
     release_unused()
@@ -58,7 +58,7 @@ def apply(
     groups = 0
     if runner.random_steps or len(segments) > 1:
         dataset, jobs[0].firsts = _held_and_numbered(dataset, runner.names)
-        groups = max(dataset.num_blocks(), ray_cluster.how_many_fit({}, ray_cluster.machines()))
+        groups = max(dataset.num_blocks(), cluster.how_many_fit({}, cluster.machines()))
         if not jobs[0].firsts:  # Ray cannot group a dataset without rows.
             del jobs[1:]
     for job in jobs:
@@ -82,8 +82,8 @@ def report(dataset: Any) -> Outcome:
     """The `failures` and `stats()` of the rows that steps have left out so far, for a dataset that `apply` gave."""
     if dataset not in _ledgers:
         raise ValueError("report takes the very dataset that apply gave, not one that was made from it.")
-    run = _ledgers[dataset].run
-    return Result([], (), (run.failures, run.skipped))
+    log = _ledgers[dataset].log
+    return Result([], (), Report(log.failures, log.skipped))
 
 
 def in_order(dataset: Any) -> Any:
@@ -93,14 +93,14 @@ def in_order(dataset: Any) -> Any:
     return dataset
 
 
-def _task_options(steps: list[Step], resources: Mapping[str, float] | None) -> dict[str, Any]:
+def _task_options(steps: Sequence[Step], resources: Mapping[str, float] | None) -> dict[str, Any]:
     """A task gets the most that any of its steps asks for, unless `resources` says otherwise."""
     need = {"CPU": 1.0}
-    for name, amount in (pair for step in with_inner_steps(steps) for pair in step.options.resources):
+    for name, amount in (pair for step in calling(with_inner_steps(steps)) for pair in step.options.resources):
         need[name] = max(need.get(name, 0), amount)
     need.update(parse_resources(resources or {}, "apply"))
-    ray_cluster.refuse_too_much(need, "Each task of apply")
-    return {} if need == {"CPU": 1} else ray_cluster.ray_options(need)
+    cluster.refuse_too_much(need, "Each task of apply")
+    return {} if need == {"CPU": 1} else cluster.ray_options(need)
 
 
 def _held_and_numbered(dataset: Any, names: tuple[str, ...]) -> tuple[Any, dict[int, int]]:

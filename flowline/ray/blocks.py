@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flowline.engine.weight import weigh
+from flowline.engine.runtime.weight import weigh
 from flowline.extras import require
 
 pa = require("pyarrow", extra="ray")

@@ -8,7 +8,7 @@ from typing import Any
 
 from more_itertools import divide
 
-from flowline.engine.workers import ray_cluster
+from flowline.engine.workers.backends.ray import cluster
 from flowline.extras import require
 from flowline.io import IO, Files, Parquet, Rows
 from flowline.io.errors import located
@@ -36,8 +36,8 @@ def read(data: IO, *, blocks: int | None = None) -> Any:
         raise TypeError(
             f"read takes a data node that holds rows, such as Parquet, CSV, SQL, JSONLines or Files, not {data!r}."
         )
-    ray_data, ray = require("ray.data", extra="ray"), ray_cluster.connect()
-    count = max(2 * ray_cluster.how_many_fit({}, ray_cluster.machines()), 1)
+    ray_data, ray = require("ray.data", extra="ray"), cluster.connect()
+    count = max(2 * cluster.how_many_fit({}, cluster.machines()), 1)
     options: dict[str, Any] = {}
     if isinstance(source, Files):
         paths = [row["path"] for row in source._documents()]

@@ -12,13 +12,12 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
-from flowline.engine.resources import Resources
-from flowline.engine.run import Run
-from flowline.engine.workers import ray_cluster
-from flowline.engine.workers.skips import Skip, report, with_inner_steps
-from flowline.engine.workers.transfer import Travelling
+from flowline.engine.runtime.error_handler import refuse_too_many
+from flowline.engine.runtime.failure_log import FailureLog, Notice
+from flowline.engine.workers.backends.ray import cluster
+from flowline.engine.workers.remote.pickling import PicklableFailure
 from flowline.model.failures import Failed
-from flowline.model.step import Step
+from flowline.model.step import Step, with_inner_steps
 from flowline.ray.shipping import dumps
 
 
@@ -45,7 +44,7 @@ class Ledger:
     """The driver's account of one `apply`."""
 
     def __init__(self, steps: Sequence[Step], columns: tuple[str, ...]) -> None:
-        self.run = Run(Resources([]), columns)
+        self.log = FailureLog(columns)
         self._own_steps, self._steps = set(steps), list(with_inner_steps(steps))
         self._seen: set[bytes] = set()  # A block is computed again after a machine is lost, or for each reader.
         self._errors: Counter[Step] = Counter()
@@ -53,53 +52,51 @@ class Ledger:
 
     def open(self, owner: object) -> Any:
         """The actor to send letters to, for as long as `owner` lives. None if no step can skip a row."""
-        if not any(step.skips or step.windowing.skip_late for step in self._steps):
+        if not any(step.may_leave_out_rows for step in self._steps):
             return None
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        ray, session = ray_cluster.connect(), ray_cluster.session()
+        ray, session = cluster.connect(), cluster.session()
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         actor = ray.remote(num_cpus=0, scheduling_strategy=here, max_concurrency=10**6)(FlowlineReports).remote()
-        weakref.finalize(owner, lambda: session == ray_cluster.session() and ray.kill(actor)).atexit = False
+        weakref.finalize(owner, lambda: session == cluster.session() and ray.kill(actor)).atexit = False
         serve = (self._serve, actor, session)
         threading.Thread(target=copy_context().run, args=serve, name="flowline reports", daemon=True).start()
         return actor
 
     def _serve(self, actor: Any, session: object) -> None:
-        answer, ray = b"", ray_cluster.connect()
+        answer, ray = b"", cluster.connect()
         with suppress(ray.exceptions.RayError):
-            while session == ray_cluster.session():
+            while session == cluster.session():
                 # Not ray.get: a thread that is inside it when Ray shuts down can take the process with it.
                 letter = actor.receive.remote(answer).future().result()
                 try:
                     self._enter(pickle.loads(letter))
                 except BaseException as error:
                     self._verdict = self._verdict or Failed(error, "")
-                answer = dumps(self._verdict and Travelling(self._verdict))
+                answer = dumps(self._verdict and PicklableFailure(self._verdict))
 
-    def _enter(self, skips: dict[bytes, Skip]) -> None:
-        for mark, skip in skips.items():
+    def _enter(self, notices: dict[bytes, Notice]) -> None:
+        for mark, notice in notices.items():
             if mark in self._seen or self._verdict:
                 continue
             self._seen.add(mark)
-            step = self._steps[skip.step]
-            self._errors[step] += skip.failed is not None
-            most = step.options.max_errors
-            if step in self._own_steps and most is not None and self._errors[step] > most:
-                vars(skip.failed.error)["__notes__"].append(f"{step} has failed more than max_errors={most} times.")
-                raise skip.failed.error
-            report(self.run, step, skip.row, skip.failed)
+            step: Any = self._steps[notice.step]
+            if notice.failed and step in self._own_steps:
+                self._errors[step] += 1
+                refuse_too_many(step, self._errors[step], notice.failed.error)
+            self.log.add(notice._replace(step=step))
 
 
-def send(actor: Any, skips: dict[bytes, Skip], steps: dict[int, Step], columns: tuple[str, ...]) -> None:
+def send(actor: Any, notices: dict[bytes, Notice], steps: dict[int, Step], columns: tuple[str, ...]) -> None:
     """Report from a task, and raise what the driver raised over it."""
-    ray, letter = ray_cluster.connect(), dumps(skips)
+    ray, letter = cluster.connect(), dumps(notices)
     try:
         verdict = pickle.loads(ray.get(actor.send.remote(letter)))
     except ray.exceptions.RayActorError:  # The dataset has outlived the driver's copy of it.
-        run = Run(Resources([]), columns)
-        for skip in pickle.loads(letter).values():
-            report(run, steps[skip.step], skip.row, skip.failed)
+        log = FailureLog(columns)
+        for notice in pickle.loads(letter).values():
+            log.add(notice._replace(step=steps[notice.step]))
         return
     if verdict:
         raise verdict.error

@@ -6,15 +6,17 @@ then the input rows of the next. Most pipelines are one segment.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from flowline.engine.workers.skips import numbers_of, with_inner_steps
+from flowline.engine.runtime.failure_log import numbers_of
 from flowline.errors import SchemaError
 from flowline.markers import STREAM
-from flowline.model.step import Options, Step, Windowing
-from flowline.plan.columns import Family, Node
+from flowline.model.schema import Columns
+from flowline.model.step import FunctionStep, Options, Step, calling, with_inner_steps
+from flowline.model.verbs import ConcatStep, GatheringStep, InputStep, MapStep, OutputStep
+from flowline.plan.columns import Node, Numbering
 from flowline.plan.lower import Recipe, lower_all
 from flowline.running.runner import Runner
 
@@ -28,60 +30,58 @@ _WHAT_TO_DO = {
 }
 
 
-@dataclass(eq=False, kw_only=True)
-class _StandIn(Step):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _StandIn(MapStep):
     """It does a part of another step's work, and goes by that step's name in errors."""
 
-    shown: str = ""
-    gets_lists: bool = False
+    shown: str
 
     def __str__(self) -> str:
         return self.shown
 
-    @property
-    def checks_args(self) -> bool:
-        return not self.gets_lists and super().checks_args
+
+class _WindowCall(_StandIn):
+    """Calls a window's function with the lists that another segment has gathered."""
+
+    takes_rows = False
 
 
-def _stand_in(step: Step, **changes: Any) -> Step:
-    return _StandIn(**{option.name: getattr(step, option.name) for option in fields(Step)} | changes, shown=str(step))
+class Leaving(list[tuple[Any, ...]]):
+    """This is the function of a segment's exit. It collects the rows, each with its identity last."""
+
+    def __call__(self, *row: Any) -> None:
+        self.append(row)
 
 
-def _reader(step: Step, **changes: Any) -> Step:
-    """A plain call in `step`'s place. It counts as random, which gives it its row's identity as a last argument."""
-    bare = Step(verb=step.verb, name=step.name, site=step.site, inputs=step.inputs, is_random=True)
-    return _stand_in(bare, **{"input_types": (Any,) * len(changes.get("inputs", step.inputs)), **changes})
+def _input(names: Sequence[str]) -> Step:
+    return InputStep(name="", site="", outputs=Columns(names))
 
 
-def _ends(verb: str, names: Sequence[str]) -> Step:
-    types = (Any,) * len(names)
-    if verb == "input":
-        return Step(verb=verb, name="", site="", outputs=tuple(names), output_types=types)
-    return Step(verb=verb, name="", site="", inputs=tuple(names), input_types=types)
+def _output(names: Sequence[str]) -> Step:
+    return OutputStep(name="", site="", inputs=Columns(names))
 
 
-def gathered_columns(window: Step) -> tuple[str, ...]:
-    how = window.windowing
-    return tuple(dict.fromkeys([*window.inputs, *filter(None, (how.stamp, how.key))]))
+def gathered_columns(window: GatheringStep) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*window.inputs, *window.grouping_columns]))
 
 
 @dataclass
 class Segment:
+    """A segment is the steps that run on one kind of row, block by block."""
+
     recipe: Recipe
     #: The steps that draw random numbers, each in the place that it has in the whole pipeline.
     random_steps: list[Step]
     #: Each step's number in the whole pipeline, by which its skipped rows are reported.
     numbers: dict[Step, int]
     #: The step that is called with each row that leaves the segment, unless they leave as a pipeline's do.
-    exit: Step | None = None
+    exit: FunctionStep | None = None
     #: If they leave for a window: its key column, and any stamp column.
     needed: tuple[str, ...] = ()
     #: For a segment whose input rows are windows: the one that makes them.
     cutter: Segment | None = None
 
-    def runner(self, take: Callable[..., object] | None = None) -> Runner:
-        if self.exit and take:
-            self.exit.func = take
+    def runner(self) -> Runner:
         return _SegmentRunner(lower_all(self.recipe), self.random_steps)
 
 
@@ -90,8 +90,8 @@ class _SegmentRunner(Runner):
         self._numbered = random_steps
         super().__init__(output)
 
-    def family(self, has_marks: bool) -> Family:
-        return Family(self._numbered)
+    def numbering(self, has_marks: bool) -> Numbering:
+        return Numbering(self._numbered)
 
 
 def segments_of(runner: Runner) -> list[Segment]:
@@ -110,18 +110,18 @@ def _origin(level: Any) -> Step | None:
 
 
 def _windows_across_the_run(nodes: list[Node]) -> list[Node]:
-    for step in with_inner_steps(node.step for node in nodes):
+    for step in calling(with_inner_steps(node.step for node in nodes)):
         if step.options.rate:
             raise SchemaError(
                 f"{step} has rate=, which counts the calls of the whole run, and apply runs each block by itself. "
                 'Use stream, with executor="ray" on the step.'
             )
     windows = [node for node in nodes[1:-1] if node.level == () or _origin(node.level) is node.step]
-    for step in (node.step for node in windows):
-        if step.windowing.key is None:
+    for window in (node.step for node in windows):
+        if not (isinstance(window, GatheringStep) and window.key):
             raise SchemaError(
-                f"{step} needs the whole stream, and apply runs each block by itself. "
-                f"{_WHAT_TO_DO[step.verb]}, or {_ON_THE_DRIVER}."
+                f"{window} needs the whole stream, and apply runs each block by itself. "
+                f"{_WHAT_TO_DO[window.verb]}, or {_ON_THE_DRIVER}."
             )
     # Each must read the rows of the one before it, and the output those of the last.
     sources = [_origin(next(iter(node.level[0])).source) for node in windows if node.level]
@@ -139,8 +139,8 @@ def _segment(nodes: list[Node], first: Node, last: Node, random: list[Step], num
     is_whole = first is nodes[0] and last is nodes[-1]
     recipe: Recipe = [(first.step, [])]
     segment = Segment(recipe, [], {})
-    own = {first.step: first.step}
-    if first is not nodes[0]:
+    own: dict[Step, Step] = {first.step: first.step}
+    if isinstance(first.step, GatheringStep):
         segment.cutter = _cutter(first.step, numbers[first.step])
         recipe[:] = _calling_on_windows(first.step)
         own = {first.step: recipe[-1][0]}
@@ -150,11 +150,9 @@ def _segment(nodes: list[Node], first: Node, last: Node, random: list[Step], num
         if not parents:
             continue
         if node is last and not is_whole and step.inputs:
-            inputs, on_empty = (step.inputs, "pass") if node is nodes[-1] else (gathered_columns(step), step.on_empty)
-            step = segment.exit = _reader(step, verb="map", inputs=inputs, on_empty=on_empty)
-            step.input_checks, how = node.step.input_checks, node.step.windowing
-            segment.needed = tuple(filter(None, (how.key, how.stamp)))
-        elif step.verb == "concat" or node is nodes[-1] or _origin(node.level) is first.step:
+            step = segment.exit = _exit(step)
+            segment.needed = node.step.grouping_columns[::-1] if isinstance(node.step, GatheringStep) else ()
+        elif isinstance(step, ConcatStep) or node is nodes[-1] or _origin(node.level) is first.step:
             own[step] = step
         else:
             places[node] = parents[0]  # It belongs to another segment.
@@ -162,34 +160,45 @@ def _segment(nodes: list[Node], first: Node, last: Node, random: list[Step], num
         places[node] = len(recipe)
         recipe.append((step, parents))
     if not is_whole:
-        end = recipe.pop()[1] if recipe[-1][0].verb == "output" else [len(recipe) - 1]
-        recipe.append((_ends("output", ()), end))
-    elsewhere = Step(verb="map", name="", site="")
-    segment.random_steps = [*(own.get(step) or replace(elsewhere) for step in random), *filter(None, [segment.exit])]
-    kept = with_inner_steps(step for step in own if step.verb != "output")
+        end = recipe.pop()[1] if isinstance(recipe[-1][0], OutputStep) else [len(recipe) - 1]
+        recipe.append((_output(()), end))
+    segment.random_steps = [*(own.get(step) or _output(()) for step in random), *filter(None, [segment.exit])]
+    kept = with_inner_steps(step for step in own if not isinstance(step, OutputStep))
     segment.numbers = {own.get(step, step): numbers[step] for step in kept}
     return segment
 
 
-def _window_columns(window: Step) -> tuple[str, ...]:
-    how = window.windowing
-    return (*(f"{name}[]" for name in window.inputs), *filter(None, (how.key, how.start)))
+def _exit(step: Step) -> FunctionStep:
+    """A plain call in `step`'s place. It counts as random, which gives it its row's identity as a last argument."""
+    is_window = isinstance(step, GatheringStep)
+    names = gathered_columns(step) if isinstance(step, GatheringStep) else step.inputs
+    checks = {names.index(declared.column): declared for declared in step.inputs.checks.values()}
+    return _StandIn(
+        name=step.name,
+        site=step.site,
+        shown=str(step),
+        inputs=Columns(names, checks=checks),
+        on_empty=step.on_empty if is_window else "pass",
+        func=Leaving(),
+        is_random=True,
+    )
 
 
-def _calling_on_windows(window: Step) -> Recipe:
-    names, count = _window_columns(window), len(window.inputs)
-    lists = {"inputs": names[:count], "input_types": (Any,) * count, "input_checks": {}, "gets_lists": True}
-    call = _stand_in(window, verb="map", windowing=Windowing(), on_empty="raise", **lists)
-    return [(_ends("input", names), []), (call, [0])]
+def _calling_on_windows(window: GatheringStep) -> Recipe:
+    lists = [f"{name}[{' ' * window.inputs[:at].count(name)}]" for at, name in enumerate(window.inputs)]
+    shared = {field.name: getattr(window, field.name) for field in fields(FunctionStep)}
+    shared.update(inputs=Columns(lists), on_empty="raise")
+    call = _WindowCall(**shared, shown=str(window))
+    return [(_input([*lists, *window.added_columns]), []), (call, [0])]
 
 
-def _cutter(window: Step, number: int) -> Segment:
+def _cutter(window: GatheringStep, number: int) -> Segment:
     """Its rows are a window's lists with its identity, its key, and any start."""
-    how = replace(window.windowing, per=STREAM)
-    cut = _reader(window, func=_as_tuple, outputs=("[]",), output_types=(Any,), windowing=how, options=Options())
-    output = _ends("output", ("[]", *filter(None, (how.key, how.start))))
-    recipe: Recipe = [(_ends("input", (*gathered_columns(window), "#")), []), (cut, [0]), (output, [1])]
-    return Segment(recipe, [cut], {cut: number})
+    plain: dict[str, Any] = {"options": Options(), "operator": None, "is_async": False, "on_empty": "raise"}
+    plain |= {"inner_steps": (), "needs_outer_run": False, "inputs": Columns(window.inputs)}
+    cut = replace(window, per=STREAM, func=_as_tuple, outputs=Columns(["[]"]), is_random=True, **plain)
+    rows = _input([*gathered_columns(window), "#"])
+    return Segment([(rows, []), (cut, [0]), (_output(["[]", *window.added_columns]), [1])], [cut], {cut: number})
 
 
 def _as_tuple(*values: Any) -> tuple[Any, ...]:

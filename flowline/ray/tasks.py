@@ -8,7 +8,7 @@ import pickle
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import count
 from operator import itemgetter
@@ -17,11 +17,13 @@ from typing import Any
 import numpy as np
 from more_itertools import map_reduce
 
-from flowline.engine.windows import ByKey
-from flowline.engine.workers import ray_cluster
-from flowline.engine.workers.pool import working_folder
-from flowline.engine.workers.skips import Recorder
-from flowline.engine.workers.transfer import cannot_travel
+from flowline.engine.runtime.failure_log import Outbox
+from flowline.engine.runtime.source import Source
+from flowline.engine.runtime.tracking import Tracking
+from flowline.engine.runtime.windows import ByKey
+from flowline.engine.workers.backends.ray import cluster
+from flowline.engine.workers.remote.client import working_folder
+from flowline.engine.workers.remote.pickling import PicklableFailure, cannot_send
 from flowline.io.names import columns_to_read, numbered
 from flowline.markers import EMPTY
 from flowline.model import cores
@@ -31,7 +33,8 @@ from flowline.ray.blocks import column_names, pa, rows_of, tables_of
 from flowline.ray.keys import stable_hash
 from flowline.ray.segments import Segment
 from flowline.ray.shipping import dumps
-from flowline.running.runner import Form, Runner
+from flowline.running.runner import Runner
+from flowline.running.sources import open_rows
 
 #: Hidden columns: what a row's number follows from, the group that rows go to, their place in the output, and they.
 TAG, GROUP, ORDER, ROWS = "flowline tag", "flowline group", "flowline order", "flowline rows"
@@ -56,11 +59,11 @@ class Job:
     token: bytes = field(default_factory=lambda: os.urandom(16))
 
 
-def jobs_for(segments: list[Segment], seed: tuple[int, ...]) -> list[Job]:
+def jobs_for(segments: list[Segment], seed: tuple[int, ...], cpus: int) -> list[Job]:
     try:
-        return [Job(dumps(each, (step for step, _ in each.recipe)), seed, working_folder()) for each in segments]
+        return [Job(dumps(each, (step for step, _ in each.recipe), cpus), seed, working_folder()) for each in segments]
     except Exception as error:
-        raise cannot_travel("The pipeline", "to", error) from error
+        raise cannot_send("The pipeline", "to", error) from error
 
 
 class _Window(tuple[Any, ...]):
@@ -76,11 +79,8 @@ class Engine:
         self._job, self._cpus = job, _own_cpus()
         with _as_on_the_driver(job.folder, self._cpus):
             self._segment: Segment = pickle.loads(job.segment)
-        self._leaving: list[tuple[Any, ...]] = []
-        for step, _ in self._segment.recipe if self._cpus == 1 else ():
-            if step.options.workers == "auto" and step.options.executor == "thread":
-                step.options = replace(step.options, workers=1)  # A single thread would only add a queue.
-        self._runner = self._segment.runner(_appender(self._leaving))
+        self._leaving: Any = self._segment.exit.func if self._segment.exit else []
+        self._runner = self._segment.runner()
 
     def close(self) -> None:
         if runner := vars(self).pop("_runner", None):
@@ -179,49 +179,44 @@ def _columns_for(names: tuple[str, ...], block: Any) -> list[str]:
     return columns_to_read(names, present, "The dataset", by_position=present == numbered(len(present)))
 
 
-def _appender(rows: list[Any]) -> Any:
-    return lambda *row: rows.append(row)
-
-
 def _window_of(identity: Any) -> _Window:
     while type(identity) is not _Window:
         identity = identity[0]
     return identity
 
 
-class _BlockRun(Recorder):
-    """Without the number of its first row, its rows get negative ones, which are not shown."""
+class _BlockRun:
+    """Runs a segment over one block. Without its first row's number, rows get negative ones, which are hidden."""
 
     def __init__(self, job: Job, segment: Segment, runner: Runner, first: int | None) -> None:
-        super().__init__(runner.resources, runner.names, segment.numbers)
         self._job, self._runner, self._events = job, runner, iter(())
+        self._outbox, self._steps = Outbox(segment.numbers), {number: step for step, number in segment.numbers.items()}
         self._block = (job.token, _task().task_idx, next(of_this_task((job.token, "blocks"), count())))
         self._reported: Counter[object] = Counter()
-        self._has_input_rows = bool(runner.input.site)
-        self.seed, self.has_workers = job.seed, runner.new_run().has_workers
-        self.source_is_ready = True
-        self.index_at = (lambda position: -1 - position) if first is None else first.__add__
+        self._number_at: Any = (lambda position: -1 - position) if first is None else first.__add__
 
     def start(self, rows: Iterator[Any], identities: Iterator[Any]) -> Iterator[Any]:
-        self.identities = identities
-        self._events = self._runner.events(Form(), rows, self)
+        source = Source(open_rows(rows, self._runner.names), is_in_memory=True, number_at=self._number_at)
+        tracking = Tracking(self._job.seed, identities=identities)
+        self._events = self._runner.start(self._runner.new_run(source, self._outbox, tracking=tracking))
         return self._events
 
     def report(self) -> None:
-        marked = {}
-        for skip in self.take():
-            number = skip.row if skip.failed is None else skip.row[0]
-            self._reported[skip.step, number] += 1
-            mark = (self._block, skip.step, number, self._reported[skip.step, number])
-            if skip.failed is None:
-                skip = skip._replace(row=max(number, -1))
-            else:
-                _drop_unknown_number(skip.failed.failed.error)
-                mark += (re.sub(r" at 0x\w+", "", skip.failed.failed.view),)  # type: ignore[assignment]
-                skip = skip._replace(row=(max(number, -1), skip.row[1] if self._has_input_rows else ()))
-            marked[blake2b(repr(mark).encode(errors="replace"), digest_size=12).digest()] = skip
+        """Send each notice under a mark that is the same if the block is computed again."""
+        marked, has_input_rows = {}, bool(self._runner.input.site)
+        for notice in self._outbox.take():
+            if notice.kind == "worked":
+                continue
+            self._reported[notice.step, notice.row] += 1
+            mark: tuple[Any, ...] = (self._block, notice.step, notice.row, self._reported[notice.step, notice.row])
+            notice = notice._replace(row=max(notice.row, -1), values=notice.values if has_input_rows else ())
+            if notice.failed:
+                _drop_unknown_number(notice.failed.error)
+                mark += (re.sub(r" at 0x\w+", "", notice.failed.view),)
+                notice = notice._replace(failed=PicklableFailure(notice.failed))
+            marked[blake2b(repr(mark).encode(errors="replace"), digest_size=12).digest()] = notice
         if marked:
-            reports.send(self._job.reports, marked, {n: step for step, n in self._numbers.items()}, self.columns)
+            reports.send(self._job.reports, marked, self._steps, self._runner.names)
 
     def __enter__(self) -> _BlockRun:
         return self
@@ -249,7 +244,7 @@ def of_this_task(key: object, initial: Any) -> Any:
 
 
 def _own_cpus() -> int:
-    return max(int(ray_cluster.connect().get_runtime_context().get_assigned_resources().get("CPU", 1)), 1)
+    return max(int(cluster.connect().get_runtime_context().get_assigned_resources().get("CPU", 1)), 1)
 
 
 @contextlib.contextmanager

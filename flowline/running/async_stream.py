@@ -8,22 +8,21 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Any, Self
 
-from flowline.engine.ahead import LIVE_BYTES, LIVE_ROWS, Ahead
-from flowline.engine.bell import Stopped
-from flowline.engine.bounds import BUDGET
-from flowline.engine.channel import Channel
-from flowline.engine.events import IDLE, Events
-from flowline.engine.run import Run
-from flowline.engine.tally import Tally
-from flowline.engine.workers.event_loop import AsyncBell, EventLoop, cancel, pour
-from flowline.model.failures import Failure
-from flowline.model.iterators import stop
-from flowline.running.results import Outcome, Skipped
+from flowline.engine.runtime.channel import Channel
+from flowline.engine.runtime.counts import RowCounts
+from flowline.engine.runtime.event_loop import AsyncWakeup, EventLoop, cancel, pour
+from flowline.engine.runtime.events import IDLE, Events
+from flowline.engine.runtime.failure_log import FailureLog, Report
+from flowline.engine.runtime.read_ahead import LIVE_BYTES, LIVE_ROWS, Prefetcher
+from flowline.engine.runtime.run import Run
+from flowline.engine.workers.bounds import BUDGET
+from flowline.running.results import Ending, Outcome
 
 
 def read_async(source: AsyncIterable[Any], run: Run, may_idle: bool) -> Events:
     """The items of `source`, which a task on the caller's loop reads."""
-    channel, loop = Channel(run.bell, LIVE_ROWS, LIVE_BYTES), EventLoop(run.callers_loop)
+    channel, loop = Channel(run.wakeup, LIVE_ROWS, LIVE_BYTES), run.callers_loop
+    assert loop
     tasks: list[asyncio.Task[None]] = []
 
     async def start() -> None:
@@ -31,32 +30,37 @@ def read_async(source: AsyncIterable[Any], run: Run, may_idle: bool) -> Events:
 
     try:
         loop.complete(start())
-        yield from channel.drain(None if may_idle else run.wait)
+        yield from channel.drain(None if may_idle else run.waiter.wait)
     finally:
-        if not channel.ended:
+        if not channel.has_ended:
             loop.clean_up(cancel, tasks)
 
 
 class AsyncStream(Outcome):
-    """The rows of a lazy run, for `async for`. It is also an async context manager, with `aclose()`."""
+    """This is a `Stream` for `async for`. It is also an async context manager, with `aclose()`."""
 
-    def __init__(self, rows: Events, columns: tuple[str, ...], run: Run, prefetch: int) -> None:
-        self.columns, self._run = columns, run
-        self._rows = _rows(rows, run, prefetch)
+    def __init__(self, rows: Events, columns: tuple[str, ...], run: Run, log: FailureLog, prefetch: int) -> None:
+        self.columns, self._run, self._log = columns, run, log
+        self._rows, self._ending = _rows(rows, run, prefetch), Ending(run, log)
 
-    def __aiter__(self) -> AsyncGenerator[Any, None]:
-        return self._rows
+    def __aiter__(self) -> Self:
+        return self
 
     async def __anext__(self) -> Any:
-        return await anext(self._rows)
+        try:
+            return await anext(self._rows)
+        except StopAsyncIteration:
+            pass
+        self._ending.reach()
+        raise StopAsyncIteration
 
     async def aclose(self) -> None:
         """Stop the run's threads and tasks, and close its generators."""
         await self._rows.aclose()
-        if inspect.isasyncgen(source := self._run.unstarted):
-            await source.aclose()
-        elif not self._run.bell.closed:
-            stop(source)
+        if not self._run.wakeup.closed:  # The run never started.
+            if inspect.isasyncgen(source := self._run.source.rows):
+                await source.aclose()
+            self._run.source.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -64,46 +68,47 @@ class AsyncStream(Outcome):
     async def __aexit__(self, *error: object) -> None:
         await self.aclose()
 
-    def _report(self) -> tuple[list[Failure], Skipped]:
-        return self._run.failures, self._run.skipped
+    def _report(self) -> Report:
+        return self._log.report()
 
-    def _tally(self) -> Tally | None:
-        return self._run.tally
+    def _counts(self) -> RowCounts | None:
+        return self._run.counts
 
 
 async def _rows(rows: Events, run: Run, prefetch: int) -> AsyncGenerator[Any, None]:
-    run.callers_loop, bell = asyncio.get_running_loop(), AsyncBell()
-    ahead, is_cancelled = Ahead(rows, run, bell, prefetch, BUDGET), False
+    run.borrow_loop(EventLoop(asyncio.get_running_loop()))
+    wakeup = AsyncWakeup()
+    prefetcher, is_cancelled = Prefetcher(rows, run, wakeup, prefetch, BUDGET), False
     try:
-        for count, row in enumerate(ahead.channel.drain(None)):
+        prefetcher.start()
+        for count, row in enumerate(prefetcher.channel.drain(None)):
             if row is IDLE:
-                await bell.rings()
+                await wakeup.wait_async()
                 continue
             yield row
             if count % 256 == 255:
                 await asyncio.sleep(0)  # Rows that are always ready must not keep the loop to themselves.
-    except Stopped:
-        pass
-    except asyncio.CancelledError:
-        is_cancelled = True
+    except BaseException as error:
+        run.cut_short(error)
+        is_cancelled = isinstance(error, asyncio.CancelledError)
         raise
     finally:
-        if ahead.channel.ended:
-            ahead.close()
+        if prefetcher.channel.has_ended:
+            prefetcher.close()
         else:
-            await _close_on_a_thread(ahead, wait=not is_cancelled)
+            await _close_on_a_thread(prefetcher, wait=not is_cancelled)
 
 
-async def _close_on_a_thread(ahead: Ahead, wait: bool) -> None:
+async def _close_on_a_thread(prefetcher: Prefetcher, wait: bool) -> None:
     """Closing waits for threads, and for tasks on this very loop."""
     # Not asyncio.to_thread: the loop's executor may be full, or shut down while async generators are finalised.
-    closed = AsyncBell()
+    closed = AsyncWakeup()
 
     def close() -> None:
         try:
-            ahead.close(wait)
+            prefetcher.close(wait)
         finally:
-            closed.ring()
+            closed.set()
 
     threading.Thread(target=close, name="flowline close", daemon=True).start()
-    await closed.rings()
+    await closed.wait_async()

@@ -7,10 +7,11 @@ import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from contextvars import copy_context
 from typing import Any, TypeVar
 
-from flowline.engine.tally import Tally
+from flowline.engine.runtime.counts import RowCounts
+from flowline.engine.runtime.threads import join, start_thread
+from flowline.model.verbs import FlatMapStep
 
 T = TypeVar("T")
 _LOOK_SECONDS = 0.1
@@ -52,28 +53,25 @@ def following(total: int | None, unit: str, state: Callable[[], tuple[int, str]]
                 bar.set_postfix_str(now[1])
 
     with _bar(total, unit) as bar:
-        thread = threading.Thread(target=copy_context().run, args=(follow,), name="flowline progress", daemon=True)
-        thread.start()
+        thread = start_thread(follow, "flowline progress")
         try:
             yield
         finally:
             ended.set()
-            if thread is not threading.current_thread():  # Garbage collection can close a stream on any thread.
-                thread.join()
+            join(thread, None)
 
 
-def of_stream(rows: Generator[T, None, None], total: int | None, tally: Tally) -> Generator[T, None, None]:
+def of_stream(rows: Generator[T, None, None], total: int | None, counts: RowCounts) -> Generator[T, None, None]:
     """`rows`, with a bar of the input rows that are done. It also counts expanded rows, for an input that is long."""
-    first, is_done = next(iter(tally.labels)), False
-    expanding = [step for step in tally.labels if step.verb == "flat_map"][-1:]
+    first, is_done = next(iter(counts.labels)), False
+    expanding = [step for step in counts.labels if isinstance(step, FlatMapStep)][-1:]
 
     def state() -> tuple[int, str]:
-        counts = tally.counts()
-        read = counts[first, "rows_out"]
+        totals = counts.totals()
+        read = totals[first, "rows_out"]
         # A row may be under way in the steps until the one after it has left every queue.
-        held = [tally.first_dropped, *(queue.first_row(read) for queue in tally.queues[:])]
-        done = read if is_done else min(read, *held) - 1
-        return done, "".join(f"{tally.labels[step]}: {counts[step, 'rows_out']:,}" for step in expanding)
+        done = read if is_done else counts.first_unfinished(read) - 1
+        return done, "".join(f"{counts.labels[step]}: {totals[step, 'rows_out']:,}" for step in expanding)
 
     with closing(rows), following(total, " rows", state):
         yield from rows

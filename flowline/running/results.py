@@ -2,48 +2,55 @@
 
 from __future__ import annotations
 
+import atexit
+import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice, repeat
 from typing import Any, NamedTuple, Self, overload
 
-from flowline.engine.events import Events
-from flowline.engine.run import Run
-from flowline.engine.tally import Tally
+from flowline.engine.runtime.counts import RowCounts
+from flowline.engine.runtime.events import Events
+from flowline.engine.runtime.failure_log import FailureLog, Report
+from flowline.engine.runtime.run import Run
+from flowline.errors import IncompleteError
 from flowline.model.failures import Failure
-from flowline.model.iterators import stop
-from flowline.model.preview import preview
+from flowline.model.iterators import Chained
+from flowline.model.preview import counted, preview
 from flowline.model.step import Step
+from flowline.model.verbs import InputStep
 
 _END = object()
-Skipped = Mapping[tuple[Step, str, int], int]
+_open: weakref.WeakKeyDictionary[Events, weakref.ref[Run]] = weakref.WeakKeyDictionary()
 
 
 class Streaming(NamedTuple):
-    """The options of `Pipeline.stream`."""
+    """These are the options of `Pipeline.stream`."""
 
     prefetch: int = 0
     live: bool = False
     stats: bool = False
     progress: bool = False
+    length: int | None = None  # Of the source, for the bar.
 
 
 class Outcome:
-    """What a run reports beside its rows."""
+    """An outcome is what a run reports beside its rows."""
 
     __slots__ = ()
     #: The names of the output columns.
     columns: tuple[str, ...]
 
-    def _report(self) -> tuple[list[Failure], Skipped]:
+    def _report(self) -> Report:
         raise NotImplementedError
 
-    def _tally(self) -> Tally | None:
+    def _counts(self) -> RowCounts | None:
         return None
 
     @property
     def failures(self) -> list[Failure]:
         """The rows that steps with `on_error=` have dropped so far: the first 1,000. `stats` counts them all."""
-        return list(self._report()[0])
+        return list(self._report().failures)
 
     def stats(self) -> dict[str, dict[str, int]]:
         """For each step, how many rows it has left out because they were `late` or had `failed`.
@@ -53,19 +60,21 @@ class Outcome:
         """
         stats: dict[str, dict[str, int]] = {}
         labels: Mapping[Step, str] = {}
-        if tally := self._tally():
-            labels, counts = tally.labels, tally.counts()
+        if counts := self._counts():
+            labels, totals = counts.labels, counts.totals()
             for step, label in labels.items():
-                taken = counts[step, "rows_out" if step.verb == "input" else "rows_in"]
-                flow = {"rows_in": taken, "rows_out": counts[step, "rows_out"]}
-                stats[label] = (flow if tally.has_steps or step.verb == "input" else {}) | {"late": 0, "failed": 0}
-        for (step, kind, _), count in list(self._report()[1].items()):
+                is_input, given = isinstance(step, InputStep), totals[step, "rows_out"]
+                flow = {"rows_in": given if is_input else totals[step, "rows_in"], "rows_out": given}
+                stats[label] = (flow if counts.has_steps or is_input else {}) | {"late": 0, "failed": 0}
+        for (step, kind, _), count in list(self._report().skipped.items()):
             label = labels.get(step) or (f"inner {step.name}" if step.name in labels.values() else step.name)
             stats.setdefault(label, {"late": 0, "failed": 0})[kind] += count
         return stats
 
 
 class _Rows(Outcome):
+    """Has the ways to read rows that a result and a stream share."""
+
     __slots__ = ()
 
     def __iter__(self) -> Iterator[Any]:
@@ -97,11 +106,11 @@ class _Rows(Outcome):
 
 
 class Result(_Rows):
-    """The rows of a finished run. Only `get` and `get_dict` take rows out of it."""
+    """A result holds the rows of a finished run. Only `get` and `get_dict` take rows out of it."""
 
     __slots__ = ("_failures", "_rows", "_taken", "columns")
 
-    def __init__(self, rows: list[Any], columns: tuple[str, ...], report: tuple[list[Failure], Skipped] | None) -> None:
+    def __init__(self, rows: list[Any], columns: tuple[str, ...], report: Report | None) -> None:
         self._rows = rows
         self.columns = columns
         self._failures = report
@@ -137,11 +146,14 @@ class Result(_Rows):
         self._taken += 1
         return self._rows[self._taken - 1]
 
-    def _report(self) -> tuple[list[Failure], Skipped]:
-        return self._failures or ([], {})
+    def _report(self) -> Report:
+        return Report(*self._failures or ())
+
+    def _check_for_saving(self, was_read: bool) -> None:
+        self._report().outages.check()
 
     def __repr__(self) -> str:
-        return f"<Result of {len(self)} row{'s' * (len(self) != 1)} ({', '.join(self.columns)}): {preview(self[:7])}>"
+        return f"<Result of {counted(len(self), 'row')} ({', '.join(self.columns)}): {preview(self[:7])}>"
 
     def _repr_html_(self) -> str:
         from flowline.display.tables import rows_html
@@ -149,16 +161,45 @@ class Result(_Rows):
         return rows_html(self.columns, [(row,) if len(self.columns) == 1 else row for row in self[:50]], len(self))
 
 
+class Ending:
+    """Decides what a stream does once its generator has nothing more: end, or raise if that was not really the end."""
+
+    __slots__ = ("_is_being_saved", "_log", "_run", "_was_reached")
+
+    def __init__(self, run: Run, log: FailureLog) -> None:
+        self._run, self._log = run, log
+        self._was_reached = self._is_being_saved = False
+
+    def reach(self) -> None:
+        self._run.check_complete()
+        if self._is_being_saved:  # A writer of the user's own may commit as soon as the rows end.
+            self._log.outages.check()
+        self._was_reached = True
+
+    def check_for_saving(self, was_read: bool) -> None:
+        if self._was_reached and not was_read:
+            raise IncompleteError("This stream has been read to its end already, so saving it would store no rows.")
+        self._is_being_saved = True
+        if was_read:
+            self._log.outages.check()
+
+
 class Stream(_Rows):
-    """The rows of a lazy run. It stops when it ends, fails, is closed, or is no longer referred to."""
+    """A stream gives the rows of a lazy run. It stops when it ends, fails, is closed, or is no longer referred to.
 
-    __slots__ = ("__weakref__", "_rows", "_run", "columns")
+    Reading one that was closed before its end, or has failed, raises `IncompleteError`.
+    """
 
-    def __init__(self, rows: Events, columns: tuple[str, ...], run: Run) -> None:
-        self._rows, self.columns, self._run = rows, columns, run
+    __slots__ = ("__weakref__", "_ending", "_generator", "_log", "_rows", "_run", "columns")
+
+    def __init__(self, rows: Events, columns: tuple[str, ...], run: Run, log: FailureLog) -> None:
+        self.columns, self._run, self._log, self._generator = columns, run, log, rows
+        self._ending = Ending(run, log)
+        _open[rows] = weakref.ref(run)
+        self._rows = Chained.ending_with(rows, self._ending.reach)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._rows  # The generator itself: going through `__next__` would cost more than a cheap step.
+        return self._rows  # Going through `__next__` would cost more than a cheap step.
 
     def __next__(self) -> Any:
         return next(self._rows)
@@ -166,21 +207,24 @@ class Stream(_Rows):
     def _take(self) -> Any:
         return next(self._rows, _END)
 
-    def _report(self) -> tuple[list[Failure], Skipped]:
-        return self._run.failures, self._run.skipped
+    def _report(self) -> Report:
+        return self._log.report()
 
-    def _tally(self) -> Tally | None:
-        return self._run.tally
+    def _counts(self) -> RowCounts | None:
+        return self._run.counts
+
+    def _check_for_saving(self, was_read: bool) -> None:
+        self._ending.check_for_saving(was_read)
 
     def close(self) -> None:
         """Stop the run's threads and close its generators. With workers, `live` or `prefetch`, any thread may."""
-        run, rows = self._run, self._rows
-        if getattr(rows, "gi_running", False) and run.has_threads:
+        run = self._run
+        if getattr(self._generator, "gi_running", False) and run.has_threads:
             run.close(release=False)
             return
-        rows.close()
-        if not run.bell.closed:
-            stop(run.unstarted)
+        self._generator.close()
+        if not run.wakeup.closed:
+            run.source.close()  # In case the run never started.
 
     def __enter__(self) -> Self:
         return self
@@ -192,3 +236,13 @@ class Stream(_Rows):
 
     def __repr__(self) -> str:
         return f"<Stream of ({', '.join(self.columns)})>"
+
+
+@atexit.register
+def _close_streams() -> None:
+    """Later, Python may have emptied the modules that closing a stream needs."""
+    for reference in _open.keyrefs():
+        if (rows := reference()) and getattr(rows, "gi_suspended", False) and (run := _open[rows]()):
+            run.close(SystemExit(), wait=False, release=False)
+            with suppress(ValueError):  # Another thread has just begun to read it.
+                rows.close()

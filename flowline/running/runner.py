@@ -4,149 +4,168 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import AsyncIterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import AsyncIterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from flowline.engine.ahead import read_ahead, read_live
-from flowline.engine.events import Events
-from flowline.engine.program import Program
-from flowline.engine.resources import Resources
-from flowline.engine.run import Run
-from flowline.engine.tally import Counts, Tally, label_steps
-from flowline.engine.tracking import TrackedRun
-from flowline.model.line import Line
+from flowline.engine.codegen.program import Program, Variant
+from flowline.engine.runtime.counts import RowCounts, label_steps
+from flowline.engine.runtime.events import Events
+from flowline.engine.runtime.failure_log import FailureLog, Sink
+from flowline.engine.runtime.read_ahead import prefetched, read_live
+from flowline.engine.runtime.reads import current_reads
+from flowline.engine.runtime.resources import Resources
+from flowline.engine.runtime.run import Run, Settings
+from flowline.engine.runtime.source import Source
+from flowline.engine.runtime.tracking import Tracking
+from flowline.model.ops import Line
 from flowline.model.options import whole_number
-from flowline.plan.columns import Family, Node
+from flowline.model.step import FunctionStep, Step, calling
+from flowline.model.verbs import ShuffleStep
+from flowline.plan.columns import Node, Numbering
 from flowline.plan.layout import Layout
-from flowline.plan.lineage import lineage
 from flowline.plan.lower import lower_all, recipe_of
+from flowline.plan.resuming import resume_points
 from flowline.plan.stages import make_line
-from flowline.running.results import Stream, Streaming
+from flowline.running.results import Result, Stream, Streaming
 from flowline.running.sources import is_in_memory, known_length, open_rows
 
 if TYPE_CHECKING:
     from flowline.running.async_stream import AsyncStream
 
-
-class Form(NamedTuple):
-    """What sets one compiled form of a pipeline apart."""
-
-    run_per_row: bool = False  # For `batch`.
-    stoppable: bool = False  # It runs on a thread of its own.
-    has_marks: bool = False  # Each output row ends with a mark to resume from.
-    for_calls: bool = False  # Its source is one row in a tuple.
-    counts: Counts = "nothing"
+_UNTRACKED, _PLAIN = Tracking(), Variant()
 
 
 class Runner:
-    def __init__(self, output: Node) -> None:
+    """Holds a pipeline's programs and resources. A copy that is only to watch another shares that one's `resources`."""
+
+    def __init__(self, output: Node, resources: Resources | None = None) -> None:
         self.output = output
-        steps = [node.step for node in output.ancestry()]
+        self.steps = steps = tuple(node.step for node in output.ancestry())
         self.input = steps[0]
-        self.names, self.columns = self.input.outputs, output.step.inputs
-        self.random_steps = [step for step in steps if step.is_random or step.verb == "shuffle"]
-        self.resources = Resources(steps)
+        self.names, self.columns = tuple(self.input.outputs), tuple(output.step.inputs)
+        self.random_steps = [step for step in steps if _draws_numbers(step)]
+        self.resources = resources or Resources(calling(steps))
         self.labels = label_steps(steps)
-        self.is_live = any(step.options.max_wait is not None for step in steps)
-        self._has_workers = any(step.queued or step.is_async or step.options.timeout for step in steps)
-        self._programs: dict[Form, Program] = {}
-        self.plain = self.program(Form(for_calls=True))
-        #: What one-row calls share, if they leave nothing in it.
-        self.shared_run = self.new_run() if self.plain.is_stateless else None
-        if self.resources.needed:
+        self.is_live = any(step.options.max_wait is not None for step in calling(steps))
+        self._has_workers = any(step.is_queued or not step.runs_on_any_thread for step in calling(steps))
+        self._programs: dict[Variant, Program] = {}
+        self.plain = self.program(Variant(for_calls=True))
+        #: The run that all one-row calls share, if they leave nothing in it.
+        self.shared_run = (
+            self.new_run(Source(None), FailureLog(()), is_shared=True) if self.plain.is_stateless else None
+        )
+        if resources is None:
             weakref.finalize(self, self.resources.abandon)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_recipe, (recipe_of(self.output),)  # Flat, since a long chain would overflow pickle's recursion.
 
-    def family(self, has_marks: bool) -> Family:
-        if not (links := lineage(self.output) if has_marks else None):
-            return Family(self.random_steps, [] if has_marks else None)
-        return Family(self.random_steps, [link.step for link in links], links[-1].step if links[-1].is_gate else None)
+    def numbering(self, has_marks: bool) -> Numbering:
+        if not (points := resume_points(self.output) if has_marks else None):
+            return Numbering(self.random_steps, [] if has_marks else None)
+        gate = points[-1].step if points[-1].is_gate else None
+        return Numbering(self.random_steps, [point.step for point in points], gate)
 
-    def line(self, form: Form) -> Line:
+    def line(self, variant: Variant = _PLAIN) -> Line:
         output = self.output
-        if self.random_steps or form.has_marks:  # Only the whole chain shows which hidden columns it needs.
-            output = lower_all(recipe_of(output), self.family(form.has_marks))
-        layout = Layout(output, form.run_per_row)
+        if self.random_steps or variant.has_marks:  # Only the whole chain shows which hidden columns it needs.
+            output = lower_all(recipe_of(output), self.numbering(variant.has_marks))
+        layout = Layout(output, variant.run_per_row)
         return make_line(layout.ops, layout.root)
 
-    def program(self, form: Form) -> Program:
-        if form not in self._programs:
-            self._programs[form] = Program(self.line(form), form.stoppable, form.counts, form.for_calls)
-        return self._programs[form]
-
-    def new_run(self, seed: int | None = None, is_call: bool = False) -> Run:
-        if seed is not None:
-            seed = whole_number(seed, "seed", "A run", least=0)
-        if self.random_steps:
-            return self.tracked_run((int.from_bytes(os.urandom(16)) if seed is None else seed, 0), is_call)
-        return self._prepared(Run(self.resources, self.names), is_call)
-
-    def tracked_run(self, seed: tuple[int, ...], is_call: bool = False) -> TrackedRun:
-        run = TrackedRun(self.resources, self.names)
-        run.seed = seed
-        self._prepared(run, is_call)
-        return run
-
-    def _prepared(self, run: Run, is_call: bool) -> Run:
-        run.is_call = run.source_is_ready = is_call
-        run.has_workers = self._has_workers
-        return run
-
-    def events(self, form: Form, rows: Any, run: Run, live: bool = False) -> Events:
-        program, source = self.program(form), open_rows(rows, self.names)
-        run.source_is_ready |= is_in_memory(rows)
-        run.unstarted = source
-        if (live or self.is_live) and not run.source_is_ready:
-            source, run.source_is_ready = read_live(source, run, program.takes_idle), True
-        return self._started(program, source, run)
-
-    def run_per_row(self, rows: Any, run: Run, progress: bool = False) -> Events:
-        """A list of output rows for each input row."""
-        run.per_row = True
-        if not progress:
-            return self.events(Form(run_per_row=True), rows, run)
-        from flowline.running.progress import shown
-
-        return shown(self.run_per_row(rows, run), known_length(rows, self.names))
+    def program(self, variant: Variant) -> Program:
+        if variant not in self._programs:
+            self._programs[variant] = Program(self.line(variant), variant)
+        return self._programs[variant]
 
     def explain(self) -> str:
         from flowline.display.explain import explain
 
-        return explain(self.output, self.line(Form()))
+        return explain(self.output, self.line())
 
-    def stream(self, rows: Any, run: Run, how: Streaming, has_marks: bool = False) -> Stream:
-        events = self.events(self._form(run, how, has_marks), rows, run, how.live)
-        events = self._with_bar(events, rows, run) if how.progress else events
-        return Stream(read_ahead(events, run, how.prefetch) if how.prefetch else events, self.columns, run)
+    def tracking(self, seed: int | None) -> Tracking:
+        if seed is not None:
+            seed = whole_number(seed, "seed", "A run", least=0)
+        if not self.random_steps:
+            return _UNTRACKED
+        return Tracking((int.from_bytes(os.urandom(16)) if seed is None else seed, 0))
 
-    def astream(self, rows: Any, run: Run, how: Streaming) -> AsyncStream:
-        from flowline.running.async_stream import AsyncStream, read_async
+    def source(self, rows: Any) -> Source:
+        return Source(open_rows(rows, self.names), is_in_memory(rows))
 
-        form = self._form(run, how)
-        if isinstance(rows, AsyncIterable):
-            program, run.source_is_ready, run.unstarted = self.program(form), True, rows
-            events = self._started(program, read_async(rows, run, program.takes_idle), run)
-        else:
-            events = self.events(form, rows, run, how.live)
-        events = self._with_bar(events, rows, run) if how.progress else events
-        return AsyncStream(events, self.columns, run, how.prefetch)
+    def new_run(self, source: Source, sink: Sink, counts: RowCounts | None = None, **settings: Any) -> Run:
+        return Run(self.resources, source, sink, Settings(has_workers=self._has_workers, **settings), counts)
 
-    def _form(self, run: Run, how: Streaming, has_marks: bool = False) -> Form:
-        run.tally = Tally(self.labels, has_steps=bool(how.stats or how.progress))
-        return Form(stoppable=how.prefetch > 0, has_marks=has_marks, counts="steps" if run.tally.has_steps else "input")
+    def start(self, run: Run, variant: Variant = _PLAIN, live: bool = False) -> Events:
+        """The run's output rows. Nothing happens until the first is asked for."""
+        program = self.program(variant if current_reads() is None else variant._replace(notes_arguments=True))
+        rows = run.source.rows
+        if isinstance(rows, AsyncIterable) and not hasattr(rows, "__next__"):
+            from flowline.running.async_stream import read_async
 
-    def _with_bar(self, events: Events, rows: Any, run: Run) -> Events:
-        from flowline.running.progress import of_stream
+            rows = read_async(rows, run, program.takes_idle)
+        elif (live or self.is_live) and not run.source.is_ready:
+            rows = read_live(rows, run, program.takes_idle)
+        is_counted = not program.numbers_rows or bool(run.counts and not program.takes_idle)
+        return program.start(run.source.feed(rows, is_counted), run)
 
-        assert run.tally
-        return of_stream(events, known_length(rows, self.names), run.tally)
+    def call(self, values: Sequence[Any], log: FailureLog, seed: int | None = None, is_inner: bool = False) -> Events:
+        """The output rows of a run of its own over one input row."""
+        source = Source(iter(values if len(values) == 1 else (values,)), is_in_memory=True)
+        run = self.new_run(source, log, is_call=True, is_inner=is_inner, tracking=self.tracking(seed))
+        return self.start(run, Variant(for_calls=not self.plain.is_stateless))
 
-    def _started(self, program: Program, source: Iterator[Any], run: Run) -> Events:
-        run.source = source
-        needs_count = not program.numbers_rows or (run.tally and not program.takes_idle)
-        return program.start(run.counted(source) if needs_count else source, run)
+    def batch(self, rows: Any, seed: int | None, progress: bool) -> list[Result]:
+        log = FailureLog(self.names, per_row=True)
+        tracking = self.tracking(seed)
+        lists = self.start(self.new_run(self.source(rows), log, tracking=tracking), Variant(run_per_row=True))
+        if progress:
+            from flowline.running.progress import shown
+
+            lists = shown(lists, known_length(rows, self.names))
+        found, reports = list(lists), log.reports_by_row()
+        return [Result(each or [], self.columns, reports.get(number)) for number, each in enumerate(found)]
+
+    def stream(
+        self,
+        source: Source,
+        how: Streaming,
+        tracking: Tracking,
+        has_marks: bool = False,
+        probes: Mapping[Step, Any] = {},
+    ) -> Stream:
+        rows, run, log = self._streamed(source, how, has_marks, tracking=tracking, probes=probes)
+        return Stream(prefetched(rows, run, how.prefetch) if how.prefetch else rows, self.columns, run, log)
+
+    def astream(self, rows: Any, how: Streaming, seed: int | None, is_call: bool = False) -> AsyncStream:
+        from flowline.running.async_stream import AsyncStream
+
+        tracking = self.tracking(seed)
+        source = Source(aiter(rows)) if isinstance(rows, AsyncIterable) else self.source(rows)
+        events, run, log = self._streamed(source, how, False, tracking=tracking, is_call=is_call)
+        return AsyncStream(events, self.columns, run, log, how.prefetch)
+
+    def _streamed(
+        self, source: Source, how: Streaming, has_marks: bool, **settings: Any
+    ) -> tuple[Events, Run, FailureLog]:
+        log, counts = FailureLog(self.names), RowCounts(self.labels, source, has_steps=how.stats or how.progress)
+        run = self.new_run(source, log, counts, **settings)
+        variant = Variant(False, how.prefetch > 0, has_marks, counting="steps" if counts.has_steps else "input")
+        rows = self.start(run, variant, how.live)
+        if how.progress:
+            from flowline.running.progress import of_stream
+
+            rows = of_stream(rows, how.length, counts)
+        return rows, run, log
+
+    def streaming(self, rows: Any, prefetch: int, live: bool, stats: bool, progress: bool) -> Streaming:
+        return Streaming(
+            prefetch, live, bool(stats), bool(progress), known_length(rows, self.names) if progress else None
+        )
+
+
+def _draws_numbers(step: Step) -> bool:
+    return isinstance(step, ShuffleStep) or (isinstance(step, FunctionStep) and step.is_random)
 
 
 def _from_recipe(recipe: Any) -> Runner:

@@ -124,5 +124,5 @@ def _values(column: Any) -> Iterator[Any]:
 def _require(names: tuple[str, ...], present: Sequence[Any], hint: str = "") -> None:
     for name in names:
         if (count := present.count(name)) != 1:
-            listed = ", ".join(map(str, present[:50])) + ", ..." * (len(present) > 50)
+            listed = ", ".join(map(str, present if len(present) <= 50 else [*present[:50], "..."]))
             raise SchemaError(f"The table has {count or 'no'} columns named {name!r}. It has: {listed}.{hint}")

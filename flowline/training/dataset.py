@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from more_itertools import consume, flatten
 
-from flowline.engine.run import Run
-from flowline.engine.tally import Tally
+from flowline.engine.runtime.counts import RowCounts
+from flowline.engine.runtime.failure_log import Report
 from flowline.errors import SchemaError
-from flowline.model.failures import Failure
 from flowline.model.options import one_of, whole_number
+from flowline.model.step import calling
 from flowline.plan.lower import recipe_of
-from flowline.running.results import Outcome, Skipped
+from flowline.running.results import Outcome, Stream
 from flowline.running.runner import Runner
 from flowline.training.counting import output_count
 from flowline.training.laps import Laps
 from flowline.training.order import Split
-from flowline.training.report import Report
+from flowline.training.report import PassReport
 from flowline.training.source import EpochSource
 from flowline.training.state import Position, restored, saved, shape_of
 
@@ -57,10 +57,10 @@ class Dataset(Outcome):
         self._laps = Laps(runner, self._source, whole_number(prefetch, "prefetch", "dataset", least=0))
         recipe = recipe_of(runner.output)
         self._shape = shape_of(recipe)
-        self._unordered = next((str(step) for step, _ in recipe if not step.options.ordered), None)
+        self._unordered = next((str(step) for step in calling(runner.steps) if not step.options.ordered), None)
         self._position = Position(0)
         self._is_begun = False  # Whether a pass has taken `_position`, or the next one will.
-        self._reported = Report()
+        self._reported = PassReport()
         self._copies: LoaderEpochs | None = None
         self._restored_for: Split | None = None
 
@@ -101,14 +101,14 @@ class Dataset(Outcome):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass give the rest of the saved epoch. A state that does not fit raises ValueError."""
-        position = restored(state, self._settings(), self._laps.links)
+        position = restored(state, self._settings(), self._laps.points)
         if self._unordered and position.rows and not position.is_finished:
             raise ValueError(f"This state is from within an epoch, and {self._unordered} has ordered=False.")
         self._restored_for = self._split
         self._move_to(position)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_reported": Report()}
+        return {**vars(self), "_reported": PassReport()}
 
     def __repr__(self) -> str:
         return f"<Dataset of ({', '.join(self.columns)}) at epoch {self.epoch}>"
@@ -166,11 +166,11 @@ class Dataset(Outcome):
             workers = max(min(workers, len(replace(split, worker=(0, 1)).positions(length))), 1)
         return len(range(index, self._steps, workers)) if index < workers else 0
 
-    def _report(self) -> tuple[list[Failure], Skipped]:
+    def _report(self) -> Report:
         return self._reported.so_far()
 
-    def _tally(self) -> Tally | None:
-        return self._reported.tally()
+    def _counts(self) -> RowCounts | None:
+        return self._reported.counts()
 
     def _shown(self) -> Iterator[Any]:
         from flowline.running.progress import shown
@@ -178,13 +178,13 @@ class Dataset(Outcome):
         at, workers, total = self._next_position(), self._split.worker[1], None
         with suppress(TypeError):
             total = len(self)
-        title = f"epoch {at.epoch}" + f", worker 1 of {workers}" * (workers > 1)
+        title = f"epoch {at.epoch}, worker 1 of {workers}" if workers > 1 else f"epoch {at.epoch}"
         yield from shown(self._rows(), total, initial=at.rows, desc=title)
 
     def _rows(self) -> Iterator[Any]:
         """A pass takes its epoch only when asked for a row, since libraries call `iter` just to see if they can."""
         at, own = self._next_position(), self._split
-        self._is_begun, self._reported = True, Report()
+        self._is_begun, self._reported = True, PassReport()
         if self._copies:
             self._copies.go_to(at.epoch + 1)
         quota, note = self._quota(own), self._reported.add
@@ -197,7 +197,7 @@ class Dataset(Outcome):
             else:
                 self._borrow(at, own, note)
 
-    def _borrow(self, at: Position, own: Split, note: Callable[[Run], None]) -> None:
+    def _borrow(self, at: Position, own: Split, note: Callable[[Stream], None]) -> None:
         """A loader worker without rows turns to the worker before it, and goes on where that one will stop."""
         if at.borrowed + 1 >= own.worker[1]:
             raise ValueError(f"steps_per_epoch cannot be reached: a pass over shard {own.shard} gave no row.")

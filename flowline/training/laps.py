@@ -10,10 +10,12 @@ from typing import Any
 
 from more_itertools import ilen
 
-from flowline.engine.run import Run
-from flowline.plan.lineage import lineage, split_mark
+from flowline.engine.runtime.source import Source
+from flowline.engine.runtime.tracking import Tracking
+from flowline.plan.resuming import resume_points, split_mark
 from flowline.running.results import Stream, Streaming
 from flowline.running.runner import Runner
+from flowline.running.sources import is_in_memory, open_rows
 from flowline.training.counting import regular_steps, stride_of
 from flowline.training.order import Split
 from flowline.training.source import EpochSource
@@ -28,23 +30,23 @@ class Laps:
 
     def __init__(self, runner: Runner, source: EpochSource, prefetch: int) -> None:
         self._runner, self._source, self._prefetch = runner, source, prefetch
-        self.links, self.regular = lineage(runner.output), regular_steps(runner.output)
+        self.points, self.regular = resume_points(runner.output), regular_steps(runner.output)
         # With a stride, a row's mark follows from its number, which spares the cost of carrying it.
         self._stride = None if self.regular is None else stride_of(self.regular)
-        self._has_marks = self.links is not None and self._stride is None
+        self._has_marks = self.points is not None and self._stride is None
         self._gives_children = len(runner.output.level or ()) > 1
-        family = runner.family(self._has_marks)
-        self._numbers = {link.step: family.number(link.step) for link in self.links or ()}
+        numbering = runner.numbering(self._has_marks)
+        self._numbers = {point.step: numbering.number(point.step) for point in self.points or ()}
 
     def after(
-        self, at: Position, split: Split, quota: int | None, note: Callable[[Run], None]
+        self, at: Position, split: Split, quota: int | None, note: Callable[[Stream], None]
     ) -> Generator[Iterator[Any], None, None]:
         """The rows of each lap after `at`: one lap, or enough to reach `quota` or to show that none will."""
         empty_laps = 0
         while at.rows != quota:
-            first, marks, skips = split_mark(self.links or (), at.mark)
+            first, marks, skips = split_mark(self.points or (), at.mark)
             with self._open(at, split, first, marks, skips) as stream:
-                note(stream._run)
+                note(stream)
                 rows = iter(stream)
                 self._catch_up(rows, at)
                 rows = self._followed(rows if quota is None else islice(rows, quota - at.rows), at, first)
@@ -61,13 +63,20 @@ class Laps:
     def _open(self, at: Position, split: Split, first: int, marks: dict[Any, Any], skips: dict[Any, int]) -> Stream:
         runner, source = self._runner, self._source
         lap = source.open(at.epoch, at.lap, split, first)
-        run = runner.tracked_run((source.seed, at.epoch, *[at.lap] * bool(at.lap)))
-        run.first_position, run.identities, run.index_at = first, lap.identities, lap.index_at
-        run.whole = split.start or None
-        run.marks = {self._numbers[step]: mark for step, mark in marks.items()}
-        run.skips = {self._numbers[step]: count for step, count in skips.items()}
-        run.source_is_ready = source.is_in_memory
-        return runner.stream(lap.rows, run, Streaming(self._prefetch, stats=True), self._has_marks)
+        tracking = Tracking(
+            seed=(source.seed, at.epoch, at.lap) if at.lap else (source.seed, at.epoch),
+            first_position=first,
+            identities=lap.identities,
+            whole=split.start or None,
+            marks={self._numbers[step]: mark for step, mark in marks.items()},
+            skips={self._numbers[step]: count for step, count in skips.items()},
+        )
+        rows = Source(
+            open_rows(lap.rows, runner.names),
+            source.is_in_memory or is_in_memory(lap.rows),
+            lambda position: lap.index_at(first + position),
+        )
+        return runner.stream(rows, Streaming(self._prefetch, stats=True), tracking, self._has_marks)
 
     def _catch_up(self, rows: Iterator[Any], at: Position) -> None:
         """Pass over the rows that were given before the position was saved."""
@@ -89,11 +98,11 @@ class Laps:
         def follow() -> None:
             given = sys.maxsize - length_hint(unread)
             at.rows = before + given
-            if self.links is None:
+            if self.points is None:
                 at.skip = passed + given
             elif self._stride and given:
                 mark: Any = first + (passed + given - 1) * self._stride
-                for _ in self.links:
+                for _ in self.points:
                     mark = (mark,)
                 at.mark, at.skip = mark, 1
             elif given and not self._gives_children:

@@ -70,7 +70,7 @@ class Mix:
         """For sources whose ends show only when they are reached."""
         import numpy as np
 
-        from flowline.engine.randomness import fractions
+        from flowline.engine.runtime.randomness import fractions
 
         weights = list(self.weights)
         for block in count():

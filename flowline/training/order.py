@@ -61,7 +61,7 @@ class Permutation:
     def __init__(self, key: tuple[Any, ...], length: int) -> None:
         import numpy as np
 
-        from flowline.engine.randomness import hashes
+        from flowline.engine.runtime.randomness import hashes
 
         self._key, self._length = key, length
         self._tables: dict[int, Any] = {}
@@ -94,7 +94,7 @@ class Permutation:
         """A round has few different inputs. Once it is asked for half as many at a time, it keeps a table of all."""
         import numpy as np
 
-        from flowline.engine.randomness import hashes
+        from flowline.engine.runtime.randomness import hashes
 
         def computed(inputs: Any) -> Any:
             return hashes((self._key, round_), inputs.view(np.uint64)).view(np.int64) & ((1 << high_bits) - 1)

@@ -3,43 +3,49 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
-from flowline.engine.run import MAX_FAILURES, Run
-from flowline.engine.tally import Tally
-from flowline.model.failures import Failure
+from flowline.engine.runtime.counts import RowCounts
+from flowline.engine.runtime.failure_log import Report
+from flowline.engine.runtime.source import Source
+from flowline.model.failures import MAX_FAILURES
+from flowline.running.results import Stream
 
 
-class _Total(Tally):
-    def __init__(self, tallies: list[Tally]) -> None:
-        super().__init__(tallies[0].labels)
-        self._counts: Counter[Any] = Counter()
-        for tally in tallies:
-            self._counts.update(tally.counts())
+class _Sum(RowCounts):
+    """Adds up the counts of several laps."""
 
-    def counts(self) -> Counter[Any]:
-        return self._counts
+    def __init__(self, laps: list[RowCounts]) -> None:
+        super().__init__(laps[0].labels, Source(None), has_steps=True)
+        self._totals: Counter[Any] = Counter()
+        for lap in laps:
+            self._totals.update(lap.totals())
+
+    def totals(self) -> Counter[Any]:
+        return self._totals
 
 
-class Report:
+class PassReport:
+    """Gathers the counts and the failures of each lap."""
+
     def __init__(self) -> None:
-        self._tallies: list[Tally] = []
-        self._failures: list[Failure] = []
-        self._skipped: Counter[Any] = Counter()
-        self._latest: Run | None = None
+        self._counts: list[RowCounts] = []
+        self._earlier = Report()
+        self._latest: Callable[[], Report] = Report
 
-    def add(self, run: Run) -> None:
+    def add(self, lap: Stream) -> None:
         """The lap before this one has ended."""
-        if self._latest and self._latest.skipped:
-            self._failures, self._skipped = self.so_far()
-        self._latest = run
-        ended: list[Tally] = self._tallies if len(self._tallies) < 100 else [_Total(self._tallies)]
-        self._tallies = [*ended, run.tally] if run.tally else ended
+        self._earlier, self._latest = self.so_far(), lap._log.report
+        ended: list[RowCounts] = self._counts if len(self._counts) < 100 else [_Sum(self._counts)]
+        self._counts = [*ended, *filter(None, [lap._counts()])]
 
-    def tally(self) -> Tally | None:
-        return _Total(self._tallies) if self._tallies else None
+    def counts(self) -> RowCounts | None:
+        return _Sum(self._counts) if self._counts else None
 
-    def so_far(self) -> tuple[list[Failure], Counter[Any]]:
-        if not (run := self._latest):
-            return [], Counter()
-        return [*self._failures, *run.failures][:MAX_FAILURES], self._skipped + Counter(run.skipped.copy())
+    def so_far(self) -> Report:
+        earlier, latest = self._earlier, self._latest()
+        if not latest.skipped:
+            return earlier
+        skipped = Counter(earlier.skipped) + Counter(dict(latest.skipped))
+        return Report([*earlier.failures, *latest.failures][:MAX_FAILURES], skipped)

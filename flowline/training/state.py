@@ -8,11 +8,18 @@ from dataclasses import dataclass, fields
 from hashlib import blake2b
 from typing import Any
 
-from flowline.plan.lineage import Link, split_mark
+from flowline.model.verbs import ShuffleStep, TimeWindowStep
 from flowline.plan.lower import Recipe
+from flowline.plan.resuming import ResumePoint, split_mark
 
 #: A position also depends on `order`, `randomness.hashes`, `shuffling`, `mixing` and `turns` giving the same order.
 VERSION = 1
+#: The fields of the verbs' records that go into `shape_of`, each with what stands for it where a verb lacks it.
+_SHAPE_FIELDS: dict[str, object] = {
+    "kept": (), "kept_as": (), "per": None, "key": None, "size": None, "step": None, "partial": True, "stamp": None,
+    "unit": None, "lateness": 0, "skips_late": False,
+}  # fmt: skip
+_MARK_LENGTHS: dict[type, int] = {ShuffleStep: 3, TimeWindowStep: 2}
 
 
 @dataclass(slots=True)
@@ -49,10 +56,12 @@ def shape_of(recipe: Recipe) -> str:
     """A digest of what decides which rows come out where. A function's code is left out, so that a fix can resume."""
     steps: list[Sequence[object]] = []
     for step, parents in recipe:
-        how = step.windowing
-        columns = (step.inputs, step.outputs, [*step.kept], [*step.kept_as])
-        grouping = (how.per, how.key, how.size, how.step, how.partial, how.stamp, how.unit, how.lateness, how.skip_late)
-        steps.append((step.verb, step.name, parents, *columns, step.on_empty, step.buffer_size, [*map(str, grouping)]))
+        kept, kept_as, *grouping = (getattr(step, name, default) for name, default in _SHAPE_FIELDS.items())
+        buffer_size = 0
+        if isinstance(step, ShuffleStep):
+            buffer_size, grouping[2] = step.size, None
+        columns = (step.inputs, step.outputs, kept, kept_as)
+        steps.append((step.verb, step.name, parents, *columns, step.on_empty, buffer_size, [*map(str, grouping)]))
     return blake2b(json.dumps(steps).encode(), digest_size=8).hexdigest()
 
 
@@ -61,7 +70,7 @@ def saved(settings: Mapping[str, Any], position: Position) -> dict[str, Any]:
     return json.loads(json.dumps({"version": VERSION, **settings, **position.stored()}))  # type: ignore[no-any-return]
 
 
-def restored(state: Any, settings: Mapping[str, Any], links: Sequence[Link] | None) -> Position:
+def restored(state: Any, settings: Mapping[str, Any], points: Sequence[ResumePoint] | None) -> Position:
     """The position in `state`, if it was saved by a dataset with these `settings`."""
     if not isinstance(state, Mapping) or not isinstance(state.get("version"), int):
         raise ValueError("This is not a state from a flowline dataset's state_dict().")
@@ -79,7 +88,7 @@ def restored(state: Any, settings: Mapping[str, Any], links: Sequence[Link] | No
         raise ValueError(
             "This state is from a different pipeline: the steps differ in their verbs, names, columns or sizes."
         )
-    if not _is_mark(position.mark, links):
+    if not _is_mark(position.mark, points):
         raise ValueError(f"This state is damaged: {state['mark']!r} is no position in this pipeline.")
     # Between epochs, the rows may be dealt out anew, as to another number of ranks.
     for name in settings if position.is_within else ("seed", "shuffle", "source_length", "mix"):
@@ -89,15 +98,13 @@ def restored(state: Any, settings: Mapping[str, Any], links: Sequence[Link] | No
     return position
 
 
-def _is_mark(mark: Any, links: Sequence[Link] | None) -> bool:
-    if mark is None or links is None:
+def _is_mark(mark: Any, points: Sequence[ResumePoint] | None) -> bool:
+    if mark is None or points is None:
         return mark is None
     try:
-        first, marks, skips = split_mark(links, mark)
+        first, marks, skips = split_mark(points, mark)
         numbers = [first, *skips.values(), *(number for part in marks.values() for number in part[1:])]
-        lengths = (
-            len(part) == (3 if step.buffer_size else 2 if step.windowing.stamp else 1) for step, part in marks.items()
-        )
+        lengths = (len(part) == _MARK_LENGTHS.get(type(step), 1) for step, part in marks.items())
         return all(lengths) and all(type(number) is int for number in numbers)
     except (TypeError, ValueError, LookupError):
         return False

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from flowline.engine.randomness import fractions
+from flowline.engine.runtime.randomness import fractions
 
 _BLOCK = 2048
 

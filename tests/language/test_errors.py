@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from flowline import EMPTY, SchemaError, pipe
+from flowline import EMPTY, IncompleteError, SchemaError, pipe
 from tests.language.support import items, siblings
 
 numbers = pipe.input("n")
@@ -57,7 +57,8 @@ def test_the_original_exception_arrives_with_a_note_after_the_complete_rows(verb
     assert "'choosy' (test_errors.py:" in note
     assert "input row 2" in note
     assert traceback.extract_tb(error.__traceback__)[-1].name == "picky"
-    assert rows.get() is None
+    with pytest.raises(IncompleteError, match="ended early with KeyError"):
+        rows.get()
 
 
 @pytest.mark.parametrize("verb", EVERY_VERB)

@@ -11,15 +11,17 @@ import pytest
 import flowline
 
 ROOT = Path(__file__).parents[2]
-#: A module or package may import those on earlier lines, and its own files. Imports for type checkers alone are free.
+#: A module or package may import those on earlier lines, and its own files. That holds for type checkers' imports too.
 LAYERS = [
-    "errors extras markers",
+    "errors extras markers moved",
     "storage",
     "atomic",
     "model",
     "fingerprint",
     "io",
-    "engine",
+    "engine.__init__ engine.runtime",
+    "engine.workers",
+    "engine.codegen",
     "plan",
     "display",
     "running",
@@ -33,11 +35,9 @@ LAYERS = [
 ]
 
 
-def at_run_time(node):
-    is_for_checkers = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
-    for child in node.orelse if is_for_checkers else ast.iter_child_nodes(node):
-        yield child
-        yield from at_run_time(child)
+def layer_of(module):
+    parts = module.split(".")
+    return ".".join(parts[1:3]) if parts[1] == "engine" else parts[1]
 
 
 def imports_under(folder):
@@ -45,7 +45,7 @@ def imports_under(folder):
     found = {}
     for path in (ROOT / folder).rglob("*.py"):
         names = found[".".join(path.relative_to((ROOT / folder).parent).with_suffix("").parts)] = set()
-        for node in at_run_time(ast.parse(path.read_text(encoding="utf-8"))):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 names.update(alias.name for alias in node.names if alias.name.startswith("flowline"))
             elif isinstance(node, ast.ImportFrom):
@@ -70,7 +70,7 @@ def test_a_layer_knows_nothing_beside_or_above_it():
     pairs = [(module, other) for module, others in graph_of("flowline").items() for other in others]
     assert len(pairs) > 500
     for module, other in pairs:
-        own, imported = module.split(".")[1], other.split(".")[1]
+        own, imported = layer_of(module), layer_of(other)
         assert own == imported or height[own] > height[imported], f"{module} imports {other}"
 
 

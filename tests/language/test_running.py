@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from flowline import EMPTY, STREAM, Array, Pipeline, Result, SchemaError, Stream, pipe
+from flowline import EMPTY, STREAM, Array, IncompleteError, Pipeline, Result, SchemaError, Stream, pipe
 from tests.language.support import items, siblings
 
 pairs = pipe.input("a", "b").output("a", "b")
@@ -114,7 +114,8 @@ def test_a_stream_ends_with_its_with_block():
     with items.output("x").stream(["abc"]) as rows:
         assert next(rows) == "a"
     rows.close()
-    assert list(rows) == []
+    with pytest.raises(IncompleteError, match="closed before its end"):
+        list(rows)
 
 
 def test_a_pipeline_under_map_gives_its_one_row():

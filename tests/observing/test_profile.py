@@ -199,10 +199,11 @@ def test_a_process_that_cannot_start_fails_as_in_any_run():
 
 def test_a_pipeline_keeps_nothing_of_a_profile():
     with around(awaits, rate=1000, workers=2) as p:
-        before = set(meter._meters)
+        gc.collect()
+        before = sum(type(each) is meter.Meter for each in gc.get_objects())
         p.profile(range(2))
         gc.collect()
-        assert set(meter._meters) <= before
+        assert sum(type(each) is meter.Meter for each in gc.get_objects()) <= before
 
 
 def test_a_source_that_is_only_slow_to_open_is_not_told_to_load_less():

@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
+from dataclasses import replace
 from itertools import count
 
 import pytest
 
 import flowline
 from flowline import pipe
+from flowline.observing.watching import copy_of
 from tests.language.programs import Program, functions
 
 
@@ -98,13 +100,13 @@ def test_shuffles_and_async_streams_count():
 def test_on_random_pipelines_the_counts_are_those_that_the_functions_see(options):
     compared = 0
     for seed in range(5000, 5060):
-        program, seen = Program(seed), []
+        program = Program(seed)
         scope = {"pipe": pipe, "STREAM": flowline.STREAM, **functions(program.clock, {})}
         try:
             exec(program.source(options), scope)
-            steps = scope["p"]._runner.labels
-            seen = {label: spy_on(step) for step, label in steps.items() if step.verb != "input"}
-            p = flowline.Pipeline(type(scope["p"]._runner)(scope["p"]._runner.output))
+            runner, seen = scope["p"]._runner, {}
+            steps = runner.labels
+            p = flowline.Pipeline(copy_of(runner, lambda step: spy_on(step, seen, steps[step])))  # noqa: B023
             list(rows := p.stream(program.rows, stats=True))
         except (flowline.SchemaError, flowline.LateRowError, flowline.UnpairedRowError):
             continue
@@ -116,12 +118,12 @@ def test_on_random_pipelines_the_counts_are_those_that_the_functions_see(options
     assert compared > 100
 
 
-def spy_on(step):
-    """Lists that get an item for each row that the step's function takes and gives."""
+def spy_on(step, seen, label):
+    """A copy of the step, whose lists in `seen` get an item for each row that its function takes and gives."""
     func, taken, given = step.func, [], []
 
     def spy(*args):
-        if step.options.batch_size or not step.checks_args:
+        if step.options.batch_size or not step.takes_rows:
             args = [list(column) for column in args]
             taken.extend(args[0])
         else:
@@ -134,8 +136,8 @@ def spy_on(step):
             given.extend(result if step.verb == "flat_map" else args[0] if step.options.batch_size else [None])
         return result
 
-    step.func = spy
-    return taken, given
+    seen[label] = taken, given
+    return replace(step, func=spy)
 
 
 @pytest.mark.parametrize("options", [{}, {"workers": 2}, {"batch_size": 2}])

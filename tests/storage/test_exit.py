@@ -27,8 +27,7 @@ state.readers = [
 ]
 print(len([next(reader) for reader in state.readers]))
 # Large libraries keep modules alive to the end. Python then empties them one by one, the last imported first.
-readers = "flowline.io", "flowline.storage", "flowline_ops"
-sys.modules_kept_alive = [state, *(module for name, module in sys.modules.items() if name.startswith(readers))]
+sys.modules_kept_alive = [state, *(module for name, module in sys.modules.items() if name.startswith("flowline"))]
 """
 
 

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from flowline import pipe
+from flowline import IncompleteError, pipe
 from tests.workers.support import PATIENCE, awaited, eventually, step
 
 
@@ -24,7 +24,8 @@ def by_break(rows):
 def by_close(rows):
     next(rows)
     rows.close()
-    assert list(rows) == []
+    with pytest.raises(IncompleteError):
+        list(rows)
 
 
 def by_dropping(rows):
@@ -67,14 +68,22 @@ def test_stopping_closes_the_generators(way, options, how):
 def test_another_thread_can_close_a_stream_that_waits_for_its_source(how):
     items, found = queue.SimpleQueue(), queue.SimpleQueue()
     rows = step(abs, workers=2).stream(iter(items.get, None), **how)
-    reader = threading.Thread(target=lambda: [found.put(row) for row in rows])
+
+    def read():
+        try:
+            for row in rows:
+                found.put(row)
+        except IncompleteError as error:
+            found.put(error)
+
+    reader = threading.Thread(target=read, daemon=True)
     reader.start()
     items.put(1)
     assert found.get(timeout=PATIENCE) == 1
-    assert eventually(lambda: iter(rows).gi_running)
+    assert eventually(lambda: rows._generator.gi_running)
     rows.close()
     reader.join(PATIENCE)
-    assert not reader.is_alive()
+    assert isinstance(found.get_nowait(), IncompleteError)
     items.put(None)
 
 

@@ -1,1 +1,1 @@
-"""Calls a step's function somewhere else, or more than once: threads, processes, executors and coroutines."""
+"""Queues, and the workers that call the functions of their steps. Start with `queue.py`."""

@@ -1,64 +1,45 @@
-"""What every back end does around an attempt: keep to the rate, try again, and split a batch that failed."""
+"""What every back end does around an attempt: keep to the rate, try again, and split a batch where it must."""
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from flowline.engine.run import Run
-from flowline.engine.tasks import Args, Task
-from flowline.engine.workers.backends import make_caller
-from flowline.engine.workers.callers import NOT_RUN, Caller, complete
+from flowline.engine.runtime.events import Origin
+from flowline.engine.workers.caller import NOT_RUN, Caller
+from flowline.engine.workers.limits import RateLimiter
+from flowline.engine.workers.task import Args, WithFailures
 from flowline.model.failures import Failed
+from flowline.model.step import FunctionStep
 
 _LONGEST_BACKOFF_SECONDS = 60.0
 
 
-class _Rate:
-    """Hands out evenly spaced turns, to all runs of a pipeline."""
-
-    def __init__(self, per_second: float) -> None:
-        self._gap, self._lock = 1 / per_second, threading.RLock()
-        self._latest = self._latest_taken = float("-inf")
-        self._awaited: set[float] = set()
-
-    async def turn(self, caller: Caller) -> None:
-        with self._lock:
-            now = time.monotonic()
-            turn = self._latest = max(self._latest + self._gap, now)
-            self._awaited.add(turn)
-        try:
-            if turn > now:
-                await caller.sleep(turn - now)
-        except BaseException:
-            with self._lock:  # A run that was closed does not keep the next one waiting for its turns.
-                self._awaited.discard(turn)
-                self._latest = max([self._latest_taken, *self._awaited])
-            raise
-        with self._lock:
-            self._awaited.discard(turn)
-            self._latest_taken = max(self._latest_taken, turn)
-
-
 class Policy:
-    def __init__(self, task: Task, run: Run) -> None:
-        self._step, self._options = task.step, task.step.options
-        rate = self._options.rate
-        self._rate = run.resources.keep(("rate", task.step), lambda: _Rate(rate)) if rate else None
+    """Applies one step's options to the attempts of all its callers, in all runs."""
 
-    async def rows(self, caller: Caller, rows: Sequence[Args]) -> list[Any]:
+    def __init__(self, step: FunctionStep) -> None:
+        self._step, self._options = step, step.options
+        self._rate = RateLimiter(step.options.rate) if step.options.rate else None
+        self._has_seen_columns = False
+
+    async def rows(self, caller: Caller, rows: Sequence[Args], origins: Sequence[Origin]) -> list[Any]:
         """Each row's outcome, or `NOT_RUN`."""
-        if self._rate:
-            await self._rate.turn(caller)
-        outcomes = await caller.attempt(rows)
+        outcomes = await self._attempt(caller, rows, origins)
         for index, outcome in enumerate(outcomes) if self._options.retries else ():
             if type(outcome) is Failed:
-                outcomes[index] = await self.retry(caller, rows[index], outcome)
+                outcomes[index] = await self.retry(caller, rows[index], origins[index], outcome)
         return outcomes
 
-    async def retry(self, caller: Caller, args: Args, outcome: Any) -> Any:
+    async def _attempt(self, caller: Caller, rows: Sequence[Args], origins: Sequence[Origin]) -> list[Any]:
+        if self._rate:
+            await self._rate.acquire(caller.sleep)
+        if not self._step.needs_outer_run:
+            return await caller.attempt(rows, origins)
+        with caller.run.calling(origins[0]):
+            return await caller.attempt(rows, origins)
+
+    async def retry(self, caller: Caller, args: Args, origin: Origin, outcome: Any) -> Any:
         import random
 
         pause = self._options.backoff
@@ -68,61 +49,29 @@ class Policy:
             # Workers that failed together should not all come back at once. The user's `random` is left alone.
             await caller.sleep(pause * random.SystemRandom().uniform(1, 1.25))
             pause = min(2 * pause, _LONGEST_BACKOFF_SECONDS)
-            if self._rate:
-                await self._rate.turn(caller)
-            (outcome,) = await caller.attempt([args])
+            (outcome,) = await self._attempt(caller, [args], [origin])
         return outcome
 
-    async def batch(self, caller: Caller, columns: Sequence[Sequence[Any]]) -> Sequence[Any]:
+    async def batch(self, caller: Caller, columns: Sequence[Sequence[Any]], origins: Sequence[Origin]) -> list[Any]:
         """The outcome of each row of a batch."""
-        (outcome,) = await self.rows(caller, [columns])
+        count = len(origins)
+        if count == len(self._step.outputs) > 1 and not self._has_seen_columns:
+            # With as many rows as outputs, a tuple for each row looks just like a sequence for each column. A batch of
+            # any other length is refused unless it has columns.
+            return await self._in_parts(caller, columns, origins, [slice(-1), slice(-1, None)])
+        (outcome,) = await self.rows(caller, [columns], origins[:1])
         assert outcome is not NOT_RUN
         if type(outcome) is not Failed:
+            self._has_seen_columns = True
             return outcome  # type: ignore[no-any-return]
-        count = len(columns[0])
         if not (self._step.skips and outcome.is_ordinary and count > 1):
-            return [outcome] * count
-        singles = ([[column[index]] for column in columns] for index in range(count))
-        return [(await self.batch(caller, single))[0] for single in singles]
+            return WithFailures([outcome] * count)
+        return await self._in_parts(caller, columns, origins, [slice(index, index + 1) for index in range(count)])
 
-
-def serial_caller(task: Task, run: Run) -> Caller:
-    """The back end for a step that has no workers."""
-    caller, options = make_caller(task, run, threading.Event()), task.step.options
-    if type(caller) is not Caller or options.rate or options.retries:
-        run.on_close(caller.close)
-        run.on_close(caller.closed.set)
-    return caller
-
-
-def serial_function(task: Task, run: Run) -> Callable[..., Any]:
-    """What generated code calls, row by row, for a step that has no workers but needs a policy or a back end.
-
-    Before the arguments comes the row, if the step's function is a pipeline that nests, or the error of the first
-    attempt, if the task is called directly.
-    """
-    if task not in run.serial_functions:  # A branch of a fork asks again for each row of its scope.
-        function = _serial_function(task, run)
-
-        def nesting(row: Any, *args: Any) -> Any:
-            with run.calling(row):
-                return function(*args)
-
-        run.serial_functions[task] = nesting if task.nests else function
-    return run.serial_functions[task]
-
-
-def _serial_function(task: Task, run: Run) -> Callable[..., Any]:
-    caller, policy, options = serial_caller(task, run), Policy(task, run), task.step.options
-    if type(caller) is not Caller or options.rate:
-        return lambda *args: complete(policy.rows(caller, [args]))[0]
-
-    def recover(error: Exception, *args: Any) -> Any:
-        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Its stage must not be kept alive.
-        return complete(policy.retry(caller, args, task.failed(error, args)))
-
-    def call(*args: Any) -> Any:
-        outcome = task.attempt(*args)
-        return complete(policy.retry(caller, args, outcome)) if type(outcome) is Failed else outcome
-
-    return recover if task.is_called_directly else call
+    async def _in_parts(
+        self, caller: Caller, columns: Sequence[Sequence[Any]], origins: Sequence[Origin], parts: list[slice]
+    ) -> list[Any]:
+        outcomes = WithFailures()
+        for part in parts:
+            outcomes += await self.batch(caller, [column[part] for column in columns], origins[part])
+        return outcomes

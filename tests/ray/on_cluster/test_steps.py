@@ -15,7 +15,7 @@ from ray.core.generated import autoscaler_pb2
 
 import flowline
 from flowline import LateRowError, Operator, SchemaError, UnpairedRowError, WorkerError, pipe
-from flowline.engine.workers import ray_cluster
+from flowline.engine.workers.backends.ray import cluster as ray_cluster
 from flowline.model.cores import usable_cores
 from tests.language.programs import Program
 from tests.ray.on_cluster.support import PATIENCE, all_is_free, build, node_name

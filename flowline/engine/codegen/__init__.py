@@ -1,0 +1,1 @@
+"""Writes a generator function for each stage of a line."""

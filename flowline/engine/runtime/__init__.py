@@ -1,0 +1,1 @@
+"""What generated code and workers use while a run is under way."""

@@ -1,0 +1,79 @@
+"""Copies a value that must wait while the code that made it goes on, and perhaps fills the same buffer again."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+IMMUTABLE = frozenset([int, float, bool, complex, str, bytes, range, type(None)])
+
+
+def snapshot(value: Any, is_argument: bool = False) -> Any:
+    """A copy of the data in `value`, at any depth. What cannot be copied, such as a lock or a connection, is shared.
+
+    An object that is equal only to itself is copied only if it `is_argument` of a function that will read it later.
+    Where it just passes by, a copy would no longer be the key or the handle that it was.
+
+    >>> row = {"samples": bytearray(2), "lock": __import__("threading").Lock()}
+    >>> kept = snapshot(row)
+    >>> row["samples"][0] = 7
+    >>> kept["samples"], kept["lock"] is row["lock"]
+    (bytearray(b'\\x00\\x00'), True)
+    """
+    return value if type(value) in IMMUTABLE else _Copier(is_argument).copy(value)
+
+
+class _Copier:
+    """Copies one value. A part that occurs twice in it, or holds itself, is copied once."""
+
+    def __init__(self, copies_objects: bool) -> None:
+        self._copies_objects = copies_objects
+        self._copies: dict[int, Any] = {}
+
+    def copy(self, value: Any) -> Any:
+        if type(value) in IMMUTABLE:
+            return value
+        if id(value) not in self._copies:
+            try:
+                if isinstance(value, tuple):
+                    self._copies[id(value)] = self._tuple(value)
+                elif isinstance(value, dict | list | deque):
+                    self._fill(self._copies.setdefault(id(value), copy.copy(value)))
+                else:
+                    self._copies[id(value)] = self._leaf(value)
+            except Exception:
+                self._copies[id(value)] = value
+        return self._copies[id(value)]
+
+    def _tuple(self, value: tuple[Any, ...]) -> tuple[Any, ...]:
+        items = [*map(self.copy, value)]
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return tuple.__new__(type(value), items)
+
+    def _fill(self, container: Any) -> None:
+        is_dict = isinstance(container, dict)
+        if not IMMUTABLE.issuperset(map(type, container.values() if is_dict else container)):
+            for key, item in list(container.items() if is_dict else enumerate(container)):
+                container[key] = self.copy(item)
+
+    def _leaf(self, value: Any) -> Any:
+        kind: Any = type(value)
+        numpy = sys.modules.get("numpy")
+        if numpy and isinstance(value, numpy.ndarray):
+            # A memory map stands for its file, which may be far larger than memory.
+            return value if isinstance(value, numpy.memmap) else copy.deepcopy(value)
+        if hasattr(kind, "clone") and hasattr(kind, "detach"):  # A deep copy of a tensor has all of its storage.
+            return value.clone()
+        if hasattr(kind, "getbands"):  # A Pillow image that is still in its file is left there.
+            return value if getattr(value, "tile", None) and not getattr(value, "is_animated", False) else value.copy()
+        if kind is memoryview:
+            return memoryview(bytearray(value)).cast(value.format, value.shape)
+        if hasattr(kind, "getbuffer") or hasattr(kind, "__dataclass_fields__") or kind.__hash__ is None:
+            return copy.deepcopy(value)
+        if kind.__hash__ is object.__hash__ and self._copies_objects and not isinstance(value, Iterator):
+            return value if kind is object else copy.deepcopy(value)
+        return value  # What is hashed by its value cannot change.

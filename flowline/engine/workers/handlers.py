@@ -1,0 +1,148 @@
+"""The workers' side of a queue: each handler takes one kind of work from the backlog, does it, and reports it done."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from flowline.engine.runtime.channel import Channel
+from flowline.engine.runtime.events import Event, Origin
+from flowline.engine.runtime.wakeup import Wakeup
+from flowline.engine.runtime.weight import LIGHT, weigh
+from flowline.engine.workers.backlog import Backlog
+from flowline.engine.workers.caller import NOT_RUN, Caller, complete
+from flowline.engine.workers.policy import Policy
+from flowline.engine.workers.reorder_buffer import ReorderBuffer
+from flowline.engine.workers.results import PLAIN, awaited, checked_row
+from flowline.engine.workers.task import Args, Task
+from flowline.model.failures import Failed
+
+
+class Parent(NamedTuple):
+    """A parent is a row that a lazy flat_map expands. Its children reach the reader through its channel."""
+
+    number: int
+    origin: Origin
+    args: Args
+    channel: Channel
+
+
+class Handler(ABC):
+    """All workers of a queue share one handler. It sets `reader` after each change that the reader may wait for."""
+
+    def __init__(self, task: Task, policy: Policy, backlog: Backlog, buffer: ReorderBuffer, reader: Wakeup) -> None:
+        self._task, self._policy, self._backlog, self._buffer, self._reader = task, policy, backlog, buffer, reader
+        self._due = 1  # Results until the next one is weighed.
+
+    async def serve(self, caller: Caller) -> None:
+        """Do one piece of work, if there is one left."""
+        if taken := self._backlog.take(caller.chunk):
+            await self._do(caller, taken)
+
+    def serve_on_thread(self, caller: Caller) -> None:
+        complete(self.serve(caller))
+
+    @abstractmethod
+    async def _do(self, caller: Caller, taken: list[Any]) -> None: ...
+
+    def _finish(self, jobs: Sequence[Event], outcomes: Sequence[Any]) -> None:
+        handed_back = []
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if outcome is NOT_RUN:
+                handed_back.append(job)
+                continue
+            job[2] = outcome
+            self._due -= 1
+            if self._due <= 0:
+                self._due = self._backlog.hold(job, outcome)
+            self._buffer.finish(job)
+        if handed_back:
+            self._backlog.hand_back(handed_back)
+        self._reader.set()
+
+
+class RowHandler(Handler):
+    """Calls the function for each job."""
+
+    async def _do(self, caller: Caller, jobs: list[Event]) -> None:
+        rows, origins = list(map(self._task.args_of, jobs)), [job[1] for job in jobs]
+        self._finish(jobs, await self._policy.rows(caller, rows, origins))
+
+    def serve_on_thread(self, caller: Caller) -> None:
+        """Where the policy has nothing to do, a plain loop serves many jobs, at a tenth of the cost for each."""
+        task, step = self._task, self._task.step
+        if not caller.calls_in_place or step.options.rate or step.options.retries or step.needs_outer_run:
+            return super().serve_on_thread(caller)
+        backlog, buffer, reader, others = self._backlog, self._buffer, self._reader, caller.limiter.waiting
+        take, tag, ordered, due = backlog.pop, buffer.tag, buffer.ordered, 1
+        function, takes_one = task.bare_function, task.takes_one
+        while True:
+            try:
+                job = take()
+            except IndexError:
+                return None
+            if function:
+                try:
+                    result = function(job[2]) if takes_one else function(*job[2])
+                    job[2] = result if type(result) in PLAIN else checked_row(step, awaited(step, result, caller))
+                except BaseException as error:
+                    job[2] = task.failed(error, task.args_of(job))
+                result = None
+            else:
+                job[2] = task.attempt(task.args_of(job), caller)
+            due -= 1
+            must_look = not due
+            if must_look:
+                due = backlog.hold(job, job[2])
+            if ordered:
+                job[0] = tag
+            else:
+                buffer.finish(job)
+            if not reader.is_set:
+                reader.set()
+            if others or (must_look and not backlog.has_work):
+                return None
+
+
+class BatchHandler(Handler):
+    """Calls the function for each list of jobs."""
+
+    async def _do(self, caller: Caller, batches: list[list[Event]]) -> None:
+        (jobs,) = batches
+        values = [job[2] for job in jobs]
+        columns = [values] if self._task.takes_one else list(zip(*values, strict=True))
+        outcomes = await self._policy.batch(caller, columns, [job[1] for job in jobs])
+        if weigh(outcomes) <= LIGHT * len(jobs) // 16:
+            self._due = len(jobs) + 1  # They are far too light for each to need weighing.
+        else:
+            self._due = 1
+        self._finish(jobs, outcomes)
+
+
+class ParentHandler(Handler):
+    """Expands each parent into its channel."""
+
+    async def _do(self, caller: Caller, parents: list[Parent]) -> None:
+        """An outcome is an iterator of the parent's children, or a list if they have all been made."""
+        rows, origins = [parent.args for parent in parents], [parent.origin for parent in parents]
+        served = list(zip(parents, await self._policy.rows(caller, rows, origins), strict=True))
+        if handed_back := [parent for parent, outcome in served if outcome is NOT_RUN]:
+            # Workers wait for room in their parent's channel, so the one that is read next must be taken first.
+            self._backlog.hand_back(handed_back, in_order=True)
+            self._reader.set()
+        for parent, outcome in served:
+            if type(outcome) is Failed:
+                parent.channel.end(outcome)
+            elif type(outcome) is list:
+                self._hold(parent.channel, outcome)
+                parent.channel.end(last=outcome)
+            elif outcome is not NOT_RUN:
+                await caller.pour(outcome, parent.channel)
+                self._hold(parent.channel, parent.channel.unread())
+
+    def _hold(self, channel: Channel, children: list[Any]) -> None:
+        if children:
+            self._backlog.hold(channel, children)
+            if channel.room.closed:  # Its reader has gone, and will not release it.
+                self._backlog.release(channel)

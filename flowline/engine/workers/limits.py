@@ -1,0 +1,111 @@
+"""The limits on a step's calls that hold over all runs of its pipeline: how many at once, and how many a second."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+
+from flowline.engine.runtime.wakeup import Wakeup
+
+#: Inside a call that holds a permit of some limiter: the limiter that stands in for that one.
+_substitutes: ContextVar[Mapping[CapacityLimiter, CapacityLimiter]] = ContextVar("substitute limiters")
+
+
+class CapacityLimiter:
+    """Gives out up to `capacity` permits, first come first served. A worker is known by its wake-up.
+
+    No holder waits for the reader of its run, so a stream that nobody reads keeps no permit.
+
+    >>> limiter, first, second = CapacityLimiter(1), Wakeup(), Wakeup()
+    >>> limiter.request(first), limiter.request(second)
+    (True, False)
+    >>> limiter.release(first)
+    >>> second.is_set, limiter.request(second)
+    (True, True)
+    """
+
+    def __init__(self, capacity: float) -> None:
+        self.capacity = capacity
+        #: Those who wait, in order. A holder that sees any should release its permit between calls.
+        self.waiting: dict[Wakeup, None] = {}
+        self._holders: set[Wakeup] = set()
+        self._original = self
+        self._lock = threading.RLock()  # Reentrant, since garbage collection may close a run from any line.
+
+    def request(self, worker: Wakeup) -> bool:
+        """Say whether `worker` holds a permit. If not, it is set once it does."""
+        with self._lock:
+            if worker in self._holders:
+                return True
+            if not self.waiting and len(self._holders) < self.capacity:
+                self._holders.add(worker)
+                return True
+            if not self.waiting:
+                self._holders -= {holder for holder in self._holders if holder.is_frozen}
+            self.waiting[worker] = None
+            self._grant()
+            return worker in self._holders
+
+    def release(self, worker: Wakeup) -> None:
+        """Give up a permit, or the wait for one. It does no harm to call this without either."""
+        with self._lock:
+            self.waiting.pop(worker, None)
+            self._holders.discard(worker)
+            self._grant()
+
+    def resize(self, capacity: float) -> None:
+        with self._lock:
+            self.capacity = capacity
+            self._grant()
+
+    def _grant(self) -> None:
+        while self.waiting and len(self._holders) < self.capacity:
+            worker = next(iter(self.waiting))
+            self._holders.add(worker)
+            del self.waiting[worker]
+            worker.set()
+
+    def current(self) -> CapacityLimiter:
+        """The limiter for a run that starts here: this one, or within one of its own calls a substitute."""
+        return _substitutes.get({}).get(self, self)
+
+    @contextmanager
+    def substituted(self) -> Iterator[None]:
+        """Make calls inside this. A function that calls its own pipeline would otherwise wait for its own permit."""
+        substitute = CapacityLimiter(self.capacity)
+        substitute._original = self._original
+        token = _substitutes.set({**_substitutes.get({}), self._original: substitute})
+        try:
+            yield
+        finally:
+            with suppress(ValueError):  # Garbage collection can end a coroutine in any context.
+                _substitutes.reset(token)
+
+
+class RateLimiter:
+    """Hands out evenly spaced moments for calls."""
+
+    def __init__(self, per_second: float) -> None:
+        self._gap, self._lock = 1 / per_second, threading.RLock()
+        self._latest = self._latest_taken = float("-inf")
+        self._awaited: set[float] = set()
+
+    async def acquire(self, sleep: Callable[[float], Awaitable[None]]) -> None:
+        with self._lock:
+            now = time.monotonic()
+            moment = self._latest = max(self._latest + self._gap, now)
+            self._awaited.add(moment)
+        try:
+            if moment > now:
+                await sleep(moment - now)
+        except BaseException:
+            with self._lock:  # A run that was closed does not keep the next one waiting for its moments.
+                self._awaited.discard(moment)
+                self._latest = max([self._latest_taken, *self._awaited])
+            raise
+        with self._lock:
+            self._awaited.discard(moment)
+            self._latest_taken = max(self._latest_taken, moment)

@@ -1,0 +1,210 @@
+"""The queue stands between a stage's rows and a step's workers. It reads ahead, and hands on what they have finished.
+
+It has no thread of its own: it is a generator, which runs on the thread that reads the run, the *reader*. Each of its
+parts owns its state. The `ReorderBuffer` has the events in flight, the `Backlog` the work that no worker has taken, a
+strategy any jobs that are not work yet, and the `WorkerGroup` its workers.
+
+Why it cannot hang
+------------------
+The reader blocks only in `run.waiter.wait()`, and only after `_prepare_to_wait` has made sure of one of two things.
+
+1. The event that must leave next is with a worker, or on its way to one. That worker sets the run's wake-up when it
+   finishes, fails, hands the job back or gives a child. Three things could keep the job from a worker. A batch that
+   cannot fill because the queue is full is sent short. A job that was handed back goes first, even if unread results
+   have paused the workers. A permit that another run holds comes free, since no holder waits for its own reader.
+2. The queue has room, and its input has said `IDLE`: an earlier queue or a live source will set the same wake-up.
+
+All queues of a run share that wake-up, and only the last of a line waits for it or clears it. The others yield `IDLE`
+instead, so no finished row is stuck behind a queue that sleeps. The wake-up is cleared before the queues are looked at
+and never after, so none is lost. Closing the run closes the wake-up, which makes every wait raise.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from itertools import islice
+from time import perf_counter
+
+from flowline.engine.runtime.events import IDLE, PENDING, TICK, Event, Events, unpack_origin
+from flowline.engine.runtime.run import Run
+from flowline.engine.workers.backends.registry import backend_of, worker_count
+from flowline.engine.workers.backlog import Backlog
+from flowline.engine.workers.bounds import most_in_flight
+from flowline.engine.workers.handlers import Parent
+from flowline.engine.workers.pacing import SLICE_SECONDS, Pace, ReadAheadLimit
+from flowline.engine.workers.reorder_buffer import ReorderBuffer
+from flowline.engine.workers.strategies import Rows, strategy_for
+from flowline.engine.workers.task import Task
+from flowline.engine.workers.worker_group import Assignment
+from flowline.model.iterators import stop
+from flowline.model.step import Step
+
+#: Handing on more rows than this between two reads would wake the garbage collector for nothing.
+_MOST_AT_A_TIME = 256
+
+
+def through_queue(events: Events, run: Run, task: Task, tag: int, ordered: bool, is_last: bool) -> Events:
+    """The events for the next stage, as iterables of them. Finished jobs have `tag`."""
+    queue = None
+    try:
+        queue = Queue(events, run, task, ReorderBuffer(tag, ordered))
+        yield from queue.bursts(is_last)
+    except BaseException as error:
+        run.note_error(error)
+        raise
+    finally:
+        if queue:
+            queue.close()
+        stop(events)
+
+
+class Queue:
+    """Reads `events` ahead for the workers of `task`, within bounds."""
+
+    def __init__(self, events: Events, run: Run, task: Task, buffer: ReorderBuffer) -> None:
+        self._events, self._run, self._task, self._buffer = events, run, task, buffer
+        backend, size, strategy = backend_of(task.step, run), worker_count(task.step), strategy_for(task)
+        self._backlog = Backlog(size)
+        handler = strategy.handler(task, backend.policy, self._backlog, buffer, run.wakeup)
+        assignment = Assignment(task, run, size, self._backlog, handler)
+        self._workers = backend.start_workers(assignment)
+        self._strategy = strategy(assignment, self._workers, buffer)
+        batch = task.step.options.batch_size or 1
+        self._limit = ReadAheadLimit(strategy.depth * size * batch, (size + 1) * batch, most_in_flight(size, batch))
+        self._pace = Pace() if strategy is Rows and task.step.backend.is_local else None
+        self._has_input_ended = self._has_waited = self._awaits_children = False
+        self._error: Exception | None = None  # What ended the input. The rows before it are delivered first.
+        run.on_close(self._workers.close)
+        if run.counts:
+            run.counts.add_queue(self)
+
+    def bursts(self, is_last: bool) -> Events:
+        wakeup, source, buffer = self._run.wakeup, self._run.source, self._buffer
+        while True:
+            if wakeup.closed:
+                raise wakeup.closed
+            if is_last:
+                wakeup.clear()
+            if not source.is_ready and buffer.is_first_ready():
+                wakeup.set()  # So that the stage before stops soon: a finished row waits for one input row at most.
+            has_read = self._fill()
+            # Where reading cannot block, stop early to read again, so that workers stay busy while the user is.
+            reads_soon = source.is_ready and not self._has_input_ended
+            ready = buffer.count_ready(min(self._limit.rows // 4 + 1, _MOST_AT_A_TIME) if reads_soon else sys.maxsize)
+            yield from self._hand_on(ready)
+            if self._has_input_ended and not buffer:
+                break
+            if has_read or ready:
+                if wakeup.is_set and not is_last:
+                    yield (TICK,)
+            elif self._prepare_to_wait(buffer.first()):
+                if is_last:
+                    self._run.waiter.wait()
+                else:
+                    yield (IDLE,)
+        if self._error:
+            raise self._error
+
+    def _hand_on(self, count: int) -> Events:
+        while count and self._backlog.holds_results:  # Heavy results go singly, as each frees some of the budget.
+            self._backlog.release(self._buffer.first())
+            self._workers.wake_all()
+            count -= 1
+            yield self._buffer.take(1)
+        yield self._buffer.take(count)
+
+    def _fill(self) -> bool:
+        """Read ahead for a while, and say whether anything came."""
+        if self._backlog.has_starved and self._has_waited and 4 * len(self._buffer) >= 3 * self._limit.rows:
+            self._grow()
+        has_read, total, start = False, 0, perf_counter()
+        while not self._has_input_ended and (room := self._limit.allowed - len(self._buffer)) > 0:
+            before, wanted = perf_counter(), min(room, self._limit.at_a_time)
+            try:
+                count, last, signal = self._read(wanted)
+            except Exception as error:
+                if self._run.wakeup.closed:
+                    raise
+                self._error, count, last, signal = error, 0, None, None
+            now, total = perf_counter(), total + count
+            self._limit.note_read(count, last, now - before)
+            del last
+            has_read |= count > 0 or signal is not IDLE
+            self._has_input_ended = signal is None and count < wanted
+            if signal or now - start > SLICE_SECONDS:
+                break
+        self._strategy.flush(is_forced=self._has_input_ended)
+        self._workers.note_input(total, self._has_input_ended)
+        if self._pace:
+            self._pace.note_read(total)
+        return has_read
+
+    def _read(self, wanted: int) -> tuple[int, Event, Event]:
+        """Take in up to `wanted` events. Gives their number, the last of them, and any signal that cut them short."""
+        add, submit, count, last = self._buffer.add, self._strategy.submitter(self), 0, None
+        for event in islice(self._events, wanted):
+            if event[0] is PENDING:
+                add(event)
+                submit(event)
+            elif event is IDLE or event is TICK:
+                return count, last, event
+            else:
+                add(event)
+                if not self._run.source.is_ready and self._buffer.is_first_ready():
+                    return count + 1, event, TICK  # The next input may be long in coming, so what is ready goes first.
+            count += 1
+            last = event
+        return count, last, None
+
+    def _prepare_to_wait(self, awaited: object) -> bool:
+        """Make sure that a wait for `awaited` will end, as this module's docstring says. False means: look again."""
+        self._has_waited = True
+        self._backlog.prioritize(awaited)
+        self._workers.wake_all()
+        is_full = len(self._buffer) >= self._limit.allowed
+        would_read_more = self._backlog.has_starved or self._strategy.holds_jobs
+        if is_full and would_read_more and self._limit.may_grow and not self._has_input_ended:
+            self._grow()
+            return False
+        if is_full and self._strategy.is_blocking():
+            self._strategy.flush(is_forced=True)
+            return False
+        if self._pace and self._backlog:
+            self._run.waiter.allow_delay(self._pace.delay(len(self._backlog)))
+        return True
+
+    def _grow(self) -> None:
+        """Both the reader and a worker have waited, as behind one slow row, so more rows in flight would help."""
+        self._limit.grow()
+        self._backlog.forget_starving()
+        self._has_waited = False
+
+    def wait_for(self, parent: Parent) -> None:
+        # Reading ahead may have taken this channel's wake-up, so look at the channel again before waiting.
+        if not self._fill() and self._prepare_to_wait(parent) and not parent.channel.is_readable:
+            self._awaits_children = True
+            self._run.waiter.wait()
+            self._awaits_children = False
+
+    def awaited_steps(self) -> Sequence[Step]:
+        is_awaited = self._awaits_children or (bool(self._buffer) and not self._buffer.is_first_ready())
+        return self._task.steps if is_awaited else ()
+
+    def first_row(self, read: int) -> int:
+        if not self._buffer.ordered:
+            return read - len(self._buffer)
+        return read if (first := self._buffer.first()) is None else unpack_origin(first[1], read)[0]
+
+    def close(self) -> None:
+        if self._run.counts and self._buffer.ordered:
+            self._run.counts.note_dropped(self.first_row(sys.maxsize))
+        self._has_input_ended, self._error = True, None
+        self._buffer.clear()
+        self._strategy.close(self)
+
+    def stop_workers(self) -> None:
+        self._workers.close()
+        self._run.threads.forget(self._workers.close)
+        if self._run.counts:
+            self._run.counts.remove_queue(self)

@@ -1,0 +1,154 @@
+"""The reader's side of a queue: each strategy turns jobs into one kind of work, and names the handler for that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import count
+from time import perf_counter
+from typing import Any, ClassVar, Protocol
+
+from flowline.engine.runtime.channel import Channel
+from flowline.engine.runtime.events import Event
+from flowline.engine.workers.bounds import BUDGET, MAX_CHILDREN
+from flowline.engine.workers.handlers import BatchHandler, Handler, Parent, ParentHandler, RowHandler
+from flowline.engine.workers.reorder_buffer import ReorderBuffer
+from flowline.engine.workers.task import Task
+from flowline.engine.workers.worker_group import Assignment, WorkerGroup
+from flowline.model.failures import Failed
+
+
+class Host(Protocol):
+    """This is what a strategy may ask of its queue."""
+
+    def wait_for(self, parent: Parent) -> None:
+        """Read ahead, or else wait, until the parent's channel may have changed."""
+
+    def stop_workers(self) -> None: ...
+
+
+class Rows:
+    """Submits each job as it comes."""
+
+    handler: ClassVar[type[Handler]] = RowHandler
+    #: How many pieces of work the queue reads ahead for each worker, at first.
+    depth: ClassVar[int] = 4
+
+    def __init__(self, assignment: Assignment, workers: WorkerGroup, buffer: ReorderBuffer) -> None:
+        self._task, self._run, self._size, self._backlog, _ = assignment
+        self._workers, self._buffer = workers, buffer
+
+    def submitter(self, host: Host) -> Any:
+        """The function that the queue calls with each job, once that is in the buffer."""
+        return self._workers.submit
+
+    @property
+    def holds_jobs(self) -> bool:
+        """Whether it has jobs that it has not submitted."""
+        return False
+
+    def flush(self, is_forced: bool) -> None:
+        """Submit the jobs that it holds, if they are due or it `is_forced` to."""
+
+    def is_blocking(self) -> bool:
+        """Whether nothing can leave the queue before it has submitted the jobs that it holds."""
+        return False
+
+    def close(self, host: Host) -> None:
+        host.stop_workers()
+
+
+class Batches(Rows):
+    """Submits jobs in lists of `batch_size`, or of fewer once the first has waited for `max_wait`."""
+
+    handler, depth = BatchHandler, 2
+
+    def __init__(self, assignment: Assignment, workers: WorkerGroup, buffer: ReorderBuffer) -> None:
+        super().__init__(assignment, workers, buffer)
+        self._batch_size, self._max_wait = self._task.step.options.batch_size, self._task.step.options.max_wait
+        self._batch: list[Event] = []
+        self._deadline = 0.0
+
+    def submitter(self, host: Host) -> Any:
+        return self._add
+
+    def _add(self, job: Event) -> None:
+        batch = self._batch
+        batch.append(job)
+        if len(batch) == self._batch_size:
+            self.flush(is_forced=True)
+        elif self._max_wait is not None and len(batch) == 1:
+            self._deadline = perf_counter() + self._max_wait
+
+    @property
+    def holds_jobs(self) -> bool:
+        return bool(self._batch)
+
+    def flush(self, is_forced: bool) -> None:
+        if not self._batch or not (is_forced or self._max_wait is not None):
+            return
+        if is_forced or perf_counter() >= self._deadline:
+            batch, self._batch = self._batch, []
+            self._workers.submit(batch)
+        else:
+            self._run.waiter.end_by(self._deadline)
+
+    def is_blocking(self) -> bool:
+        if not self._buffer.ordered:
+            return len(self._buffer) == len(self._batch) > 0
+        return bool(self._batch) and self._buffer.first() is self._batch[0]
+
+    def close(self, host: Host) -> None:
+        self._batch = []
+        super().close(host)
+
+
+class Parents(Rows):
+    """Keeps a flat_map with workers lazy: a job's outcome is an iterator over a bounded channel of its children."""
+
+    handler, depth = ParentHandler, 2
+
+    def __init__(self, assignment: Assignment, workers: WorkerGroup, buffer: ReorderBuffer) -> None:
+        super().__init__(assignment, workers, buffer)
+        self._numbers = count()
+        self._unread = 0  # The parents whose children have not all been read.
+        self._is_closed = False
+
+    def submitter(self, host: Host) -> Any:
+        return lambda job: self._add(job, host)
+
+    def _add(self, job: Event, host: Host) -> None:
+        buffer = self._buffer
+        on_first = None if buffer.ordered else lambda: buffer.finish(job)
+        channel = Channel(self._run.wakeup, MAX_CHILDREN, BUDGET // (2 * self._size), on_first)
+        parent = Parent(next(self._numbers), job[1], self._task.args_of(job), channel)
+        job[2] = self._children(parent, host)
+        self._unread += 1
+        self._workers.submit(parent)
+        if buffer.ordered:
+            buffer.finish(job)  # It can leave at once, since reading its children does the waiting.
+            if not self._run.source.is_ready:
+                self._run.wakeup.set()  # And it should, before the source's next item, which may be long in coming.
+
+    def _children(self, parent: Parent, host: Host) -> Iterator[Any]:
+        def fail(error: Any) -> None:
+            failed = error if type(error) is Failed else self._task.failed(error, parent.args)
+            self._run.errors.fail(failed, self._task.steps, parent.origin)
+
+        try:
+            yield from parent.channel.drain(lambda: host.wait_for(parent), fail)
+        finally:
+            self._backlog.release(parent.channel)
+            self._workers.wake_all()
+            self._unread -= 1
+            if self._is_closed:
+                self.close(host)
+
+    def close(self, host: Host) -> None:
+        """A later queue may hold parents still, even after an error. If nobody reads those, the run's end stops all."""
+        self._is_closed = True
+        if not self._unread:
+            host.stop_workers()
+
+
+def strategy_for(task: Task) -> type[Rows]:
+    return Batches if task.is_batch else Parents if task.is_lazy else Rows
