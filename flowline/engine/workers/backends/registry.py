@@ -16,7 +16,8 @@ def _class_of(step: FunctionStep) -> type[Backend]:
 
 def backend_of(step: FunctionStep, run: Run) -> Backend:
     close = None if step.backend.is_local else methodcaller("close")  # A profile forgets the local ones of its copies.
-    return run.resources.keep(step, lambda: _class_of(step)(step), close)
+    backend: Backend = run.resources.keep(step, lambda: _class_of(step)(step), close)
+    return backend
 
 
 def worker_count(step: FunctionStep) -> int:
