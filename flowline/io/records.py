@@ -162,7 +162,8 @@ def cells_by_name(
                 yield from zip(run)
             else:
                 for row in run:
-                    if not _is_sequence(row) or len(row) != len(names):
+                    is_sequence = isinstance(row, list | tuple) or (is_a(row, "numpy", "ndarray") and row.ndim > 0)
+                    if not is_sequence or len(row) != len(names):
                         with located(place):
                             raise DataError(f"The row {brief(row)} does not give the columns {', '.join(names)}.")
                     yield tuple(row)
@@ -176,7 +177,3 @@ def _note_keys(rows: Iterable[Any], keys: dict[Any, None], names: Sequence[str])
             if all(name in keys for name in names):
                 return True
     return False
-
-
-def _is_sequence(row: Any) -> bool:
-    return isinstance(row, list | tuple) or (is_a(row, "numpy", "ndarray") and row.ndim > 0)

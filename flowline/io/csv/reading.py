@@ -146,7 +146,8 @@ class TypedCSV:
         return list(self.evidence.values())
 
     def _survey(self, wanted: Sequence[int]) -> Generator[list[_Surveyed], None, None]:
-        self.evidence |= {index: TEXT if self._needs_no_survey(index) else inference.UNSEEN for index in wanted}
+        settled = {i for i, kind in self._declared.items() if kind in ("str", "json", "bool", "time") or "%" in kind}
+        self.evidence |= {index: TEXT if index in settled else inference.UNSEEN for index in wanted}
         self._blank |= set(wanted)
 
         def survey(block: Block) -> list[tuple[Evidence, _Surveyed]]:
@@ -174,10 +175,6 @@ class TypedCSV:
         if not evidence.fits or evidence.contested or needs_text:
             return evidence, _Surveyed(cells, None)
         return evidence, _Surveyed(values, evidence.fits[0])
-
-    def _needs_no_survey(self, index: int) -> bool:
-        declared = self._declared.get(index, "")
-        return declared in ("str", "json", "bool", "time") or "%" in declared
 
     def _marked_as_text(self, wanted: Iterable[int]) -> list[int]:
         """Return the columns that look typed, but whose first value stands in quotes that it does not need.

@@ -119,13 +119,10 @@ def try_out(connection: Any, column: pa.ChunkedArray, sql_type: str) -> None:
     cast = f"CAST(v AS {sql_type.replace('%', '%%')})"
     query = f"SELECT {cast}, CAST({cast} AS text) FROM unnest(CAST(%s AS text[])) WITH ORDINALITY t (v, n) ORDER BY n"
     for value, (stored, written) in zip(given, driver.execute(query, [texts]), strict=True):
-        if value != written and not _same(value, loads(stored) if as_json and _is_list(stored) else stored):
+        # An extension such as pgvector gives a list back as text.
+        is_list = as_json and isinstance(stored, str) and re.fullmatch(r"\[[-+\d.e,]*]", stored)
+        if value != written and not _same(value, loads(stored) if is_list else stored):
             raise ValueError(f"{brief(value)} would become {brief(stored)}")
-
-
-def _is_list(stored: Any) -> bool:
-    """Whether this is how an extension such as pgvector writes a list."""
-    return isinstance(stored, str) and bool(re.fullmatch(r"\[[-+\d.e,]*]", stored))
 
 
 def _same(given: Any, stored: Any) -> bool:

@@ -29,9 +29,7 @@ def write(node: SQLOptions, spool: Spool, *, replace: bool, key: Sequence[str]) 
             change.clear()
         if not spool.schema.names:
             if replace and change.columns is None:
-                raise DataError(
-                    "A table needs columns, and there are no rows to take them from. Save an empty DataFrame."
-                )
+                raise DataError("A table needs columns, and there are no rows to name them. Save an empty DataFrame.")
             return
         if change.columns is None:
             change.create()

@@ -266,9 +266,7 @@ def _lacks_only_corner(row: Row, following: Row) -> bool:
 
 
 def _is_comment(rows: Sequence[Row], index: int, following: int | None) -> bool:
-    if following is None or not str(rows[index][0]).startswith("# "):
-        return False
-    return len(rows[index]) != len(rows[following])
+    return following is not None and str(rows[index][0]).startswith("# ") and len(rows[index]) != len(rows[following])
 
 
 def column_names(header: Sequence[str], width: int) -> tuple[list[str], set[str]]:

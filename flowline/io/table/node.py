@@ -72,8 +72,7 @@ class Table(Exposed):
 
         convert = as_values if self.exposed_type == "values" else as_records
         with located(self.place), closing(self._scan(list)) as batches:
-            for batch in in_slices(batches):
-                yield from convert(batch)
+            yield from chain.from_iterable(map(convert, in_slices(batches)))
 
     def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
         require_arrow()

@@ -90,12 +90,9 @@ def tidy(cells: pa.Array) -> pa.Array:
 
 def typed_cells(cells: pa.Array, marks: Sequence[str] = MISSING) -> pa.Array:
     """Return the cells as a column that is not text sees them: tidy, and with marks such as NA as missing."""
-    cells = tidy(cells)
-    return without(cells, marks) if _has_n(bytes_of(cells)[2]) else cells
-
-
-def _has_n(data: Any) -> bool:
-    return bool(data.max(initial=0) >= ord("N") and ((data | 32) == ord("n")).any())
+    data = bytes_of(cells := tidy(cells))[2]
+    has_n = data.max(initial=0) >= ord("N") and ((data | 32) == ord("n")).any()
+    return without(cells, marks) if has_n else cells
 
 
 def without(cells: pa.Array, texts: Sequence[str]) -> pa.Array:

@@ -15,6 +15,7 @@ from flowline.io.table.columns import NoCommonTypeError, check_field_count, json
 from flowline.io.table.kinds import array_type, holds_arrays, is_json, is_list, is_tensor, is_text
 from flowline.io.table.values import values_of
 
+_EMPTY_DICTS = (pa.struct([]), pa.map_(pa.string(), pa.null()))
 _KINDS = (pa.types.is_timestamp, pa.types.is_duration, pa.types.is_time, pa.types.is_date, pa.types.is_decimal)
 
 
@@ -42,8 +43,10 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         return pa.json_()
     one, other = (_as_lists(kind.value_type if pa.types.is_dictionary(kind) else kind) for kind in (one, other))
     both = (one, other)
-    if any(map(_holds_only_empty_dicts, both)) and all(pa.types.is_struct(k) or pa.types.is_map(k) for k in both):
-        return other if _holds_only_empty_dicts(one) else one
+    if (one in _EMPTY_DICTS or other in _EMPTY_DICTS) and all(
+        pa.types.is_struct(k) or pa.types.is_map(k) for k in both
+    ):
+        return other if one in _EMPTY_DICTS else one
     if all(map(is_list, both)):
         items = common_type(one.value_type, other.value_type)
         return array_type(items) if all(map(holds_arrays, both)) else pa.large_list(items)
@@ -66,10 +69,6 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
             schemas = [pa.schema({"": one}), pa.schema({"": other})]
             return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     raise NoCommonTypeError(f"holds {both[0]} in some rows and {both[1]} in others")
-
-
-def _holds_only_empty_dicts(kind: pa.DataType) -> bool:
-    return kind in (pa.struct([]), pa.map_(pa.string(), pa.null()))
 
 
 def _as_lists(kind: pa.DataType) -> pa.DataType:
