@@ -12,6 +12,8 @@ class BackendKind(NamedTuple):
     #: What `explain` and diagrams call one of its workers, and several.
     one: str
     many: str
+    #: Whether generated code may call the function itself, where a step has no workers.
+    is_local: bool = False
     #: Whether rows may be pickled on their way to the function.
     is_remote: bool = False
     #: Whether the workers are a `concurrent.futures.Executor`'s, which flowline neither starts nor stops.
@@ -20,17 +22,17 @@ class BackendKind(NamedTuple):
     is_cluster: bool = False
 
     @property
-    def is_local(self) -> bool:
-        """Whether the function is called in this process, on the pipeline's own threads or event loop."""
-        return not (self.is_remote or self.is_borrowed)
+    def sets_up_operators(self) -> bool:
+        """Whether its workers do that. Otherwise the pipeline does, in this process, when a run starts."""
+        return self.is_remote or self.is_borrowed
 
     @property
     def has_own_processes(self) -> bool:
         return self.is_remote and not self.is_borrowed
 
 
-THREAD = BackendKind("thread", "thread", "threads")
-COROUTINE = BackendKind("coroutine", "coroutine", "coroutines")
+THREAD = BackendKind("thread", "thread", "threads", is_local=True)
+COROUTINE = BackendKind("coroutine", "coroutine", "coroutines", is_local=True)
 THREAD_POOL = BackendKind("executor", "call to an executor", "calls to an executor", is_borrowed=True)
 EXECUTOR = THREAD_POOL._replace(is_remote=True)
 

@@ -158,3 +158,12 @@ def test_a_name_is_text_and_never_code():
     with pytest.raises(ZeroDivisionError) as caught:
         base.map("a", "c", lambda a: 1 / a, name=name).output("c")(0, 0)
     assert repr(name) in caught.value.__notes__[0]
+
+
+def test_the_same_column_may_be_taken_twice_by_any_verb():
+    start = pipe.input("n")
+    for options in ({}, {"workers": 2}):
+        assert list(start.map(("n", "n"), "m", pow, **options).output("m").stream([2, 3])) == [4, 27]
+    assert list(start.filter(("n", "n"), ("a", "b"), ("n", "n"), min).output("a", "b").stream([0, 3])) == [(3, 3)]
+    assert list(start.window(("n", "n"), "w", 2, 2, lambda a, b: a + b).output("w").stream([1, 2])) == [[1, 2, 1, 2]]
+    assert list(start.reduce(("n", "n"), "w", lambda a, b: sum(a) + max(b)).output("w").stream([1, 2])) == [5]

@@ -37,7 +37,7 @@ class Resources:
     """Acquires them for the first holder, and releases them after the last: the pipeline, a run or an outer step."""
 
     def __init__(self, steps: Sequence[FunctionStep]) -> None:
-        self._operators = [step for step in steps if step.operator and step.backend.is_local]
+        self._operators = [step for step in steps if step.operator and not step.backend.sets_up_operators]
         self.needed = any(step.operator or step.is_supervised or step.is_queued for step in steps)
         self._lock = threading.RLock()
         self._holders: set[object] = set()

@@ -1,0 +1,148 @@
+"""Processes see the code and settings that the caller sees when a run starts."""
+
+import textwrap
+
+import pytest
+
+from tests.workers.support import run_script
+
+TUNING = """
+    import functools, threading
+    FACTOR, TABLE, MISSING, LOCK, client = 1, {"offset": 0}, object(), threading.Lock(), None
+
+    def logged(function):
+        @functools.wraps(function)
+        def wrapper(*args):
+            return function(*args)
+        return wrapper
+
+    @logged
+    def scale(n, default=MISSING):
+        with LOCK:
+            return n * FACTOR + TABLE["offset"] + helper() + Model().size + (default is not MISSING)
+
+    def helper():
+        return 0
+
+    def ask(n):
+        return client is None
+
+    class Model:
+        width = 0
+
+        @property
+        def size(self):
+            return self.width
+"""
+PRELUDE = """
+import importlib, multiprocessing, tuning
+from concurrent.futures import ProcessPoolExecutor
+sys.dont_write_bytecode = True
+def elsewhere(func, executor="process", workers=1):
+    return pipe.input("n").map("n", "m", func, executor=executor, workers=workers).output("m")
+def edit(old, new):
+    Path("tuning.py").write_text(Path("tuning.py").read_text().replace(old, new))
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "tuning.py").write_text(textwrap.dedent(TUNING))
+    main = 'if __name__ == "__main__":\n'
+    return lambda script: run_script(tmp_path, PRELUDE + main + textwrap.indent(textwrap.dedent(script), "    "), 60)
+
+
+@pytest.mark.parametrize("executor", ['"process"', 'ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))'])
+def test_each_run_sees_what_has_been_assigned(run, executor):
+    script = f"""
+        def lazily(n):
+            from tuning import scale
+            return scale(n) + base
+        base, p = 0, elsewhere(lazily, {executor})
+        for change in [
+            "pass", "tuning.FACTOR = 100", "tuning.TABLE['offset'] = 20", "tuning.Model.width = 3",
+            "tuning.helper = lambda: 4000", "base = 50000", "tuning.FACTOR = 1",
+        ]:
+            exec(change)
+            print(p(1).get() == [lazily(1)], lazily(1), end=" ")
+    """
+    assert run(script) == " ".join(f"True {n}" for n in (1, 100, 120, 123, 4123, 54123, 54024))
+
+
+def test_workers_run_the_code_that_was_imported_until_it_is_reloaded(run):
+    script = """
+        edit("return 0", "return 7"); edit("FACTOR, TABLE", "OTHER = 2; FACTOR, TABLE"); edit("= 1,", "= 500,")
+        edit("return self.width", "return 30"); edit("n * FACTOR", "2 * n * FACTOR")
+        p = elsewhere(lambda n: tuning.scale(n))
+        print(p(1).get(), tuning.scale(1))
+        edit("def helper():", "def new(): return 1000\\ndef helper():"); edit("return 7", "return new()")
+        importlib.reload(tuning)
+        print(p(1).get(), tuning.scale(1))
+    """
+    assert run(script).split("\n") == ["[1] 1", "[2030] 2030"]
+
+
+def test_one_stream_never_mixes_values_and_operators_are_set_up_only_after_a_change(run):
+    script = """
+        class Scale(Operator):
+            def setup(self):
+                print("setup", end=" ")
+            def __call__(self, n):
+                return tuning.FACTOR, os.environ.get("REGION")
+        p = elsewhere(Scale())
+        print(*p(0), *p(0), end=" ")
+        old = p.stream(range(20000))
+        seen = {next(old)}
+        tuning.FACTOR, os.environ["REGION"] = 2, "north"
+        new = list(p(0))
+        seen |= set(old)
+        print(*new, *seen)
+    """
+    first, _, rest = run(script).partition("(1, None) (1, None) ")
+    assert first == "setup " and rest.endswith("(2, 'north') (1, None)")
+
+
+def test_a_setting_that_cannot_be_sent_is_refused_by_name(run):
+    script = """
+        tuning.client = threading.Lock()
+        try:
+            elsewhere(tuning.ask)(0)
+        except WorkerError as error:
+            print("tuning.client" in str(error))
+    """
+    assert run(script) == "True"
+
+
+def test_a_flag_of_an_installed_package_is_sent(run):
+    script = """
+        from PIL import Image
+        Image.MAX_IMAGE_PIXELS = 5
+        print(*elsewhere(lambda n: Image.MAX_IMAGE_PIXELS)(0))
+    """
+    assert run(script) == "5"
+
+
+def test_the_nodes_of_a_job_see_them_too(run):
+    script = """
+        from flowline.io import JSON
+        tuning.FACTOR = 100
+        run(node(lambda: tuning.scale(1), outputs=JSON("out.json")), executor="process", workers=1)
+        print(JSON("out.json").load())
+    """
+    assert run(script) == "100"
+
+
+@pytest.mark.parametrize("verb", ["map", "flat_map"])
+def test_without_shared_memory_a_crash_still_loses_only_its_own_row(run, verb):
+    script = f"""
+        import logging, resource, numpy
+        logging.disable()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        def call(n):
+            return os._exit(3) if n in (133, 150) else [numpy.full(9000, n)]
+        chain = pipe.input("n").{verb}("n", "m", call, executor="process", workers=2, on_error="skip")
+        rows = chain.output("n", "m").stream(range(200))
+        print([n for n, m in rows if numpy.all(numpy.equal(m, n))] == [n for n in range(200) if n not in (133, 150)])
+        print([failure.row for failure in rows.failures])
+    """
+    assert run(script).split("\n") == ["True", "[133, 150]"]

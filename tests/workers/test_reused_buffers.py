@@ -1,0 +1,120 @@
+"""Code that fills one buffer or object again and again gives the serial rows."""
+
+import io
+import threading
+from collections import OrderedDict, deque, namedtuple
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from flowline import Operator, pipe
+
+Pair = namedtuple("Pair", ["samples", "label"])
+COUNT = 60
+
+
+@dataclass
+class Record:
+    samples: object
+
+
+class Slotted:
+    __slots__ = ("samples",)
+
+    def __init__(self, samples):
+        self.samples = samples
+
+
+#: Each puts an array into something, and finds it there again.
+HOLDERS = {
+    "bare": (lambda a: a, lambda held: held),
+    "view": (lambda a: a[:1], lambda held: held),
+    "memoryview": (memoryview, lambda held: held),
+    "named tuple": (lambda a: Pair(a, "x"), lambda held: held.samples),
+    "deep": (lambda a: {"a": [OrderedDict(b=(deque([a]),))]}, lambda held: held["a"][0]["b"][0][0]),
+    "long": (lambda a: [*range(99), a], lambda held: held[-1]),
+    "dataclass": (Record, lambda held: held.samples),
+    "namespace": (lambda a: SimpleNamespace(samples=a), lambda held: held.samples),
+    "slots": (Slotted, lambda held: held.samples),
+}
+
+
+class Reader(Operator):
+    thread_safe = True
+
+    def __init__(self, find):
+        self._find = find
+
+    def __call__(self, held):
+        return int(self._find(held)[0])
+
+
+def filler(hold, ring=1):
+    buffers = [np.zeros(2, int) for _ in range(ring)]
+    held = [*map(hold, buffers)]
+
+    def fill(n):
+        buffers[n % ring][:] = n
+        return held[n % ring]
+
+    return fill
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize("maker", ["source", "map", "flat_map", "lazy workers", "skipping"])
+def test_before_default_threads(maker, holder):
+    hold, find = HOLDERS[holder]
+    fill, start, rows = filler(hold, ring=2), pipe.input("n"), [COUNT]
+    options = {"lazy workers": {"workers": 2}, "skipping": {"on_error": "skip"}}.get(maker, {})
+    if options and holder == "slots":
+        pytest.skip("an object that is equal only to itself is not copied where it only passes by")
+    if maker == "source":
+        chain, rows = pipe.input("held"), map(fill, range(COUNT))
+    elif maker == "map":
+        chain, rows = start.map("n", "held", fill), range(COUNT)
+    else:
+        chain = start.flat_map("n", "held", lambda count: (fill(n) for n in range(count)), **options)
+    assert list(chain.map("held", "m", Reader(find)).output("m").stream(rows)) == list(range(COUNT))
+
+
+def test_into_and_out_of_processes(process_pool):
+    def fill_all(n):
+        buffer[:] = n
+        return [hold(buffer) for name, (hold, _) in HOLDERS.items() if name != "memoryview"]
+
+    def read_all(held):
+        finders = [find for name, (_, find) in HOLDERS.items() if name != "memoryview"]
+        return {int(find(each)[0]) for find, each in zip(finders, held, strict=True)}
+
+    buffer, expected = np.zeros(2, int), [{n} for n in range(400)]
+    for executor in ("process", process_pool):
+        for there, here in (({"executor": executor, "workers": 1}, {}), ({}, {"executor": executor, "workers": 1})):
+            chain = pipe.input("n").map("n", "held", fill_all, **there).map("held", "m", read_all, **here)
+            with chain.output("m") as p:
+                assert list(p.stream(range(400))) == expected
+
+
+def test_columns_that_only_pass_by_are_right_too():
+    def frames(count):
+        picture, file, notes = Image.new("L", (2, 2)), io.BytesIO(), {}
+        for n in range(count):
+            picture.putpixel((0, 0), n)
+            file.seek(0), file.write(bytes([n]))
+            notes["n"] = n
+            yield [n], picture, file, notes
+
+    chain = pipe.input("count").flat_map("count", ("n", "picture", "file", "notes"), frames)
+    rows = chain.map("n", "m", Reader(list)).output("m", "picture", "file", "notes")(COUNT)
+    assert [{m, picture.getpixel((0, 0)), *file.getvalue(), notes["n"]} for m, picture, file, notes in rows] == [
+        {n} for n in range(COUNT)
+    ]
+
+
+def test_handles_keys_and_the_rows_of_a_list_stay_the_same_objects():
+    lock, key, record = threading.Lock(), Slotted(0), {}
+    p = pipe.input("n", "other").map("n", "m", Reader(list)).output("other")
+    for rows in ([([0], other) for other in (lock, key, record)], (([0], other) for other in (lock, key))):
+        assert all(got is given for got, given in zip(p.stream(rows), (lock, key, record), strict=False))
