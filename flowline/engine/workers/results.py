@@ -109,8 +109,8 @@ def batch_columns(step: FunctionStep, result: Any, count: int) -> list[Sequence[
     columns = as_sequence(result) if width > 1 else [result]
     if columns is not None and width > 1 and len(columns) == count != width:
         raise SchemaError(
-            f"{step} must give one sequence for each of its {width} output columns, not one item for each row of its batch."
-            f" To turn rows into columns, return list(zip(*rows)). It gave: {preview(result)}"
+            f"{step} must give one sequence for each of its {width} output columns, not one item for each row of its "
+            f"batch. To turn rows into columns, return list(zip(*rows)). It gave: {preview(result)}"
         )
     found = []
     for column in step.row(result) if width > 1 else [result]:
