@@ -59,7 +59,7 @@ class Job:
     token: bytes = field(default_factory=lambda: os.urandom(16))
 
 
-def jobs_for(segments: list[Segment], seed: tuple[int, ...], cpus: int) -> list[Job]:
+def jobs_for(segments: list[Segment], seed: tuple[int, ...], cpus: int = 1) -> list[Job]:
     try:
         return [Job(dumps(each, (step for step, _ in each.recipe), cpus), seed, working_folder()) for each in segments]
     except Exception as error:
@@ -205,7 +205,8 @@ class _BlockRun:
         """Send each notice under a mark that is the same if the block is computed again."""
         marked, has_input_rows = {}, bool(self._runner.input.site)
         for notice in self._outbox.take():
-            if notice.kind == "worked":
+            if notice.kind == "worked":  # The driver need hear that only once.
+                marked[f"step {notice.step} worked".encode()] = notice._replace(values=())
                 continue
             self._reported[notice.step, notice.row] += 1
             mark: tuple[Any, ...] = (self._block, notice.step, notice.row, self._reported[notice.step, notice.row])

@@ -38,15 +38,12 @@ HEAVY = {
 def test_a_heavy_row_is_known_by_its_weight(kind):
     gauge = Gauge()
     for _ in range(3):
-        gauge.measure(HEAVY[kind]())
-        assert 0.9 * MEGABYTE < gauge.last < 1.5 * MEGABYTE
+        assert 0.9 * MEGABYTE < gauge.weigh(HEAVY[kind]())[0] < 1.5 * MEGABYTE
 
 
 def test_views_of_one_array_count_it_once():
     gauge, table = Gauge(), np.zeros((256, 4096), np.uint8)
-    for row in table[:3]:
-        gauge.measure(row)
-    assert gauge.last == 4096
+    assert [gauge.weigh(row)[0] for row in table[:3]] == [MEGABYTE, 4096, 4096]
 
 
 def test_heavy_results_stop_the_workers():

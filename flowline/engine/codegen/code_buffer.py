@@ -45,7 +45,7 @@ class CodeBuffer:
         self._lines: list[tuple[int, str | Callable[[], str], LineInfo | None]] = []
         self._globals: dict[str, Any] = {}
         self._names: dict[int, str] = {}
-        self._shared: list[str] = []
+        self._remembered: list[str] = []
         self.counters = Counters()
 
     @property
@@ -71,15 +71,23 @@ class CodeBuffer:
             self._globals[name] = value
         return self._names[id(value)]
 
-    def shared_variable(self, hint: str) -> str:
-        """A variable that starts as None, and keeps its value from one run to the next."""
-        name = f"{hint}_{len(self._shared)}"
-        self._shared.append(name)
-        self._globals[name] = None
-        return name
+    def remembered(self, hint: str) -> tuple[str, str]:
+        """A variable that starts each run with the value of a global, which lasts from run to run, and that global."""
+        name = f"{hint}_{len(self._remembered)}"
+        self._remembered.append(name)
+        self._globals[f"last_{name}"] = None
+        return name, f"last_{name}"
 
-    def global_statement(self) -> str:
-        return f"global {', '.join(self._shared)}" if self._shared else ""
+    def recall_statement(self) -> str:
+        """The line that starts those variables."""
+        if not self._remembered:
+            return ""
+        kept = [f"last_{name}" for name in self._remembered]
+        return "; ".join([f"global {', '.join(kept)}", *(f"{name} = last_{name}" for name in self._remembered)])
+
+    def as_defaults(self) -> list[str]:
+        """Parameters that make locals of the names in use, since a local is read faster than a global."""
+        return [f"{name}={name}" for name in ("type", "tuple", "len", *self._names.values())]
 
     def compile(self, function: str) -> Callable[..., Any]:
         lines = [(indent, line if isinstance(line, str) else line(), info) for indent, line, info in self._lines]

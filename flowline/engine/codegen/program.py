@@ -4,12 +4,11 @@
 >>> from flowline import pipe
 >>> p = pipe.input("n").map("n", "n", abs).window("n", "total", 2, 2, sum).output("total")
 >>> first, second = p._runner.plain.generators
->>> print(*inspect.getsource(first).splitlines()[4:11], sep="\\n")
+>>> print(*inspect.getsource(first).splitlines()[4:10], sep="\\n")
         for v4 in events:
-            v5 = map_0(v4)
-            if type(v5) is not usual_0: v5, usual_0 = accept_result_1(step_2, v5, run)
-            v4 = None
-            rows1.append(v5)
+            v4 = map_0(v4)
+            if type(v4) is not usual_0: v4, usual_0 = accept_result_1(step_2, v4, run); last_usual_0 = usual_0
+            rows1.append(v4)
             if len(rows1) == 2:
                 yield rows1
 """

@@ -28,20 +28,24 @@ def _call(code: StageWriter, op: ops.Call) -> None:
     if step.is_supervised:
         _supervised_call(code, op, args)
     else:
-        _plain_call(code, op, args)
+        gives_one_value = len(step.outputs) == 1 and not (step.outputs.checks or isinstance(step, FlatMapStep))
+        if is_reused := bool(gives_one_value and dead and code.reuse(op.outs[0], dead[-1])):
+            dead.pop()
+        _plain_call(code, op, args, is_reused)
     code.add(assign(map(code.variable, dead), "None"))
     if not (step.skips or isinstance(step, FlatMapStep)):  # Otherwise its `HandleFailure` or its loop counts them.
         code.count(step, "rows_out", code.read(op.outs[0]) if isinstance(step, FilterStep) else "True")
 
 
-def _plain_call(code: StageWriter, op: ops.Call, args: list[str]) -> None:
+def _plain_call(code: StageWriter, op: ops.Call, args: list[str], is_reused: bool) -> None:
+    """`is_reused` says that the result replaces an argument, which errors can then no longer show."""
     step, info = op.step, LineInfo(op.step, args)
     for index, declared in step.inputs.checks.items() if step.takes_rows else ():
         code.check(declared, args[index], info)
     targets = [] if isinstance(step, FilterStep) else [code.target(slot) for slot in op.outs]
     result = targets[0] if targets else "result"
     code.add(f"{result} = {code.name(function_of(step), step.verb)}({', '.join(args)})", info)
-    code.resolve(step, result, info)
+    code.resolve(step, result, LineInfo(step) if is_reused else info)
     if isinstance(step, FilterStep):
         code.define(op.outs[0], result, info)
     elif not isinstance(step, FlatMapStep):

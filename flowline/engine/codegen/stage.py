@@ -36,8 +36,8 @@ class StageCode(StageWriter):
 
     def function(self) -> Callable[..., Any]:
         given = [self.variable(slot) for slot in self.line.given]
-        with self.block(f"def stage({', '.join(['events', 'run', 'row', *given])}):"):
-            self.add(self.global_statement)
+        with self.block(lambda: f"def stage({', '.join(['events', 'run', 'row', *given, *self.as_defaults()])}):"):
+            self.add(self.recall_statement)
             self.add(lambda: assign([name for name in self.unset if name not in given], "None"))
             with self.block("try:"):
                 if self._ends_run:

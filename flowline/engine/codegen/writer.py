@@ -114,6 +114,10 @@ class Writer(CodeBuffer):
             self.unset[self.variable(slot)] = None
         return self.variable(slot)
 
+    def reuse(self, slot: Slot, dead: Slot) -> bool:
+        """Keep `slot`, unless it has a variable, in that of one that is not read again, which releases it for free."""
+        return self._variables.setdefault(slot, self.variable(dead)) == self.variable(dead)
+
     def read(self, slot: Slot) -> str:
         if slot.constant is not None:
             return self.name(slot.constant, "history")
@@ -143,9 +147,9 @@ class Writer(CodeBuffer):
 
         A result of the same class as the last plain one needs no look, which costs a row about 8 ns.
         """
-        usual = self.shared_variable("usual")
+        usual, last = self.remembered("usual")
         call = f"{self.name(accept_result, 'accept_result')}({self.name(step, 'step')}, {result}, run)"
-        self.add(f"if type({result}) is not {usual}: {result}, {usual} = {call}", info)
+        self.add(f"if type({result}) is not {usual}: {result}, {usual} = {call}; {last} = {usual}", info)
 
     def accept(self, step: Step, targets: Sequence[str], info: LineInfo, is_resolved: bool = False) -> None:
         """Check one row from `func` or the source, which is in the first of `targets`, and spread it over them all."""
@@ -161,8 +165,11 @@ class Writer(CodeBuffer):
                 self.add(f"{row} = {checked}", explained)
             self.add(f"{spread} = {row}", explained)
         for target in targets if isinstance(step, FunctionStep) and not (is_resolved and len(targets) == 1) else ():
-            usual, call = self.shared_variable("usual"), self.name(accept_value, "accept_value")
-            self.add(f"if type({target}) is not {usual}: {usual} = {call}({self.name(step, 'step')}, {target})", info)
+            (usual, last), call = self.remembered("usual"), self.name(accept_value, "accept_value")
+            self.add(
+                f"if type({target}) is not {usual}: {usual} = {last} = {call}({self.name(step, 'step')}, {target})",
+                info,
+            )
         for index, declared in step.outputs.checks.items():
             self.check(declared, targets[index], info)
 

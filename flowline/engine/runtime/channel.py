@@ -53,7 +53,7 @@ class Channel:
         self._reader.set()
         self._due -= 1
         if not self._due and self._budget:
-            self._due = self._gauge.measure(item)
+            _, self._due = self._gauge.weigh(item)
             self._capacity = max(min(self._rows, self._gauge.rows_in(self._budget)), 1)
         return len(self._items) < self._capacity and not self.room.closed
 

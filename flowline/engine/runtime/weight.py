@@ -94,17 +94,17 @@ def _base_bytes(view: Any, bases: deque[weakref.ref[Any]] | None) -> int:
 class Gauge:
     """Follows the size of recent rows. Heavy ones are all weighed, and of light ones a sample."""
 
-    __slots__ = ("_bases", "bytes", "last")
+    __slots__ = ("_bases", "bytes")
 
     def __init__(self) -> None:
-        self.bytes = self.last = 0
+        self.bytes = 0
         self._bases: deque[weakref.ref[Any]] = deque(maxlen=16)
 
-    def measure(self, row: object) -> int:
-        """Weigh `row`, and say how many rows may pass until the next one is due."""
-        self.last = 0 if type(row) in _SCALARS else weigh(row, self._bases)
-        self.bytes = max(self.last, self.bytes * 63 // 64)
-        return 1 if self.bytes > LIGHT else 13  # A prime, so that it does not keep step with a pattern.
+    def weigh(self, row: object) -> tuple[int, int]:
+        """The bytes of `row`, and how many rows may pass until the next one should be weighed."""
+        weight = 0 if type(row) in _SCALARS else weigh(row, self._bases)
+        self.bytes = max(weight, self.bytes * 63 // 64)
+        return weight, 1 if self.bytes > LIGHT else 13  # A prime, so that it does not keep step with a pattern.
 
     def rows_in(self, budget: int) -> int:
         return budget // (self.bytes + 1)

@@ -89,9 +89,9 @@ class Backlog:
 
     def hold(self, holder: object, result: object) -> int:
         """Count `result` against the budget until `holder` is released. Says how many results may go unweighed."""
-        with self._lock:
-            due = self._results.measure(result)
-            if (weight := self._results.last) > LIGHT:
+        weight, due = self._results.weigh(result)
+        if weight > LIGHT:
+            with self._lock:
                 self._held[id(holder)] = weight
                 self._held_bytes += weight
         return due

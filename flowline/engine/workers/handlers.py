@@ -47,16 +47,17 @@ class Handler(ABC):
     async def _do(self, caller: Caller, taken: list[Any]) -> None: ...
 
     def _finish(self, jobs: Sequence[Event], outcomes: Sequence[Any]) -> None:
-        handed_back = []
+        handed_back, due, finish = [], self._due, self._buffer.finish
         for job, outcome in zip(jobs, outcomes, strict=True):
             if outcome is NOT_RUN:
                 handed_back.append(job)
                 continue
             job[2] = outcome
-            self._due -= 1
-            if self._due <= 0:
-                self._due = self._backlog.hold(job, outcome)
-            self._buffer.finish(job)
+            due -= 1
+            if not due:
+                due = self._backlog.hold(job, outcome)
+            finish(job)
+        self._due = due
         if handed_back:
             self._backlog.hand_back(handed_back)
         self._reader.set()
@@ -76,32 +77,30 @@ class RowHandler(Handler):
             return super().serve_on_thread(caller)
         backlog, buffer, reader, others = self._backlog, self._buffer, self._reader, caller.limiter.waiting
         take, tag, ordered, due = backlog.pop, buffer.tag, buffer.ordered, 1
-        function, takes_one = task.bare_function, task.takes_one
+        function, takes_one = task.bare_function or (lambda *args: task.attempt(args, caller)), task.takes_one
+        is_bare = task.bare_function is not None
         while True:
             try:
                 job = take()
             except IndexError:
                 return None
-            if function:
-                try:
-                    result = function(job[2]) if takes_one else function(*job[2])
-                    job[2] = result if type(result) in PLAIN else checked_row(step, awaited(step, result, caller))
-                except BaseException as error:
-                    job[2] = task.failed(error, task.args_of(job))
-                result = None
-            else:
-                job[2] = task.attempt(task.args_of(job), caller)
+            try:
+                outcome = function(job[2]) if takes_one else function(*job[2])
+                if type(outcome) not in PLAIN and is_bare:
+                    outcome = checked_row(step, awaited(step, outcome, caller))
+            except BaseException as error:
+                outcome = task.failed(error, task.args_of(job))
+            job[2] = outcome
             due -= 1
-            must_look = not due
-            if must_look:
-                due = backlog.hold(job, job[2])
+            if not due:
+                due, outcome = backlog.hold(job, outcome), None
             if ordered:
                 job[0] = tag
             else:
                 buffer.finish(job)
             if not reader.is_set:
                 reader.set()
-            if others or (must_look and not backlog.has_work):
+            if others or (due == 1 and not backlog.has_work):  # After a heavy result, the budget may be spent.
                 return None
 
 
@@ -113,10 +112,8 @@ class BatchHandler(Handler):
         values = [job[2] for job in jobs]
         columns = [values] if self._task.takes_one else list(zip(*values, strict=True))
         outcomes = await self._policy.batch(caller, columns, [job[1] for job in jobs])
-        if weigh(outcomes) <= LIGHT * len(jobs) // 16:
-            self._due = len(jobs) + 1  # They are far too light for each to need weighing.
-        else:
-            self._due = 1
+        is_light = weigh(outcomes) <= LIGHT * len(jobs) // 16  # Then no row of it needs weighing by itself.
+        self._due = len(jobs) + 1 if is_light else 1
         self._finish(jobs, outcomes)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import perf_counter
 
-from flowline.engine.runtime.weight import Gauge
+from flowline.engine.runtime.weight import LIGHT, Gauge
 from flowline.engine.workers.bounds import BUDGET
 
 #: How long a queue reads ahead before it hands on finished rows.
@@ -53,7 +53,8 @@ class ReadAheadLimit:
         """`count` rows were read in `seconds`. While they are light and quick, ever fewer of them are looked at."""
         self._due -= count
         if self._due <= 0 and last is not None:
-            is_light = self._inputs.measure(last) > 1 and seconds < SLICE_SECONDS / 8
+            self._inputs.weigh(last)
+            is_light = self._inputs.bytes <= LIGHT and seconds < SLICE_SECONDS / 8
             self._due = self._interval = min(2 * self._interval, _MOST_AT_A_TIME) if is_light else 1
 
 

@@ -120,7 +120,7 @@ class Queue:
             self._grow()
         has_read, total, start = False, 0, perf_counter()
         while not self._has_input_ended and (room := self._limit.allowed - len(self._buffer)) > 0:
-            before, wanted = perf_counter(), min(room, self._limit.at_a_time)
+            before, wanted = perf_counter(), min(room, self._limit.at_a_time, self._strategy.room())
             try:
                 count, last, signal = self._read(wanted)
             except Exception as error:
@@ -132,6 +132,7 @@ class Queue:
             del last
             has_read |= count > 0 or signal is not IDLE
             self._has_input_ended = signal is None and count < wanted
+            self._strategy.flush(is_forced=False)
             if signal or now - start > SLICE_SECONDS:
                 break
         self._strategy.flush(is_forced=self._has_input_ended)
@@ -143,10 +144,13 @@ class Queue:
     def _read(self, wanted: int) -> tuple[int, Event, Event]:
         """Take in up to `wanted` events. Gives their number, the last of them, and any signal that cut them short."""
         add, submit, count, last = self._buffer.add, self._strategy.submitter(self), 0, None
+        workers, submits_each = self._workers, self._strategy.submits_each
         for event in islice(self._events, wanted):
             if event[0] is PENDING:
                 add(event)
                 submit(event)
+                if submits_each and workers.idle:
+                    workers.notify()
             elif event is IDLE or event is TICK:
                 return count, last, event
             else:

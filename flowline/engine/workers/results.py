@@ -7,6 +7,7 @@ and async iterators, which any function may return, as `lambda url: fetch(sessio
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Iterator, Sequence
+from operator import countOf
 from typing import Any, Protocol
 
 from flowline.errors import SchemaError
@@ -44,6 +45,13 @@ def is_plain(kind: type) -> bool:
         PLAIN.clear()
     PLAIN.add(kind)
     return True
+
+
+def are_plain(values: Sequence[Any]) -> bool:
+    first = type(values[0])
+    # Counting is quicker than making a set, and most columns hold one class.
+    kinds = [first] if countOf(map(type, values), first) == len(values) else set(map(type, values))
+    return all(map(is_plain, kinds))
 
 
 def gives_async_rows(step: FunctionStep, result: Any) -> bool:
@@ -106,6 +114,8 @@ def checked_row(step: FunctionStep, result: Any) -> Any:
 def batch_columns(step: FunctionStep, result: Any, count: int) -> list[Sequence[Any]]:
     """The result of a batch of `count` rows as one sequence for each output column."""
     width = len(step.outputs)
+    if width < 2 and type(result) is list and len(result) == count:
+        return [result]
     columns = as_sequence(result) if width > 1 else [result]
     if columns is not None and width > 1 and len(columns) == count != width:
         raise SchemaError(

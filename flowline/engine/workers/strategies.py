@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from itertools import count
 from time import perf_counter
@@ -32,6 +33,8 @@ class Rows:
     handler: ClassVar[type[Handler]] = RowHandler
     #: How many pieces of work the queue reads ahead for each worker, at first.
     depth: ClassVar[int] = 4
+    #: Whether each job is a piece of work at once, of which the queue must tell the workers.
+    submits_each: ClassVar[bool] = True
 
     def __init__(self, assignment: Assignment, workers: WorkerGroup, buffer: ReorderBuffer) -> None:
         self._task, self._run, self._size, self._backlog, _ = assignment
@@ -39,7 +42,11 @@ class Rows:
 
     def submitter(self, host: Host) -> Any:
         """The function that the queue calls with each job, once that is in the buffer."""
-        return self._workers.submit
+        return self._backlog.put
+
+    def room(self) -> int:
+        """How many more jobs it may be given before the next `flush`."""
+        return sys.maxsize
 
     @property
     def holds_jobs(self) -> bool:
@@ -60,36 +67,34 @@ class Rows:
 class Batches(Rows):
     """Submits jobs in lists of `batch_size`, or of fewer once the first has waited for `max_wait`."""
 
-    handler, depth = BatchHandler, 2
+    handler, depth, submits_each = BatchHandler, 2, False
 
     def __init__(self, assignment: Assignment, workers: WorkerGroup, buffer: ReorderBuffer) -> None:
         super().__init__(assignment, workers, buffer)
-        self._batch_size, self._max_wait = self._task.step.options.batch_size, self._task.step.options.max_wait
+        self._batch_size, self._max_wait = self._task.step.options.batch_size or 1, self._task.step.options.max_wait
         self._batch: list[Event] = []
-        self._deadline = 0.0
+        self._deadline: float | None = None
 
     def submitter(self, host: Host) -> Any:
-        return self._add
+        return self._batch.append
 
-    def _add(self, job: Event) -> None:
-        batch = self._batch
-        batch.append(job)
-        if len(batch) == self._batch_size:
-            self.flush(is_forced=True)
-        elif self._max_wait is not None and len(batch) == 1:
-            self._deadline = perf_counter() + self._max_wait
+    def room(self) -> int:
+        return self._batch_size - len(self._batch)
 
     @property
     def holds_jobs(self) -> bool:
         return bool(self._batch)
 
     def flush(self, is_forced: bool) -> None:
-        if not self._batch or not (is_forced or self._max_wait is not None):
+        if not self._batch:
             return
-        if is_forced or perf_counter() >= self._deadline:
-            batch, self._batch = self._batch, []
-            self._workers.submit(batch)
-        else:
+        if self._max_wait is not None:
+            self._deadline = self._deadline or perf_counter() + self._max_wait
+        if is_forced or not self.room() or (self._deadline and perf_counter() >= self._deadline):
+            self._backlog.put(self._batch)
+            self._batch, self._deadline = [], None
+            self._workers.notify()
+        elif self._deadline:
             self._run.waiter.end_by(self._deadline)
 
     def is_blocking(self) -> bool:
@@ -105,7 +110,7 @@ class Batches(Rows):
 class Parents(Rows):
     """Keeps a flat_map with workers lazy: a job's outcome is an iterator over a bounded channel of its children."""
 
-    handler, depth = ParentHandler, 2
+    handler, depth, submits_each = ParentHandler, 2, False
 
     def __init__(self, assignment: Assignment, workers: WorkerGroup, buffer: ReorderBuffer) -> None:
         super().__init__(assignment, workers, buffer)
@@ -123,7 +128,8 @@ class Parents(Rows):
         parent = Parent(next(self._numbers), job[1], self._task.args_of(job), channel)
         job[2] = self._children(parent, host)
         self._unread += 1
-        self._workers.submit(parent)
+        self._backlog.put(parent)
+        self._workers.notify()
         if buffer.ordered:
             buffer.finish(job)  # It can leave at once, since reading its children does the waiting.
             if not self._run.source.is_ready:

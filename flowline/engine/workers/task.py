@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from flowline.engine.runtime.snapshot import snapshot
@@ -178,7 +177,7 @@ class Task:
             return [None] * count
         columns = results.batch_columns(step, result, count)
         rows = list(zip(*columns, strict=True) if len(columns) > 1 else columns[0])
-        is_plain = all(map(results.is_plain, set(map(type, chain(*columns)))))
+        is_plain = all(map(results.are_plain, columns))
         if is_filter:
             for verdict in () if is_plain else filter(None, rows):
                 results.check_value(step, verdict)

@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flowline.engine.runtime.run import Run
 from flowline.engine.runtime.wakeup import Cancelled, CancelScope
@@ -35,13 +35,13 @@ class WorkerGroup(ABC):
 
     def __init__(self, assignment: Assignment) -> None:
         self._task, self._run, self._size, self._backlog, self._handler = assignment
-        self._put = self._backlog.put
-        self._idle = self._size  # Those that rest, or have not been started.
+        #: How many workers rest, or have not been started.
+        self.idle = self._size
         self._scope = CancelScope()
 
-    def submit(self, work: Any) -> None:
-        self._put(work)
-        if self._idle:
+    def notify(self) -> None:
+        """The reader has put a piece of work into the backlog. It need only say so while `idle` is nonzero."""
+        if self.idle:
             self._wake_one()
 
     @abstractmethod
@@ -49,7 +49,7 @@ class WorkerGroup(ABC):
 
     def wake_all(self) -> None:
         """Put as many idle workers to work as there is work for."""
-        for _ in range(min(self._idle, len(self._backlog)) if self._backlog.has_work else 0):
+        for _ in range(min(self.idle, len(self._backlog)) if self._backlog.has_work else 0):
             self._wake_one()
 
     def note_input(self, rows: int, has_ended: bool) -> None:  # noqa: B027 (most groups need not know)
@@ -73,9 +73,9 @@ class ThreadGroup(WorkerGroup):
 
     def _wake_one(self) -> None:
         with self._lock:
-            if not self._idle or self._scope.is_cancelled:
+            if not self.idle or self._scope.is_cancelled:
                 return
-            self._idle -= 1
+            self.idle -= 1
             if self._resting:
                 self._resting -= 1
                 self._signals.put(None)
@@ -94,7 +94,7 @@ class ThreadGroup(WorkerGroup):
                 with caller.permit():
                     while self._backlog.has_work:
                         self._handler.serve_on_thread(caller)
-                        if self._idle:
+                        if self.idle:
                             self.wake_all()  # It may have handed work back.
                         if caller.is_permit_wanted:
                             break
@@ -113,7 +113,7 @@ class ThreadGroup(WorkerGroup):
             self._backlog.note_idle_worker()
             with self._lock:
                 self._resting += 1
-                self._idle += 1
+                self.idle += 1
             if self._backlog.has_work:  # It came just before this worker counted as idle.
                 self._wake_one()
             self._signals.get()

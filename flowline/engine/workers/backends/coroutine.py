@@ -136,8 +136,8 @@ class _TaskGroup(WorkerGroup):
 
     def _start_workers(self) -> None:
         self._is_start_due = False
-        for _ in range(min(self._idle, len(self._backlog)) if self._backlog.has_work else 0):
-            self._idle -= 1
+        for _ in range(min(self.idle, len(self._backlog)) if self._backlog.has_work else 0):
+            self.idle -= 1
             task = asyncio.create_task(self._work())
             self._tasks.add(task)
             task.add_done_callback(self._when_done)
@@ -165,7 +165,7 @@ class _TaskGroup(WorkerGroup):
         finally:
             caller.release()
         self._backlog.note_idle_worker()
-        self._idle += 1
+        self.idle += 1
         if self._backlog.has_work:  # It came just before this worker counted as idle.
             self._wake_one()
 

@@ -61,14 +61,13 @@ class _ThreadsOrInline(ThreadGroup):
         self._awaits_second = self._run.settings.is_call  # A call's first job waits to see whether it stays alone.
         self._last = (0, perf_counter(), process_time()) if trial else None
 
-    def submit(self, work: Any) -> None:
-        self._put(work)
+    def notify(self) -> None:
         if self._is_inline:
             self._work_here()
         elif self._awaits_second:
             if len(self._backlog) > 1:
                 self.wake_all()
-        elif self._idle:
+        else:
             self._wake_one()
 
     def wake_all(self) -> None:
@@ -84,6 +83,8 @@ class _ThreadsOrInline(ThreadGroup):
             backlog, seconds, cpu_seconds = (now - before for now, before in zip(self._last, last, strict=True))
             self._trial.add(rows / batch - backlog, seconds, cpu_seconds)
             self._is_inline = self._trial.is_inline
+            if self._is_inline:
+                self._work_here()  # So that the threads run out of work, and rest.
 
     def _work_here(self) -> None:
         if self._backlog:

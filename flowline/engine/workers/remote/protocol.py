@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from flowline.engine.runtime.failure_log import Notice
+from flowline.engine.runtime.snapshot import IMMUTABLE
 from flowline.engine.runtime.weight import Gauge
 from flowline.engine.workers.remote.pickling import Codec, cannot_send
 from flowline.engine.workers.remote.shared_memory import Span
@@ -82,7 +83,7 @@ def seal_item(item: Any, seal: Callable[[Any], Any]) -> Any:
 def decode_reply(data: bytes, codec: Codec) -> Reply:
     """An item that cannot be rebuilt becomes a `Failed`, and the others are kept."""
     items, rest = pickle.loads(data)
-    for index, item in enumerate(items):
+    for index, item in enumerate(items) if tuple in map(type, items) else ():
         if type(item) is tuple:
             try:
                 items[index] = codec.unseal(item) if item else LAST
@@ -95,15 +96,15 @@ def decode_reply(data: bytes, codec: Codec) -> Reply:
 
 
 def take_chunk(items: Iterator[Any], most: int, keep: Callable[[Any], Any]) -> tuple[list[Any], float]:
-    """What `keep` makes of up to `most` items, or fewer if they are slow or heavy, and the seconds that they took."""
+    """Up to `most` items, fewer if they are slow or heavy, and their seconds. The mutable ones go through `keep`."""
     taken: list[Any] = []
     start, gauge, weight, due = time.perf_counter(), Gauge(), 0, 1
     for item in items:
-        taken.append(keep(item))
+        taken.append(item if type(item) in IMMUTABLE else keep(item))
         due -= 1
         if not due:
-            due = gauge.measure(item)
-            weight += gauge.last
+            its_weight, due = gauge.weigh(item)
+            weight += its_weight
         del item
         if len(taken) == most or time.perf_counter() - start > 2 * CHUNK_SECONDS or weight > CHUNK_BYTES:
             break
