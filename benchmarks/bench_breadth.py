@@ -40,15 +40,15 @@ def three(n):
     return (n, n + 1, n + 2)
 
 
-def compare(title, ours, by_hand, same=lambda a, b: a == b):
+def compare(title, ours, by_hand, same=lambda a, b: a == b, **size):
     if re.search(os.environ.get("ONLY_CASES", ""), title):
-        slowdown(title, ours, by_hand, same)
+        slowdown(title, ours, by_hand, same, **size)
 
 
 def streamed(title, chain, outputs, by_hand, rows, **options):
     p = chain.output(*outputs.split())
     with p:
-        compare(title, lambda: list(p.stream(rows, **options)), lambda: list(by_hand(rows)))
+        compare(title, lambda: list(p.stream(rows, **options)), lambda: list(by_hand(rows)), rows=len(rows))
 
 
 def mapped(rows):
@@ -368,7 +368,12 @@ def options():
     chain = start.flat_map("n", "m", three, workers=2)
     streamed("flat_map, workers=2", chain, "m", lambda rows: (m for ms in pooled(rows, three) for m in ms), range(5000))
     unordered = start.map("n", "m", inc, workers=2, ordered=False).output("m")
-    compare("ordered=False", lambda: sorted(unordered.stream(range(10_000))), lambda: list(pooled(range(10_000))))
+    compare(
+        "ordered=False",
+        lambda: sorted(unordered.stream(range(10_000))),
+        lambda: list(pooled(range(10_000))),
+        rows=10_000,
+    )
     with ProcessPoolExecutor(2) as pool:
         chain = start.map("n", "m", inc, executor="process", workers=2)
         streamed('executor="process"', chain, "m", lambda rows: pool.map(inc, rows, chunksize=64), range(20_000))
@@ -397,6 +402,7 @@ def options():
         "live=True",
         lambda: list(p.stream(iter(range(20_000)), live=True)),
         lambda: list(through_a_queue(range(20_000))),
+        rows=20_000,
     )
 
 
@@ -409,13 +415,14 @@ def interfaces():
 
     p = pipe.input("n").map("n", "n", inc).map("n", "n", inc).filter("n", "n", "n", keep).output("n")
     few = range(20_000)
-    compare("a call", lambda: [list(p(n)) for n in few], lambda: [list(loop([n])) for n in few])
-    compare("p.batch", lambda: list(map(list, p.batch(few))), lambda: [list(loop([n])) for n in few])
+    compare("a call", lambda: [list(p(n)) for n in few], lambda: [list(loop([n])) for n in few], calls=len(few))
+    compare("p.batch", lambda: list(map(list, p.batch(few))), lambda: [list(loop([n])) for n in few], rows=len(few))
     compare(
         "a stream of 10 rows",
         *(lambda run=run: [list(run(range(10))) for _ in range(2000)] for run in (p.stream, loop)),
+        calls=2000,
     )
-    compare("dicts()", lambda: list(p.stream(range(N)).dicts()), lambda: [{"n": n} for n in loop(range(N))])
+    compare("dicts()", lambda: list(p.stream(range(N)).dicts()), lambda: [{"n": n} for n in loop(range(N))], rows=N)
 
     async def on_a_thread(rows):
         rows = loop(rows)
@@ -426,13 +433,13 @@ def interfaces():
     async def read(rows):
         return [row async for row in rows]
 
-    compare("astream", lambda: asyncio.run(read(p.astream(few))), lambda: asyncio.run(on_a_thread(few)))
+    compare("astream", lambda: asyncio.run(read(p.astream(few))), lambda: asyncio.run(on_a_thread(few)), rows=len(few))
 
     async def each(call, count):
         return [list(await call(n)) for n in range(count)]
 
     in_thread = lambda n: asyncio.to_thread(lambda: list(loop([n])))  # noqa: E731
-    compare("acall", lambda: asyncio.run(each(p.acall, 300)), lambda: asyncio.run(each(in_thread, 300)))
+    compare("acall", lambda: asyncio.run(each(p.acall, 300)), lambda: asyncio.run(each(in_thread, 300)), calls=300)
 
     async def fetch(n):
         await asyncio.sleep(0)

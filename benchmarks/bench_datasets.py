@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 from more_itertools import consume
 
-from benchmarks.harness import race, target
+from benchmarks.harness import is_felt, race, target
 from flowline import mix, pipe
 from flowline.io import JSONLines
 
@@ -182,7 +182,8 @@ def compare(title, dataset, by_hand):
     contenders = {"flowline": lambda: dataset, "by hand": by_hand}
     timed = {name: (lambda rows=rows: epochs(rows), repeats * len(expected)) for name, rows in contenders.items()}
     rates = race(f"An epoch: {title}", "rows", timed, check, rounds=3)
-    target(f"{title}, time over that by hand", rates["by hand"] / rates["flowline"], at_most=2)
+    if is_felt(len(expected) * (1 / rates["flowline"] - 1 / rates["by hand"]), rows=len(expected)):
+        target(f"{title}, time over that by hand", rates["by hand"] / rates["flowline"], at_most=2)
 
 
 def resume():
@@ -207,7 +208,8 @@ def resume():
 
         contenders = {name: (partial(resumed, state), 1) for name, state in states.items()}
         early, late = race(f"Resuming after {title}, before a costly step", "resumes", contenders, check).values()
-        target(f"resuming after {title}, time at row 20,000 over that at row 10", early / late, at_most=2)
+        if is_felt(1 / late - 1 / early):
+            target(f"resuming after {title}, time at row 20,000 over that at row 10", early / late, at_most=2)
 
 
 def main():

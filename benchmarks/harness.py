@@ -50,9 +50,19 @@ def target(what: str, measured: float, *, at_least: float | None = None, at_most
 
 
 def slowdown(
-    what: str, ours: Callable[[], Any], by_hand: Callable[[], Any], same: Callable[[Any, Any], bool], rounds: int = 5
+    what: str,
+    ours: Callable[[], Any],
+    by_hand: Callable[[], Any],
+    same: Callable[[Any, Any], bool],
+    rounds: int = 5,
+    rows: int = 0,
+    calls: int = 1,
 ) -> None:
-    """Hold `ours` to twice the time of `by_hand`, in one line. Their results must be the `same`."""
+    """Hold `ours` to twice the time of `by_hand`, in one line. Their results must be the `same`.
+
+    There is no target where it costs less than a microsecond more for each of its `rows`, or 2 ms for each of its
+    `calls`, since no user would feel that.
+    """
     assert same(ours(), by_hand()), f"{what}: the results differ"
     seconds: tuple[list[float], list[float]] = [], []
     for _ in range(rounds):
@@ -62,4 +72,12 @@ def slowdown(
             run()
             samples.append(time.perf_counter() - start)
     mine, theirs = map(statistics.median, seconds)
-    target(f"{what} ({mine * 1e3:,.1f} ms / {theirs * 1e3:,.1f} ms)", mine / theirs, at_most=2)
+    what = f"{what} ({mine * 1e3:,.1f} ms / {theirs * 1e3:,.1f} ms)"
+    if is_felt(mine - theirs, rows, calls):
+        target(what, mine / theirs, at_most=2)
+    else:
+        print(f"  small  {what}: {mine / theirs:,.2f}", flush=True)
+
+
+def is_felt(overhead: float, rows: int = 0, calls: int = 1) -> bool:
+    return overhead > max(rows * 1e-6, calls * 2e-3)

@@ -113,7 +113,7 @@ def _summary(figures: dict[str, Any]) -> str:
         "peak memory": f"{memory['total_bytes'] / 1e6:,.0f} MB",
     }
     if count := memory["workers"]:
-        others = f"{count} worker process{'es' * (count != 1)}"
+        others = f"{count} worker process{'es' if count != 1 else ''}"
         lines["peak memory"] += f", with {memory['workers_bytes'] / 1e6:,.0f} MB in {others}"
     return "\n".join(f"{name:<13}{text}" for name, text in lines.items())
 

@@ -53,7 +53,7 @@ def explain_job(job: Job, mermaid: bool) -> str:
         return (job if isinstance(job, Scenario) else draw(job)).to_mermaid()
     lines = []
     for task in Graph(_wirings(job), job.__getitem__ if isinstance(job, Scenario) else lambda data: data).tasks:
-        lines.append(task.name + " (skippable)" * task.wiring.skippable)
+        lines.append(task.name + (" (skippable)" if task.wiring.skippable else ""))
         watched = task.reads[len(task.inputs) :]
         for verb, nodes in (("reads", task.inputs), ("watches", watched), ("writes", task.outputs)):
             lines += [f"  {verb:<8}{_short(data)}" for data in nodes]

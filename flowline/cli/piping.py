@@ -33,4 +33,4 @@ def report_skipped(stats: Mapping[str, Mapping[str, int]]) -> None:
     for step, counts in stats.items():
         for kind in ("failed", "late"):
             if count := counts[kind]:
-                say(f"The step {step!r} skipped {count:,} {kind} row{'s' * (count != 1)}.")
+                say(f"The step {step!r} skipped {count:,} {kind} row{'s' if count != 1 else ''}.")

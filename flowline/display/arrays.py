@@ -40,7 +40,7 @@ def as_numpy(part: Any) -> NDArray[Any]:
 def heading(array: Any) -> str:
     kind = "" if type(array) is np.ndarray else f"{type(array).__name__} "
     device = str(getattr(array, "device", "cpu")) if is_array(array) else "cpu"
-    return f"{kind}{dtype_name(array)} {tuple(array.shape)}{f' on {device}' * (device != 'cpu')}"
+    return f"{kind}{dtype_name(array)} {tuple(array.shape)}{f' on {device}' if device != 'cpu' else ''}"
 
 
 def statistics(array: Any) -> str:
@@ -62,7 +62,7 @@ def statistics(array: Any) -> str:
     if finite.size < values.size:
         nans = int(np.isnan(values).sum())
         facts += [f"{n:,} {word}" for n, word in ((nans, "NaN"), (values.size - finite.size - nans, "infinite")) if n]
-    return "in a sample: " * (max(strides, default=1) > 1) + ", ".join(facts)
+    return ("in a sample: " if max(strides, default=1) > 1 else "") + ", ".join(facts)
 
 
 def number(value: Any) -> str:

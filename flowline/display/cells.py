@@ -85,7 +85,9 @@ class Cells:
         if issubclass(kind, PurePath | date | timedelta):
             return text(str(value))
         if kind in (bytes, bytearray, np.bytes_):
-            caption = f"{escape(repr(bytes(value[:16])))}{faint(f'… ({len(value):,} bytes)') * (len(value) > 16)}"
+            caption = (
+                f"{escape(repr(bytes(value[:16])))}{faint(f'… ({len(value):,} bytes)') if len(value) > 16 else ''}"
+            )
             if kind is bytes and not self.is_spent and (sound := sounds.start_of_file(value)):
                 return self._player(sound, faint(f"{len(value):,} bytes,"))
             return self._with_picture(value, caption, depth)
@@ -161,7 +163,7 @@ class Cells:
             lines.append(faint(arrays.statistics(array)))
         if count := thumbnails.images_in(array):
             shown = [self._thumbnail(array[n], 1) for n in range(min(count, 1 if depth else MAX_PICTURES))]
-            more = faint(f"… {count - len(shown):,} more") * (count > len(shown))
+            more = faint(f"… {count - len(shown):,} more") if count > len(shown) else ""
             return _figure(" ".join([*shown, more]), "<br>".join(lines))
         return self._with_picture(array, ("<br>" if not depth else " ").join(lines), depth)
 
@@ -177,7 +179,9 @@ class Cells:
         samples, rate, seconds = sound
         self._values_left -= _MAX_VALUES // 2  # So that a list of sounds gets two players.
         player = f'<audio controls src="{_uri("audio/mpeg", sounds.mp3(samples, rate))}" style="height:33px"></audio>'
-        cut = f", of which the first {counted(sounds.MAX_SECONDS, 'second')} play" * (seconds > sounds.MAX_SECONDS)
+        cut = (
+            f", of which the first {counted(sounds.MAX_SECONDS, 'second')} play" if seconds > sounds.MAX_SECONDS else ""
+        )
         length = faint(f"{seconds:,.2f} s at {rate:,.0f} Hz{cut}")
         return _figure(f"{_img(sounds.waveform(samples), 'waveform')} {player}", f"{heading} {length}")
 

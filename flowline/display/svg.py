@@ -40,7 +40,7 @@ def _picture(diagram: Diagram) -> _Picture:
     lines = (_line(link, ports.get(link, link.lower.x)) for link in layout.links)
     heads = "".join(f"M{x:.0f} {link.lower.y:.0f}l-4 -{_HEAD}h8z" for link, x in ports.items())
     parts = [f'<g fill="none" stroke="{_LINE_COLOUR}" stroke-width="1.5">', *lines, "</g>"]
-    parts += [f'<path fill="{_LINE_COLOUR}" d="{heads}"/>'] * bool(heads)
+    parts += [f'<path fill="{_LINE_COLOUR}" d="{heads}"/>'] if heads else []
     parts += ("".join(_box(box, spot, inner.get(box))) for box, spot in layout.spots.items())
     return _Picture(layout.width, layout.height, parts)
 
@@ -86,7 +86,7 @@ def _box(box: Box, spot: Spot, inner: _Picture | None) -> Iterator[str]:
         f'height="{spot.height:.0f}" rx="{14 if box.is_round else 4}" fill="{"#fff" if inner else fill}" '
         f'stroke="{outline}" stroke-width="1.5"/>'
     )
-    name = f' <tspan font-weight="bold" fill="{INK}">{escape(box.name)}</tspan>' * bool(box.name)
+    name = f' <tspan font-weight="bold" fill="{INK}">{escape(box.name)}</tspan>' if box.name else ""
     yield f'<text y="18.5" font-size="{_TITLE_SIZE}">{escape(box.verb)}{name}</text>'
     for number, line in enumerate(box.details, 1):
         yield f'<text y="{18 + _LINE_HEIGHT * number}">{escape(line)}</text>'

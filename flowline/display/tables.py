@@ -54,7 +54,7 @@ def trace_html(trace: Trace) -> str:
     outcome = _rows_table(cells, trace.columns, trace.rows[:MAX_CHILDREN], total, "output")
     if trace.error is not None:
         failure = f'<p style="{_FAILED};padding:4px 8px;white-space:pre-wrap">{_error(trace.error)}</p>'
-        outcome = failure + outcome * bool(trace.rows)
+        outcome = failure + (outcome if trace.rows else "")
     return _page(_table(["step", "takes", "gives"], _TraceRows(cells).of(trace)) + outcome)
 
 
@@ -76,8 +76,8 @@ def _rows_table(
             break
         values = map(cells.html, row[:MAX_COLUMNS], rates_of(columns, row))
         body.append(_tr(map(_td, [faint(str(number)), *values])))
-    size = f"The first {len(body)} of " * (len(body) < total) + counted(total, "row")
-    size += f", and the first {MAX_COLUMNS} of {len(columns):,} columns" * (len(columns) > MAX_COLUMNS)
+    size = (f"The first {len(body)} of " if len(body) < total else "") + counted(total, "row")
+    size += f", and the first {MAX_COLUMNS} of {len(columns):,} columns" if len(columns) > MAX_COLUMNS else ""
     return f"{_table([title, *columns[:MAX_COLUMNS]], body)}<p>{faint(size)}</p>"
 
 
@@ -101,7 +101,7 @@ class _TraceRows:
                 shown += 1
                 # Where calls were left out of the trace, the number of a failed one is not known.
                 number = "one call" if failed and trace.omitted[step] else f"call {seen[step]:,}"
-                which = f"<br>{faint(f'{number} of {totals[step]:,}')}" * (totals[step] > 1)
+                which = f"<br>{faint(f'{number} of {totals[step]:,}')}" if totals[step] > 1 else ""
                 yield self._call(call, f"{faint(text(call.verb))} <b>{text(call.step, _MAX_NAME)}</b>{which}")
         if hidden := totals.total() - shown:
             yield _tr(map(_td, [faint(f"… {counted(hidden, 'more call')}"), "", ""]))
@@ -116,7 +116,7 @@ class _TraceRows:
             gives.append(_error(call.error))
         rule = '<hr style="margin:4px 0;border:0;border-top:1px dotted #8888">'
         cells = [title, takes, rule.join(gives) or faint("no rows")]
-        return _tr(map(_td, cells), _FAILED * (call.error is not None))
+        return _tr(map(_td, cells), (_FAILED if call.error is not None else ""))
 
     def _values(self, row: Mapping[str, Any], inherited: float | None, is_new: bool) -> str:
         lines: list[str] = []
@@ -125,7 +125,7 @@ class _TraceRows:
             if len(lines) < MAX_COLUMNS:
                 lines.append(f"<b>{text(name, _MAX_NAME)}</b> {faint('=')} {self._cells.html(value, rate)}")
         return "<br>".join(
-            lines + [faint(f"… {counted(len(row) - len(lines), 'more column')}")] * (len(row) > len(lines))
+            lines + ([faint(f"… {counted(len(row) - len(lines), 'more column')}")] if len(row) > len(lines) else [])
         )
 
 

@@ -229,7 +229,7 @@ class Hasher:
             for part in filter(None, name.split(".")):
                 found = getattr(found, part)
         except Exception as error:
-            raise Opaque(f"{module}{'.' * bool(name)}{name}, which it looked up by name") from error
+            raise Opaque(f"{module}{'.' if name else ''}{name}, which it looked up by name") from error
         return found
 
 

@@ -55,7 +55,7 @@ def job_diagram(tasks: Sequence[Task], status: Mapping[str, str]) -> Diagram:
         wiring = task.wiring
         reads = [*map(box_of, task.reads, (*wiring.inputs, *wiring.depends_on))]
         passed = set(reads[: len(task.inputs)])
-        facts = filter(None, ("skippable" * wiring.skippable, status.get(task.name)))
+        facts = filter(None, (("skippable" if wiring.skippable else ""), status.get(task.name)))
         box = diagram.add("row", "node", task.name, [" · ".join(facts)])
         diagram.arrows += [Arrow(read, box, read not in passed) for read in dict.fromkeys(reads)]
         for writer, data in task.before.items():

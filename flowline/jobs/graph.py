@@ -101,7 +101,9 @@ class Graph:
             if data.is_missing()
         ]
         if told:
-            raise JobError("\n".join(told[:5] + [f"So it is with {len(told) - 5} more inputs."] * (len(told) > 5)))
+            raise JobError(
+                "\n".join(told[:5] + ([f"So it is with {len(told) - 5} more inputs."] if len(told) > 5 else []))
+            )
 
 
 def _unique_names(wirings: Sequence[Wiring]) -> Iterator[str]:

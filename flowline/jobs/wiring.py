@@ -89,7 +89,7 @@ def node(
 
     def wire(func: Any) -> Any:
         if not callable(func):
-            hint = " Data nodes go in inputs= and outputs=." * isinstance(func, IO | list | tuple)
+            hint = " Data nodes go in inputs= and outputs=." if isinstance(func, IO | list | tuple) else ""
             raise TypeError(f"node needs a function, not {brief(func)}.{hint}")
         title = name or default_name(func)
         if reads or writes:  # A bare node may be there only to be called. It is checked if it is run.
@@ -138,7 +138,7 @@ def _functions(given: Iterable[Any]) -> Iterator[Any]:
                 raise TypeError(f"The module {item.__name__} has no nodes.")
             yield from nodes
         else:
-            hint = " Use what node(function, inputs=..., outputs=...) returns." * callable(item)
+            hint = " Use what node(function, inputs=..., outputs=...) returns." if callable(item) else ""
             raise TypeError(f"A job is made of nodes and modules, but got {brief(item)}.{hint}")
 
 

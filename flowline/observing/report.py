@@ -125,9 +125,9 @@ class Profile:
 
     def _notes(self) -> list[str]:
         read = self.steps[0].rows_out
-        setup = f", after {duration(self.setup_seconds)} of setup" * (self.setup_seconds > 0.1)
+        setup = f", after {duration(self.setup_seconds)} of setup" if self.setup_seconds > 0.1 else ""
         share = min(self.overhead_seconds / self.seconds, 0.99)
-        overhead = f" Measuring took about {share:.0%} of that time, since calls are so quick." * (share > 0.05)
+        overhead = f" Measuring took about {share:.0%} of that time, since calls are so quick." if share > 0.05 else ""
         return [
             f"{read:,} rows in and {self.rows:,} out in {duration(self.seconds)}{setup}: "
             f"{read / self.seconds:,.{0 if read > 100 * self.seconds else 1}f} input rows a second.{overhead}",

@@ -38,7 +38,7 @@ class Glob:
     """A pattern that is followed one folder at a time, so that a walk can leave out what cannot match."""
 
     def __init__(self, pattern: str) -> None:
-        *self._folders, file = [*pattern.split("/"), *["*"] * pattern.endswith("**")]
+        *self._folders, file = [*pattern.split("/"), *(["*"] if pattern.endswith("**") else [])]
         self._folder_matchers = [_matcher(part) for part in self._folders]
         self._is_file, self._is_folded_file = _matcher(file), _matcher(_with_lower_extension(file))
         self.start = self._past_double_stars([0])

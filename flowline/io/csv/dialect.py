@@ -174,7 +174,7 @@ def _first_rows(rows: Iterator[T], text_of: Callable[[T], str]) -> Iterator[T]:
 
 def _as_seen(record: Record) -> list[str]:
     """The cells with their spaces, since "Doe, Jane" under a lone "name" is more likely prose than a header."""
-    space = " " * record.dialect.spaced
+    space = " " if record.dialect.spaced else ""
     cells = [*record.cells[:1], *(space + cell for cell in record.cells[1:])]
     for index in compress(count(), record.quoted):
         cells[index] = MarkedText(cells[index])

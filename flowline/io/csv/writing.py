@@ -55,7 +55,7 @@ def write(node: CSVOptions, spool: Spool, file: BinaryIO) -> None:
     _refuse_mistakable_text(spool, style, [name for name in names if name not in declared])
     rows = peekable(_lines(spool, names, names, style))
     header = _readable_header(names, style, rows) if node.header else ""
-    write_text(file, chain(["\n" * (node.skip_rows or 0), header], rows), node.encoding)
+    write_text(file, chain([("\n" if node.skip_rows or 0 else ""), header], rows), node.encoding)
 
 
 def _readable_header(names: list[str], style: _Style, rows: peekable[str]) -> str:
@@ -75,7 +75,7 @@ def _readable_header(names: list[str], style: _Style, rows: peekable[str]) -> st
 
 def _header(names: list[str], style: _Style, *, mark_text: bool) -> str:
     cells = _quoted(pa.array(names, pa.string()), style, mark_text=mark_text)
-    return (style.delimiter + " " * style.spaced).join(cells.to_pylist())
+    return (style.delimiter + (" " if style.spaced else "")).join(cells.to_pylist())
 
 
 def extend(node: CSVOptions, spool: Spool, old: BinaryIO | None, new: BinaryIO) -> None:
@@ -151,7 +151,7 @@ def _refuse_mistakable_rows(lines: pa.Array, style: _Style, headers: list[str], 
 
 def _lines(spool: Spool, names: Sequence[str | None], titles: list[str], style: _Style) -> Iterator[str]:
     """Yield the rows as text. `names` has the spool's column, if any, for each of the file's `titles`."""
-    separator, node = style.delimiter + " " * style.spaced, style.node
+    separator, node = style.delimiter + (" " if style.spaced else ""), style.node
     may_repeat = node.header and Body(titles, [], (), node.later_headers).names
     headers = [_header(titles, style, mark_text=marked) for marked in (False, True) if may_repeat]
     mark = _quoted(pa.array([node._missing_mark]), style, mark_text=False)[0].as_py() if node._missing_mark else '""'
@@ -232,7 +232,7 @@ def _quoted(texts: pa.Array, style: _Style, *, mark_text: bool) -> pa.Array:
     mark = re.escape(style.delimiter) if not style.delimiter.isspace() else style.delimiter
     if not style.node.quotes:
         return _enclosed(texts, pc.match_substring_regex(texts, rf"[\r\n]|{mark}|^\s*$"), style)
-    pattern = f"{NEEDS_QUOTES}|{mark}" + f"|{inference.MAY_BE_TYPED}" * mark_text
+    pattern = f"{NEEDS_QUOTES}|{mark}" + (f"|{inference.MAY_BE_TYPED}" if mark_text else "")
     return _enclosed(texts, pc.match_substring_regex(texts, pattern), style)
 
 

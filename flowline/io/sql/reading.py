@@ -112,7 +112,9 @@ def _select(connection: Any, node: SQLOptions, names: list[str], columns: dict[s
     if is_sqlite(connection) and not keys:
         # Otherwise an index that covers the picked columns would decide the order of the rows.
         table += " NOT INDEXED"
-    return f"SELECT {', '.join(quoted(connection, n) for n in names)} FROM {table}" + f" ORDER BY {order}" * bool(keys)
+    return f"SELECT {', '.join(quoted(connection, n) for n in names)} FROM {table}" + (
+        f" ORDER BY {order}" if keys else ""
+    )
 
 
 @contextmanager

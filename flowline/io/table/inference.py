@@ -109,7 +109,9 @@ def _survey(cells: pa.Array, first: str, exact: bool) -> tuple[Evidence, pa.Arra
     if _ANY_FORMAT.match(first):
         candidates = next((formats for shape, formats in spelling.FORMATS.items() if re.fullmatch(shape, first)), [])
     else:
-        candidates = [spelling.TIME] * (":" in first) + [spelling.BOOLEAN] * (first.lower() in ("true", "false"))
+        candidates = ([spelling.TIME] if ":" in first else []) + (
+            [spelling.BOOLEAN] if first.lower() in ("true", "false") else []
+        )
     evidence, values = _compare(cells, {fit: _attempt(cells, fit) for fit in candidates})
     return replace(evidence, contested=first) if evidence.fits and "%y" in evidence.fits[0] else evidence, values
 

@@ -269,6 +269,6 @@ def iso_text(column: pa.Array) -> pa.Array:
     texts = column.cast(pa.string())
     has_clock = pa.types.is_timestamp(kind) or pa.types.is_time(kind)
     if has_clock and kind.unit != "s":
-        zeros, zone = "." + "0" * {"ms": 3, "us": 6, "ns": 9}[kind.unit], "Z" * bool(getattr(kind, "tz", None))
+        zeros, zone = "." + "0" * {"ms": 3, "us": 6, "ns": 9}[kind.unit], ("Z" if getattr(kind, "tz", None) else "")
         return pc.replace_substring(texts, zeros + zone, zone)
     return texts

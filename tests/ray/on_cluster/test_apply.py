@@ -116,7 +116,7 @@ COLUMNS = {
     "big": [1, 2, 2**53 + 1, None, 2**70, -(2**63)],
     "floats": [0.1, float("nan"), None, float("inf"), -0.0, 1.0],
     "text": ["", "é\0", "\udc80", "a", b"a\0", b""],
-    "tuples": [(1, 2), (), (1, "a"), [1, (2,)], {1, 2}, EMPTY],
+    "tuples": [(1, 2), (), (1, "a"), [1, (2,)], {1, 2}, [EMPTY]],
     "lists": [[], [], [1, None], [], [[1.5]], [[1]]],
     "dicts": [{"a": 1}, {"a": None}, {"a": 1}, {"b": 1}, {1: 2}, {}],
     "times": [datetime(1, 1, 1), None, datetime(2020, 1, 1, tzinfo=UTC), date.max, timedelta.max, timedelta(0, 0, 1)],
