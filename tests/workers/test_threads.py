@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from flowline import SchemaError, pipe
+from flowline import Operator, SchemaError, pipe
+from flowline.engine.workers.backends.thread_trial import ThreadTrial
 from tests.workers.support import PATIENCE, awaited, eventually, step
 
 
@@ -173,3 +174,26 @@ def test_a_closed_run_gives_back_the_turns_that_it_waited_for():
         start = time.monotonic()
         assert list(p(1)) == [1]
     assert time.monotonic() - start < PATIENCE / 2
+
+
+def test_default_threads_and_the_readers_own_may_take_turns_at_any_row(monkeypatch):
+    class Where(Operator):
+        thread_safe = True
+
+        def __call__(self, n):
+            return n, threading.current_thread() is threading.main_thread()
+
+    turns = itertools.count()
+    monkeypatch.setattr(ThreadTrial, "add", lambda trial, *_: setattr(trial, "is_inline", next(turns) % 7 < 3))
+    for rows in (range(3000), iter(range(3000))):
+        numbers, places = zip(*step(Where()).stream(rows), strict=True)
+        assert numbers == tuple(range(3000)) and True in places
+
+
+@pytest.mark.parametrize("inline_rate, cores, ends_inline", [(9000, 1.1, True), (4000, 1.1, False), (9000, 0.2, False)])
+def test_the_faster_way_wins_unless_the_calls_are_waiting(inline_rate, cores, ends_inline):
+    trial, inline_periods = ThreadTrial(workers=2), 0
+    for _ in range(500):
+        trial.add((inline_rate if trial.is_inline else 6000) * 0.02, 0.02, cores * 0.02)
+        inline_periods += trial.is_inline
+    assert inline_periods > 450 if ends_inline else inline_periods < 50

@@ -6,8 +6,9 @@ import gc
 import sys
 import types
 import weakref
-from collections import deque
+from collections.abc import Callable
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 #: Rows below this many bytes are bounded well enough by their number.
@@ -17,9 +18,12 @@ _SCALARS = frozenset([int, float, bool, type(None), object])
 _CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.GeneratorType, types.FrameType, Enum)
 #: A container of more than `_WHOLE` items is judged by `_SAMPLE` of them, and a row by `_MOST_PARTS` parts in all.
 _WHOLE, _SAMPLE, _MOST_PARTS = 64, 8, 1000
+#: The arrays that rows have been views of, by id.
+Bases = dict[int, weakref.ref[Any]]
+_MOST_BASES = 256
 
 
-def weigh(value: Any, bases: deque[weakref.ref[Any]] | None = None) -> int:
+def weigh(value: Any, bases: Bases | None = None) -> int:
     """The bytes that `value` keeps alive, roughly, at any depth.
 
     A view keeps its whole base alive. The arrays in `bases` have been counted with an earlier row, and so views of
@@ -28,66 +32,81 @@ def weigh(value: Any, bases: deque[weakref.ref[Any]] | None = None) -> int:
     >>> weigh({"items": [{"image": {"base64": "x" * 1_000_000}}]}) // 1000
     1000
     """
-    total, seen = 0.0, set[int]()
-    waiting = [(value, 1.0)]  # Each part, with the number of parts that it stands for.
-    for part, count in waiting:
-        if type(part) in _SCALARS or id(part) in seen:
-            continue
-        seen.add(id(part))
-        try:
-            size, items = _measure(part, bases)
-        except Exception:
-            continue  # An estimate must not fail a run.
-        total += count * size
-        if len(items) > (_WHOLE if len(waiting) < _MOST_PARTS else 1) and len(waiting) < 4 * _MOST_PARTS:
-            sample = _spread(items, _SAMPLE if len(waiting) < _MOST_PARTS else 1)
-            waiting += [(item, count * len(items) / len(sample)) for item in sample]
-        elif len(waiting) < 4 * _MOST_PARTS:
-            waiting += [(item, count) for item in items if type(item) not in _SCALARS]
+    total, seen, parts = 0.0, set[int](), 0
+    # Groups of parts, each with the number of parts that one of them stands for.
+    waiting: list[tuple[Any, float]] = [((value,), 1.0)]
+    for items, count in waiting:
+        if len(items) > (most := _WHOLE if parts < _MOST_PARTS else 1):
+            sample = _spread(items, min(most, _SAMPLE))
+            items, count = sample, count * len(items) / len(sample)
+        for part in items:
+            if (kind := type(part)) in _SCALARS or id(part) in seen:
+                continue
+            seen.add(id(part))
+            parts += 1
+            if kind is tuple or kind is list:
+                size, held = 8 * len(part), part
+            else:
+                try:
+                    size, held = _measurer(kind)(part, bases)  # type: ignore[arg-type]
+                except Exception:
+                    continue  # An estimate must not fail a run.
+            total += count * size
+            if len(held) and parts < 4 * _MOST_PARTS:
+                waiting.append((held, count))
     return int(total)
 
 
-def _spread(items: Any, count: int) -> list[Any]:
+def _spread(items: Any, count: int) -> Any:
     """`count` of `items`, evenly spaced, ending with the last."""
     return [items[(index + 1) * len(items) // count - 1] for index in range(count)]
 
 
-def _measure(value: Any, bases: deque[weakref.ref[Any]] | None) -> tuple[int, Any]:
-    """The bytes of `value` itself, and a sequence of what it holds."""
-    kind = type(value)
-    if isinstance(value, str | bytes | bytearray):
-        return len(value), ()
-    if isinstance(value, tuple | list):
-        return 8 * len(value), value
-    if isinstance(value, dict):
-        return 8 * len(value), list(value.values())
-    if hasattr(kind, "memory_usage"):  # pandas.
-        sample = value.iloc[:: len(value) // _SAMPLE + 1]
-        usage = sample.memory_usage(deep=True, index=False)
-        return int(usage.sum() if hasattr(usage, "sum") else usage) * len(value) // max(len(sample), 1), ()
+@lru_cache(maxsize=256)
+def _measurer(kind: type) -> Callable[[Any, Bases | None], tuple[int, Any]]:
+    """A function that gives the bytes of such a value itself, and a sequence of what it holds."""
+    if issubclass(kind, str | bytes | bytearray):
+        return lambda text, _: (len(text), ())
+    if issubclass(kind, dict):
+        return lambda mapping, _: (8 * len(mapping), list(mapping.values()))
+    if hasattr(kind, "memory_usage"):
+        return lambda frame, _: (_pandas_bytes(frame), ())
     if hasattr(kind, "estimated_size"):  # Polars.
-        return int(value.estimated_size()), ()
+        return lambda frame, _: (int(frame.estimated_size()), ())
     if hasattr(kind, "nbytes"):  # Arrays, tensors and Arrow's tables.
-        holds_objects = getattr(getattr(value, "dtype", None), "kind", None) == "O"
-        return max(int(value.nbytes), _base_bytes(value, bases)), value.reshape(-1) if holds_objects else ()
+        return _measure_array
     if hasattr(kind, "getbands"):  # Pillow.
-        return int(4 * value.width * value.height), ()
+        return lambda image, _: (4 * image.width * image.height, ())
     if hasattr(kind, "getvalue"):  # Files in memory.
-        return len(value.getvalue()), ()
-    return (0, ()) if isinstance(value, _CODE) else (sys.getsizeof(value), gc.get_referents(value))
+        return lambda file, _: (len(file.getvalue()), ())
+    if issubclass(kind, _CODE):
+        return lambda *_: (0, ())
+    return lambda value, _: (sys.getsizeof(value), gc.get_referents(value))
 
 
-def _base_bytes(view: Any, bases: deque[weakref.ref[Any]] | None) -> int:
-    base: Any = getattr(view, "base", None)
-    base = getattr(view, "_base", None) if base is None else base  # That of a tensor.
+def _pandas_bytes(frame: Any) -> int:
+    sample = frame.iloc[:: len(frame) // _SAMPLE + 1]
+    usage = sample.memory_usage(deep=True, index=False)
+    return int(usage.sum() if hasattr(usage, "sum") else usage) * len(frame) // max(len(sample), 1)
+
+
+def _measure_array(array: Any, bases: Bases | None) -> tuple[int, Any]:
+    base = array._base if hasattr(array, "_base") else getattr(array, "base", None)  # A tensor's is private.
+    size = array.nbytes if base is None else max(array.nbytes, _base_bytes(base, bases))
+    return size, array.reshape(-1) if getattr(getattr(array, "dtype", None), "hasobject", False) else ()
+
+
+def _base_bytes(base: Any, bases: Bases | None) -> int:
     if isinstance(base, bytes):
         return len(base)
     if not hasattr(base, "dtype") or hasattr(base, "filename"):  # A memory map takes no memory.
         return 0
     if bases is not None:
-        if any(known() is base for known in tuple(bases)):
+        if (known := bases.get(id(base))) and known() is base:
             return 0
-        bases.append(weakref.ref(base))
+        if len(bases) >= _MOST_BASES:
+            bases.clear()
+        bases[id(base)] = weakref.ref(base)
     return int(base.nbytes)
 
 
@@ -98,7 +117,7 @@ class Gauge:
 
     def __init__(self) -> None:
         self.bytes = 0
-        self._bases: deque[weakref.ref[Any]] = deque(maxlen=16)
+        self._bases: Bases = {}
 
     def weigh(self, row: object) -> tuple[int, int]:
         """The bytes of `row`, and how many rows may pass until the next one should be weighed."""

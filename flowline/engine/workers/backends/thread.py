@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 _GRACE_SECONDS = 0.5
+_CALLS_IN_A_ROW = 16
 
 
 class ThreadBackend(Backend):
@@ -63,7 +65,9 @@ class _ThreadsOrInline(ThreadGroup):
 
     def notify(self) -> None:
         if self._is_inline:
-            self._work_here()
+            # A few short calls in a row spare the queue a pass for each. `note_input` does any that are left.
+            if not (self._trial and self._run.source.is_ready and len(self._backlog) < _CALLS_IN_A_ROW):
+                self._work_here()
         elif self._awaits_second:
             if len(self._backlog) > 1:
                 self.wake_all()
@@ -75,9 +79,9 @@ class _ThreadsOrInline(ThreadGroup):
         super().wake_all()
 
     def note_input(self, rows: int, has_ended: bool) -> None:
-        if has_ended and self._awaits_second:
+        if self._is_inline or (has_ended and self._awaits_second):
             self._work_here()
-        elif self._trial and self._last and not has_ended:
+        if self._trial and self._last and not has_ended:
             last, self._last = self._last, (len(self._backlog), perf_counter(), process_time())
             batch = self._task.step.options.batch_size or 1
             backlog, seconds, cpu_seconds = (now - before for now, before in zip(self._last, last, strict=True))
@@ -88,7 +92,7 @@ class _ThreadsOrInline(ThreadGroup):
 
     def _work_here(self) -> None:
         if self._backlog:
-            with self._own_caller.permit():
+            with nullcontext() if self._is_inline else self._own_caller.permit():  # Inline steps have no limit.
                 while self._backlog:
                     self._handler.serve_on_thread(self._own_caller)
 
