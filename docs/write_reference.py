@@ -87,7 +87,7 @@ def entry(module, name, listed):
         called = "" if name in RETURNED or issubclass(value, Exception) else signature(value)
         return [f"### `{name}{called}`", prose(name, value.__doc__), "\n".join(members(value, listed))]
     folder = Path(module.__file__).parent
-    comments = (comment_on(name, path.read_text(encoding="utf-8")) for path in sorted(folder.glob("*.py")))
+    comments = (comment_on(name, path.read_text(encoding="utf-8")) for path in sorted(folder.rglob("*.py")))
     methods = "\n".join(members(type(value), listed)) if name == "pipe" else ""
     return [f"### `{name}`", prose(name, next(filter(None, comments), None)), methods]
 

@@ -24,6 +24,7 @@ from flowline.jobs.threads import SPELL_SECONDS, Call, stop
 from flowline.jobs.watching import watching
 from flowline.jobs.wiring import Wiring, wirings_of
 from flowline.jobs.work import Work, can_be_sent, do_in_worker
+from flowline.model.backends import BY_NAME
 from flowline.model.options import parse_options
 from flowline.model.run_group import RunGroup
 from flowline.model.step import Options
@@ -102,7 +103,7 @@ class Job:
                 from flowline.jobs.progress import with_bar
 
                 take_turn = stack.enter_context(with_bar(take_turn, len(tasks)))
-            if options.workers == 1 and options.executor == "thread":
+            if not _as_step(options).has_workers:
                 for task in tasks:
                     take_turn(task)
             else:
@@ -193,16 +194,16 @@ class Job:
 
     def _run_at_once(self, take_turn: Callable[[Task], None], options: Options) -> None:
         """After a failure no node starts, and those that have started finish. After Ctrl-C they are stopped."""
-        count = worker_count(MapStep(name="", site="", func=do_in_worker, options=options))
+        count = worker_count(step := _as_step(options))
         running: dict[Call, Task] = {}
         with ExitStack() as stack:
-            if options.executor != "thread":
+            if not step.backend.is_local:
                 nodes = [*filter(can_be_sent, (task.wiring.func for task in self.graph.tasks))]
                 chain = pipe.input("work").map(
                     "work", "done", partial(do_in_worker, nodes=nodes), workers=count, executor=options.executor
                 )
                 elsewhere = stack.enter_context(chain.output("done"))
-                self._do = partial(Work.do_through, elsewhere=elsewhere, is_near=options.executor == "process")
+                self._do = partial(Work.do_through, elsewhere=elsewhere, is_near=step.backend is BY_NAME["process"])
             try:
                 self._schedule(take_turn, count, running)
             except BaseException:
@@ -244,3 +245,8 @@ def _swap(wirings: Sequence[Wiring], binding: Binding, io: Mapping[Any, IO]) -> 
         if data.place not in places:  # Or a test with a mistyped path would write the real file.
             raise JobError(f"io= swaps {data!r}, which no node of this job reads or writes.")
         binding.swap(data.place, flavour(source_of(data)), source_of(other) if source_of(data) is not data else other)
+
+
+def _as_step(options: Options) -> MapStep:
+    """A job's `workers=` and `executor=` mean what they do on a step."""
+    return MapStep(name="", site="", func=do_in_worker, options=options)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class StepOptions(TypedDict, total=False):
+    """Every verb with a function takes these keywords."""
+
     #: What errors, `explain` and statistics call the step. By default, the function's name.
     name: str
     #: What to do with a row that has only some of the step's inputs: "raise", "skip" or "pass".
@@ -48,6 +50,8 @@ class StepOptions(TypedDict, total=False):
 
 
 class RowOptions(StepOptions, total=False):
+    """`map` and `filter` take these too."""
+
     #: Call the function with a list of up to so many values for each column.
     batch_size: int
     #: The seconds after which a batch is sent though it is short.

@@ -8,6 +8,8 @@ from typing import Any
 
 
 class _Preview(reprlib.Repr):
+    """Shows arrays by their shape, and never reads an iterator."""
+
     def __init__(self) -> None:
         super().__init__()
         self.maxlevel, self.maxstring, self.maxother = 2, 160, 160

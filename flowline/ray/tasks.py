@@ -23,11 +23,13 @@ from flowline.engine.runtime.tracking import Tracking
 from flowline.engine.runtime.windows import ByKey
 from flowline.engine.workers.backends.ray import cluster
 from flowline.engine.workers.remote.client import working_folder
-from flowline.engine.workers.remote.pickling import PicklableFailure, cannot_send
+from flowline.engine.workers.remote.module_state import Setting, apply_settings, pickled_with_settings
+from flowline.engine.workers.remote.pickling import Codec, PicklableFailure, cannot_send
 from flowline.io.names import columns_to_read, numbered
 from flowline.markers import EMPTY
 from flowline.model import cores
 from flowline.model.failures import unpaired
+from flowline.model.step import calling, with_inner_steps
 from flowline.ray import reports
 from flowline.ray.blocks import column_names, pa, rows_of, tables_of
 from flowline.ray.keys import stable_hash
@@ -51,6 +53,8 @@ class Job:
     segment: bytes
     seed: tuple[int, ...]
     folder: str
+    #: The attributes of the driver's modules that its functions can reach.
+    settings: tuple[Setting, ...]
     groups: int = 1  # How many the keys of a window are dealt out to.
     #: If rows are tagged: for each task that tagged some, the number of its first.
     firsts: dict[int, int] = field(default_factory=dict)
@@ -61,9 +65,16 @@ class Job:
 
 def jobs_for(segments: list[Segment], seed: tuple[int, ...], cpus: int = 1) -> list[Job]:
     try:
-        return [Job(dumps(each, (step for step, _ in each.recipe), cpus), seed, working_folder()) for each in segments]
+        return [_job_for(segment, seed, cpus) for segment in segments]
     except Exception as error:
         raise cannot_send("The pipeline", "to", error) from error
+
+
+def _job_for(segment: Segment, seed: tuple[int, ...], cpus: int) -> Job:
+    steps = [step for step, _ in segment.recipe]
+    # Not the steps themselves, whose `on_error=` is called on the driver and need not pickle.
+    functions = [step.func for step in calling(with_inner_steps(steps)) if not step.inner_steps]
+    return Job(dumps(segment, steps, cpus), seed, working_folder(), pickled_with_settings(functions, Codec())[1])
 
 
 class _Window(tuple[Any, ...]):
@@ -78,6 +89,7 @@ class Engine:
     def __init__(self, job: Job) -> None:
         self._job, self._cpus = job, _own_cpus()
         with _as_on_the_driver(job.folder, self._cpus):
+            apply_settings(job.settings, Codec())
             self._segment: Segment = pickle.loads(job.segment)
         self._leaving: Any = self._segment.exit.func if self._segment.exit else []
         self._runner = self._segment.runner()

@@ -25,7 +25,9 @@ def _bar(total: int | None, unit: str, **options: Any) -> Any:
         from tqdm.auto import tqdm
 
     class Bar(tqdm):  # type: ignore[type-arg]
-        monitor_interval = 0  # Its thread would outlive the run.
+        """This bar has no monitor thread, which would outlive the run."""
+
+        monitor_interval = 0
 
     return Bar(total=total, unit=unit, **options)
 

@@ -22,6 +22,7 @@ from flowline.model.cores import usable_cores
 from flowline.ray import apply, read, report, tasks
 from flowline.ray.segments import segments_of
 from tests.language.programs import Program
+from tests.ray.on_cluster import support
 from tests.ray.on_cluster.support import blocks_of, build, node_name, rows_of
 
 ids = pipe.input("id")
@@ -300,3 +301,11 @@ def test_read_does_not_unpickle_what_a_parquet_file_holds(tmp_path):
     pq.write_table(blocks_of([((1, 2),)], ["pair"], [])[0], tmp_path / "a.parquet")
     with pytest.raises(DataError, match="objects that Ray pickled"):
         read(Parquet(tmp_path / "a.parquet")).take_all()
+
+
+@pytest.mark.parametrize("way", ["apply", "step"])
+def test_workers_see_what_the_driver_has_assigned_on_a_module(monkeypatch, way):
+    monkeypatch.setattr(support, "PATIENCE", 91)
+    options = {"executor": "ray", "workers": 1} if way == "step" else {}
+    with ids.map("id", "x", lambda n: support.PATIENCE, **options).output("x") as p:
+        assert (list(p(0)) if options else rows_of(apply(p, numbers(1, 1)))) == [91]
