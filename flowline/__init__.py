@@ -14,6 +14,7 @@ from flowline.errors import IncompleteError, LateRowError, SchemaError, Unpaired
 from flowline.extras import require
 from flowline.markers import EMPTY, STREAM
 from flowline.model.array import Array
+from flowline.model.cache import Cache
 from flowline.model.cores import usable_cores, worker_index
 from flowline.model.failures import Failure
 from flowline.model.operator import Operator
@@ -61,6 +62,7 @@ __all__ = [
     "STREAM",
     "Array",
     "AsyncStream",
+    "Cache",
     "Call",
     "Chain",
     "Dataset",

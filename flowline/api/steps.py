@@ -18,7 +18,7 @@ from flowline.model.column_types import clashes, is_type, type_name
 from flowline.model.operator import Operator
 from flowline.model.options import one_of, parse_options
 from flowline.model.schema import Columns, Schema, parse, refuse_repeats
-from flowline.model.step import FunctionStep, Step, calling, describe
+from flowline.model.step import FunctionStep, Step, calling, describe, with_inner_steps
 from flowline.model.verbs import FlatMapStep, GatheringStep, ReduceStep
 
 S = TypeVar("S", bound=Step)
@@ -70,6 +70,10 @@ class Draft(Generic[S]):
         on_empty = one_of(keywords.get("on_empty", "raise"), "on_empty", ("raise", "skip", "pass"), who)
         asks_for_rng = isinstance(func, Operator) and bool(getattr(func, "random", False))
         is_random = one_of(keywords.get("random", asks_for_rng), "random", (True, False), who)
+        if options.cache and not kind.may_cache:
+            raise SchemaError(f"{who} does not take cache=. Only map, filter and flat_map do.")
+        if options.cache and is_random:
+            raise SchemaError(f"{who} is random, so cache= would repeat its first draws. Cache the step before it.")
         is_batch = options.batch_size is not None
         if not inputs and (is_batch or not kind.may_take_nothing):
             raise SchemaError(f"{who} needs at least one column to give to its function.")
@@ -90,6 +94,10 @@ class Draft(Generic[S]):
             is_random=is_random,
             **fields,
         )
+        if options.cache and any(inner.may_leave_out_rows for inner in with_inner_steps(step.inner_steps)):
+            raise SchemaError(
+                f"{who} would cache results that lack failed or late rows. Cache its inner steps instead."
+            )
         if isinstance(step, GatheringStep):
             _check_column_keywords(step)
         return step

@@ -28,6 +28,7 @@ examples:
   flowline explain clean.py:pipeline
   flowline bench clean.py:pipeline --input data.csv --json bench.json
 """
+_CACHE = "list or clear what the steps with cache= have stored"
 _TARGET = "file.py:name or module:name; name(size=3) calls a function for it. Without a name: the job or only pipeline"
 
 
@@ -65,10 +66,13 @@ def parse(arguments: Sequence[str]) -> Namespace:
         command.add_argument("target", metavar="TARGET", nargs="?", help=_TARGET)
         command.add_argument("--traceback", action="store_true", help="show errors with flowline's own frames too")
         add_options(command)
+    _cache(commands.add_parser("cache", help=_CACHE, description=_CACHE, usage="%(prog)s [list | clear] [options]"))
     options, unknown = parser.parse_known_args(arguments)
     if options.command is None:
-        parser.error(f"There is no option {unknown[0]}" if unknown else "Give a command: run, explain or bench")
+        parser.error(f"There is no option {unknown[0]}" if unknown else "Give a command: run, explain, bench or cache")
     command = commands.choices[options.command]
+    if options.command == "cache":
+        return command.error(f"It does not take {unknown[0]!r}") if unknown else options
     if unknown:
         command.error(_unexpected(unknown[0], options))
     if options.target is None:
@@ -119,6 +123,14 @@ def _bench(command: ArgumentParser) -> None:
     add("--repeats", metavar="N", type=_at_least(1), default=5, help="timed runs; 5 by default")
     add("--json", metavar="FILE", help="save the figures too; - prints them in place of the report")
     add("--trace", metavar="FILE", help="save the profiled run as a trace for Perfetto")
+
+
+def _cache(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("action", nargs="?", choices=("list", "clear"), default="list", help="list by default")
+    add("--path", metavar="FOLDER", help="the cache's folder; .flowline/cache by default")
+    add("--step", metavar="NAME", help="only the entries of the steps with this name")
+    add("--traceback", action="store_true", help="show errors with flowline's own frames too")
 
 
 def _input(command: ArgumentParser) -> None:

@@ -19,6 +19,11 @@ def carry_out(options: Namespace) -> int:
         end_on_signals()
         streams = Streams()
         options.folder = os.getcwd()  # Where the paths that were typed start, even if the target goes elsewhere.
+        if options.command == "cache":
+            from flowline.cli.cache import list_or_clear
+
+            streams.print(list_or_clear(options))
+            return 0
         target = load_target(options.target, wants_pipeline=options.command == "bench" or _has_input(options))
         {"run": _run, "explain": _explain, "bench": _bench}[options.command](target, options, streams)
     except Signalled as signalled:

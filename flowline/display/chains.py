@@ -79,6 +79,8 @@ def _options(step: Step) -> Iterator[str]:
     yield from (f"{amount:g} {resource}" for resource, amount in options.resources)
     if options.batch_size:
         yield f"batches of {options.batch_size:,}"
+    if options.cache:
+        yield "cached"
     if not options.ordered:
         yield "unordered"
     yield from (f"{name}={value:g}" for name in ("rate", "retries", "timeout") if (value := getattr(options, name)))

@@ -10,7 +10,7 @@ from flowline.engine.workers.bounds import BUDGET, MAX_CHILDREN, MAX_ROWS, most_
 from flowline.model import ops
 from flowline.model.column_types import type_name
 from flowline.model.ops import Flow, Line, Stage
-from flowline.model.step import Step
+from flowline.model.step import Step, calling, with_inner_steps
 from flowline.model.verbs import FlatMapStep, TimeWindowStep, WindowStep
 from flowline.plan.columns import INPUT_ROW, Node
 from flowline.plan.levels import describe
@@ -19,7 +19,17 @@ from flowline.plan.levels import describe
 def explain(last: Node, line: Line) -> str:
     growth = list(dict.fromkeys(_growth(line))) or ["nothing"]
     sections = {"Stages": _stages(line), "Columns": _columns(last), "Can grow with the input": growth}
+    if caches := list(_caches(last)):
+        sections["Caches"] = caches
     return "\n".join(f"{title}\n" + "\n".join(f"  {text}" for text in lines) for title, lines in sections.items())
+
+
+def _caches(last: Node) -> Iterator[str]:
+    for step in calling(with_inner_steps(node.step for node in last.ancestry())):
+        if cache := step.options.cache:
+            limit = f"{cache.max_bytes:,} bytes" if cache.max_bytes else "half of the disk's room"
+            code = "its code and settings" if cache.version is None else f"version {cache.version!r}"
+            yield f"{_label(step)}: in {cache.path}, at most {limit}, by {code}"
 
 
 def _label(step: Step) -> str:

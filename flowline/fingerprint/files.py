@@ -44,6 +44,10 @@ class FileDigests:
             for path in some:
                 yield self._remembered(path, path, known, partial(_digest, path))
 
+    def vouches_for(self, path: str, stamp: Stamp) -> bool:
+        """Whether the file, just digested, cannot change without changing this stamp."""
+        return isinstance(stamp, tuple) and self.new.get(path, ("",))[0] == _as_text(stamp)
+
     def derived(self, key: str, path: str, compute: Callable[[], str | None]) -> str | None:
         """The result of `compute`, which depends on the file at `path` alone."""
         stamp, digest = self._remembered(key, path, self._look_up([key]), compute)
@@ -54,7 +58,7 @@ class FileDigests:
     ) -> tuple[Stamp, str | None]:
         if not isinstance(stamp := stamp_of(path), tuple):  # Reading a pipe would take its data.
             return stamp, stamp
-        text = "%d:%d:%d:%d" % stamp  # noqa: UP031
+        text = _as_text(stamp)
         if (found := self.new.get(key) or known.get(key)) and found[0] == text:
             return stamp, found[1]
         is_telling = self._will_show_a_change(path, stamp)
@@ -91,6 +95,10 @@ class FileDigests:
     def _in_memory(self) -> set[int]:
         mounts = re.findall(rb"(?m)^\d+ \d+ (\d+):(\d+) .* - (?:tmpfs|ramfs) ", _of_the_system("self/mountinfo"))
         return {os.makedev(int(major), int(minor)) for major, minor in mounts}
+
+
+def _as_text(stamp: tuple[int, int, int, int]) -> str:
+    return "%d:%d:%d:%d" % stamp  # noqa: UP031
 
 
 def _inodes_mapped_for_writing() -> set[int]:

@@ -65,6 +65,8 @@ class Hasher:
         self.packages: dict[str, str] = dict(PYTHON)
         #: A short digest of each of the user's functions by itself, to tell which has changed.
         self.functions: dict[str, str] = {}
+        #: Those functions themselves.
+        self.own_functions: list[FunctionType] = []
 
     def digest(self, root: Any, lenient: bool = False) -> str:
         """Raises `Opaque` if some part cannot be read. If `lenient`, such a part counts by its class alone."""
@@ -173,6 +175,7 @@ class Hasher:
         else:
             reading = bytecode.read(code)
             self.functions[f"{module}.{code.co_qualname}"] = reading.digest[:8]
+            self.own_functions.append(func)
             yield reading.digest, func.__doc__, func.__annotations__
             yield from self._used(func, reading)
             yield self._attached.under(reading.names | set(filter(str.isidentifier, reading.texts)))

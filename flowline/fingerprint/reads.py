@@ -11,8 +11,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -24,8 +24,8 @@ from flowline.fingerprint.observing import OBSERVERS, Kind, absolute
 class Reads:
     """What was read, each thing with its state at the first reading. Threads may share one, and it can be pickled."""
 
-    def __init__(self) -> None:
-        self._seen: dict[tuple[Kind, str], Any] = {}
+    def __init__(self, seen: Mapping[tuple[Kind, str], Any] = {}) -> None:
+        self._seen = dict(seen)
         self._exempt: tuple[Collection[str], Collection[Callable[..., Any]]] = (), ()
 
     def exempt(self, files: Collection[str], loaders: Collection[Callable[..., Any]]) -> None:
@@ -43,9 +43,16 @@ class Reads:
             observe, token = OBSERVERS.get(kind), _current.set(None)  # The look itself is no read.
             try:
                 if not (kind in ("file", "named", "url") and self._is_exempt(name)):
-                    self._seen.setdefault((kind, name), observe(name) if observe else None)
+                    self.noted((kind, name), self._seen.setdefault((kind, name), observe(name) if observe else None))
             finally:
                 _current.reset(token)
+
+    def noted(self, read: tuple[Kind, str], state: Any) -> None:
+        """Tells a subclass of each read as it is added."""
+
+    def adopts_this_thread(self) -> bool:
+        """Whether it takes the reads of the calling thread, which has no recording of its own."""
+        return True
 
     def note_path(self, kind: Kind, path: str) -> None:
         if (whole := absolute(path)) is not path:
@@ -62,6 +69,10 @@ class Reads:
             # If the two saw different things, then neither state holds.
             if self._seen.setdefault(key, state) != state and key[0] != "assigned":
                 self._seen[key] = "conflict"
+            self.noted(key, self._seen[key])
+
+    def items(self) -> Iterable[tuple[tuple[Kind, str], Any]]:
+        return self._seen.copy().items()
 
     def discard(self, kind: Kind) -> None:
         for name in self.of(kind):
@@ -80,11 +91,13 @@ class _ForAll(Reads):
 
     def note(self, kind: Kind, name: str) -> None:
         for reads in _open.copy():
-            reads.note(kind, name)
+            if reads.adopts_this_thread():
+                reads.note(kind, name)
 
     def merge(self, other: Reads) -> None:
         for reads in _open.copy():
-            reads.merge(other)
+            if reads.adopts_this_thread():
+                reads.merge(other)
 
 
 _FOR_ALL = _ForAll()
@@ -103,9 +116,9 @@ def current() -> Reads | None:
 
 
 @contextmanager
-def recording() -> Iterator[Reads]:
+def recording(into: Reads | None = None) -> Iterator[Reads]:
     """Record what the block reads, and the threads that it starts. An enclosing recording gets all of it too."""
-    outer, reads = _current.get(), Reads()
+    outer, reads = _current.get(), Reads() if into is None else into
     token = _current.set(reads)
     try:
         _open.add(reads)
@@ -116,6 +129,11 @@ def recording() -> Iterator[Reads]:
         _current.reset(token)
         if outer is not None and outer in _open:
             outer.merge(reads)
+
+
+def listening() -> AbstractContextManager[None]:
+    """Within this, starting a recording is cheap, since the hooks stay in place between one and the next."""
+    return _hooks
 
 
 @contextmanager

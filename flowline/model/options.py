@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import os
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from fractions import Fraction
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from flowline.errors import SchemaError
 from flowline.model.backends import BY_NAME, kind_of
+from flowline.model.cache import Cache, parse_cache
 from flowline.model.failures import Failure
 from flowline.model.step import Options
 
@@ -47,6 +49,8 @@ class StepOptions(TypedDict, total=False):
     on_error: Literal["raise", "skip"] | Callable[[Failure], object]
     #: How many rows a run may drop so. The next failure is raised.
     max_errors: int
+    #: For map, filter and flat_map: keep each row's result on disk. True, a folder, or a `Cache`.
+    cache: bool | str | os.PathLike[str] | Cache
 
 
 class RowOptions(StepOptions, total=False):
@@ -82,6 +86,8 @@ def parse_options(given: dict[str, Any], may_batch: bool, who: object, parallel_
         raise SchemaError(f'{who} has max_errors=, which needs on_error="skip" or a function.')
     if "max_wait" in given and "batch_size" not in given:
         raise SchemaError(f"{who} has max_wait=, which needs batch_size=.")
+    if "cache" in given:
+        given["cache"] = parse_cache(given["cache"], who)
 
     executor = given.get("executor", "thread")
     if isinstance(executor, str) or not callable(getattr(executor, "submit", None)):

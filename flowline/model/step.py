@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from flowline.errors import SchemaError
 from flowline.model.backends import THREAD, BackendKind, kind_of
+from flowline.model.cache import Cache
 from flowline.model.preview import preview
 from flowline.model.schema import Columns
 
@@ -30,6 +31,7 @@ class Options:
     timeout: float | None = None
     on_error: Literal["raise", "skip"] | Callable[[Any], object] = "raise"
     max_errors: int | None = None
+    cache: Cache | None = None
 
 
 def describe(verb: str, name: str, site: str) -> str:
@@ -78,6 +80,8 @@ class FunctionStep(Step):
     takes_rows: ClassVar[bool] = True
     #: Whether the verb takes `batch_size=`.
     may_batch: ClassVar[bool] = False
+    #: Whether the verb takes `cache=`.
+    may_cache: ClassVar[bool] = False
     #: Whether it may have no input columns, and is then called once for each input row.
     may_take_nothing: ClassVar[bool] = False
 
@@ -90,6 +94,8 @@ class FunctionStep(Step):
     inner_steps: tuple[Step, ...] = ()
     #: Whether that pipeline reports rows to the outer run, or shares its event loop.
     needs_outer_run: bool = False
+    #: The function inside `func`, where a profile has put its meter around that.
+    unwatched: Callable[..., Any] | None = None
 
     @property
     def backend(self) -> BackendKind:
@@ -121,9 +127,8 @@ class FunctionStep(Step):
     def is_supervised(self) -> bool:
         """Whether a call takes more than calling `func`."""
         options = self.options
-        return bool(
-            self.skips or self.is_async or options.retries or options.rate or options.timeout or self.needs_outer_run
-        )
+        has_policy = options.retries or options.rate or options.timeout or options.cache
+        return bool(self.skips or self.is_async or has_policy or self.needs_outer_run)
 
     @property
     def runs_on_any_thread(self) -> bool:

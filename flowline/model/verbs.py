@@ -52,7 +52,7 @@ class MapStep(FunctionStep):
     """Adds its function's result to each row."""
 
     verb = "map"
-    may_batch = may_take_nothing = True
+    may_batch = may_cache = may_take_nothing = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,7 +60,7 @@ class FilterStep(FunctionStep):
     """Drops rows. Its `inputs` are the columns that it tests, and `kept_as` renames the surviving values of `kept`."""
 
     verb = "filter"
-    may_batch = True
+    may_batch = may_cache = True
     kept: Columns
     kept_as: Columns
 
@@ -69,12 +69,12 @@ class FlatMapStep(FunctionStep):
     """Expands each row, the parent, into the children that its function gives."""
 
     verb = "flat_map"
-    may_take_nothing = True
+    may_cache = may_take_nothing = True
 
     @property
     def is_lazy(self) -> bool:
-        """Whether children are made as they are read. A row that may be skipped or retried must give all or none."""
-        return not (self.skips or self.options.retries)
+        """Whether children are made as they are read. A row that is skipped, retried or cached gives all or none."""
+        return not (self.skips or self.options.retries or self.options.cache)
 
     def children(self, result: Any) -> Iterator[Any]:
         try:

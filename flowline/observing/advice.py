@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from flowline.model.cores import usable_cores
 from flowline.model.step import FunctionStep, calling, with_inner_steps
+from flowline.model.verbs import FilterStep
 from flowline.observing.meter import Meter
 from flowline.observing.report import StepProfile, duration
 
@@ -14,6 +15,8 @@ from flowline.observing.report import StepProfile, duration
 _QUICK_SECONDS = 20e-6
 #: About what it costs to make a call on another thread, as a timeout or an event loop needs, and to wait for it.
 _HANDOVER_SECONDS = 40e-6
+#: A row that takes this long costs several times what it does to store it.
+_WORTH_CACHING_SECONDS = 500e-6
 
 
 class Part(NamedTuple):
@@ -59,7 +62,15 @@ def diagnose(parts: Sequence[Part], start: float, seconds: float, waited: float)
     else:
         cores_used = sum(other.meter.cpu_seconds for other in parts) / seconds
         advice, keywords = _for_step(part, part.step, start, seconds, cores_used)
+        if _would_gain_from_a_cache(part, part.step):
+            advice += " If the same rows come again, as in epochs or reruns, cache=True would spare their calls."
     return Verdict(part.measured.name, advice, keywords)
+
+
+def _would_gain_from_a_cache(part: Part, step: FunctionStep) -> bool:
+    is_allowed = step.may_cache and not (step.options.cache or step.is_random or step.needs_outer_run)
+    has_result = bool(step.outputs) or isinstance(step, FilterStep)  # Otherwise it is called for its effect.
+    return is_allowed and has_result and part.measured.seconds > _WORTH_CACHING_SECONDS * max(part.measured.rows_in, 1)
 
 
 def _bottleneck(parts: Sequence[Part], seconds: float, waited: float) -> Part:

@@ -93,6 +93,7 @@ def trace(runner: Runner, values: Sequence[Any]) -> Trace:
     def recorded(step: FunctionStep) -> FunctionStep:
         # One call at a time and in this process, so that calls keep their order and no value has to travel.
         options = replace(step.options, workers=1, has_workers_given=False, executor="thread", resources=())
+        options = replace(options, cache=None)  # A hit would leave no call to show.
         return replace(watched(step, partial(_Recording, found, keeper, step, runner.labels[step])), options=options)
 
     copy = copy_of(runner, recorded)

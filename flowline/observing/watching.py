@@ -60,7 +60,7 @@ def copy_of(
 
 def watched(step: FunctionStep, begin: Callable[[Sequence[Any]], Watch]) -> FunctionStep:
     """`step`, which calls `begin` with the arguments of each call."""
-    return replace(step, func=Watched(step.func, type(step), begin))
+    return replace(step, func=Watched(step.func, type(step), begin), unwatched=step.func)
 
 
 class Watched:

@@ -44,7 +44,8 @@ def fill_live_slots(line: Line, exits: LiveSlots) -> None:
             ]
             queue.only_jobs = _only_jobs_matter(line, index, queue)
             if _only_batches(line, index, queue):
-                queue.is_inline = _stand_alone(line, index, queue, liveness)
+                # Hits need a real queue, in which to wait for the misses before them.
+                queue.is_inline = not queue.step.options.cache and _stand_alone(line, index, queue, liveness)
             elif not queue.step.options.ordered:
                 queue.ordered = not _stand_alone(line, index, queue, liveness)
 

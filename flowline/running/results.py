@@ -17,7 +17,7 @@ from flowline.errors import IncompleteError
 from flowline.model.failures import Failure
 from flowline.model.iterators import Chained
 from flowline.model.preview import counted, preview
-from flowline.model.step import Step
+from flowline.model.step import FunctionStep, Step
 from flowline.model.verbs import InputStep
 
 _END = object()
@@ -55,8 +55,8 @@ class Outcome:
     def stats(self) -> dict[str, dict[str, int]]:
         """For each step, how many rows it has left out because they were `late` or had `failed`.
 
-        A stream also gives the `rows_in` and `rows_out` of its input, and with `stats=True` of each step. Any thread
-        may ask while it runs.
+        A stream also gives the `rows_in` and `rows_out` of its input, and with `stats=True` of each step. For a step
+        with `cache=`, it gives the rows that were `cached`. Any thread may ask while it runs.
         """
         stats: dict[str, dict[str, int]] = {}
         labels: Mapping[Step, str] = {}
@@ -66,6 +66,9 @@ class Outcome:
                 is_input, given = isinstance(step, InputStep), totals[step, "rows_out"]
                 flow = {"rows_in": given if is_input else totals[step, "rows_in"], "rows_out": given}
                 stats[label] = (flow if counts.has_steps or is_input else {}) | {"late": 0, "failed": 0}
+                if isinstance(step, FunctionStep) and step.options.cache:
+                    cache = counts.caches.get(step)
+                    stats[label]["cached"] = cache.hits + cache.shared_results if cache else 0
         for (step, kind, _), count in list(self._report().skipped.items()):
             label = labels.get(step) or (f"inner {step.name}" if step.name in labels.values() else step.name)
             stats.setdefault(label, {"late": 0, "failed": 0})[kind] += count

@@ -18,7 +18,7 @@ LAYERS = [
     "atomic",
     "model",
     "fingerprint",
-    "io",
+    "cache io",
     "engine.__init__ engine.runtime",
     "engine.workers",
     "engine.codegen",

@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from flowline.engine.runtime.source import Source
 from flowline.model.step import Step
 from flowline.model.verbs import ConcatStep, OutputStep
+
+if TYPE_CHECKING:
+    from flowline.cache.step_cache import StepCache
 
 Side = Literal["rows_in", "rows_out"]
 #: Whose rows generated code counts. Those of the input cost nothing, and those of a filter or flat_map about 20 ns.
@@ -54,6 +57,7 @@ class RowCounts:
         self.labels, self.has_steps, self._source = labels, has_steps, source
         #: The seconds waited: in all under "anything", for each step's workers, and for a live "source".
         self.waited: dict[object, float] = defaultdict(float)
+        self.caches: dict[Step, StepCache] = {}
         self._readers: dict[Counters, Callable[[], Sequence[float]]] = {}
         self._unreached: list[tuple[Step, Side]] = []
         self._queues: list[WatchedQueue] = []

@@ -37,7 +37,8 @@ class Resources:
     """Acquires them for the first holder, and releases them after the last: the pipeline, a run or an outer step."""
 
     def __init__(self, steps: Sequence[FunctionStep]) -> None:
-        self._operators = [step for step in steps if step.operator and not step.backend.sets_up_operators]
+        eager = [step for step in steps if not step.options.cache]  # A cached step is set up at its first miss.
+        self._operators = [step for step in eager if step.operator and not step.backend.sets_up_operators]
         self.needed = any(step.operator or step.is_supervised or step.is_queued for step in steps)
         self._lock = threading.RLock()
         self._holders: set[object] = set()
@@ -165,6 +166,11 @@ class Resources:
             else:
                 del self._kept[key]
                 getattr(kept, "disown", lambda: None)()
+
+
+def is_set_up(operator: object) -> bool:
+    """Whether some pipeline of this process has it set up."""
+    return bool((users := _users.get(id(operator))) and users.count)
 
 
 def _complete(result: Any, users: _Users) -> None:

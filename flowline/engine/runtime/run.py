@@ -25,6 +25,7 @@ from flowline.model.run_group import RunGroup, current_groups
 from flowline.model.step import Step
 
 if TYPE_CHECKING:
+    from flowline.cache.step_cache import StepCache
     from flowline.engine.runtime.event_loop import EventLoop
 
 T = TypeVar("T")
@@ -67,6 +68,8 @@ class Run:
         self.errors: ErrorHandler = ErrorHandler(source, sink, outer and (outer[0].errors, outer[1]))
         #: The loop of the caller of `acall` or `astream`.
         self.callers_loop: EventLoop | None = None
+        #: Those of the steps with `cache=` that have started.
+        self.caches: dict[Step, StepCache] = {}
         self._outer = outer and outer[0]
         self._made: dict[object, Any] = {}
         self._groups: tuple[RunGroup, ...] = ()
@@ -99,6 +102,8 @@ class Run:
                 group.leave(self._cancel)
             if self._has_resources or self.has_threads:
                 self.close(wait=not self.was_interrupted)
+            for cache in self.caches.values():
+                cache.close(was_abandoned=self._why_incomplete is CLOSED)
         self._has_reached_end = error is None
 
     def close(self, reason: BaseException | None = None, wait: bool = True, release: bool = True) -> None:

@@ -73,7 +73,8 @@ class RowHandler(Handler):
     def serve_on_thread(self, caller: Caller) -> None:
         """Where the policy has nothing to do, a plain loop serves many jobs, at a tenth of the cost for each."""
         task, step = self._task, self._task.step
-        if not caller.calls_in_place or step.options.rate or step.options.retries or step.needs_outer_run:
+        needs_policy = step.options.rate or step.options.retries or step.options.cache or step.needs_outer_run
+        if needs_policy or not caller.calls_in_place:
             return super().serve_on_thread(caller)
         backlog, buffer, reader, others = self._backlog, self._buffer, self._reader, caller.limiter.waiting
         take, tag, ordered, due = backlog.pop, buffer.tag, buffer.ordered, 1

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from flowline.engine.runtime.events import Origin
@@ -22,6 +23,12 @@ class Policy:
         self._step, self._options = step, step.options
         self._rate = RateLimiter(step.options.rate) if step.options.rate else None
         self._has_seen_columns = False
+        self._call: Callable[..., Awaitable[list[Any]]] = self._call_in_run
+        if step.options.cache:
+            from flowline.engine.workers.caching import storing
+
+            self._call = partial(storing, self._call_in_run)
+        self._is_direct = not (step.options.cache or step.needs_outer_run)
 
     async def rows(self, caller: Caller, rows: Sequence[Args], origins: Sequence[Origin]) -> list[Any]:
         """Each row's outcome, or `NOT_RUN`."""
@@ -34,6 +41,9 @@ class Policy:
     async def _attempt(self, caller: Caller, rows: Sequence[Args], origins: Sequence[Origin]) -> list[Any]:
         if self._rate:
             await self._rate.acquire(caller.sleep)
+        return await (caller.attempt(rows, origins) if self._is_direct else self._call(caller, rows, origins))
+
+    async def _call_in_run(self, caller: Caller, rows: Sequence[Args], origins: Sequence[Origin]) -> list[Any]:
         if not self._step.needs_outer_run:
             return await caller.attempt(rows, origins)
         with caller.run.calling(origins[0]):

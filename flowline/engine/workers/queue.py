@@ -48,7 +48,7 @@ def through_queue(events: Events, run: Run, task: Task, tag: int, ordered: bool,
     """The events for the next stage, as iterables of them. Finished jobs have `tag`."""
     queue = None
     try:
-        queue = Queue(events, run, task, ReorderBuffer(tag, ordered))
+        queue = Queue(events, run, task, _buffer_for(task, run, tag, ordered))
         yield from queue.bursts(is_last)
     except BaseException as error:
         run.note_error(error)
@@ -57,6 +57,14 @@ def through_queue(events: Events, run: Run, task: Task, tag: int, ordered: bool,
         if queue:
             queue.close()
         stop(events)
+
+
+def _buffer_for(task: Task, run: Run, tag: int, ordered: bool) -> ReorderBuffer:
+    if not task.step.options.cache:
+        return ReorderBuffer(tag, ordered)
+    from flowline.engine.workers.caching import CachingBuffer
+
+    return CachingBuffer(tag, ordered, task, run)
 
 
 class Queue:
@@ -145,6 +153,8 @@ class Queue:
         """Take in up to `wanted` events. Gives their number, the last of them, and any signal that cut them short."""
         add, submit, count, last = self._buffer.add, self._strategy.submitter(self), 0, None
         workers, submits_each = self._workers, self._strategy.submits_each
+        if self._task.step.options.cache:  # Only a miss is work, of which the workers must hear.
+            submit, submits_each = self._buffer.submitter(submit, workers.notify if submits_each else None), False
         for event in islice(self._events, wanted):
             if event[0] is PENDING:
                 add(event)

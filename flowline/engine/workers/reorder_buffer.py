@@ -31,6 +31,8 @@ class ReorderBuffer:
         self.tag, self.ordered = tag, ordered
         self._events: deque[Event] = deque()  # All of them or, where order does not matter, the finished.
         self._unfinished: list[None] = []  # An entry for each job that is not among them. A list needs no lock.
+        #: How many of its jobs no worker will get, since they wait for the result of an equal one.
+        self.followers = 0
         self.add: Callable[[Event], None] = self._events.append if ordered else self._add_unordered
 
     def _add_unordered(self, event: Event) -> None:
@@ -38,6 +40,16 @@ class ReorderBuffer:
             self._unfinished.append(None)
         else:
             self._events.append(event)
+
+    def submitter(self, submit: Callable[[Event], None], notify: Callable[[], None] | None) -> Callable[[Event], None]:
+        """The function to call with each job that has been added. It ends in `submit`, and then any `notify`."""
+
+        def submit_and_notify(job: Event) -> None:
+            submit(job)
+            if notify:
+                notify()
+
+        return submit_and_notify
 
     def finish(self, job: Event) -> None:
         """Let a job leave. It holds its outcome by now."""

@@ -45,7 +45,12 @@ def supervisor(task: Task, run: Run) -> Callable[..., Any]:
         with caller.permit():  # So that waiting for other runs' calls is no part of this one's time.
             return call(origin, *args)
 
-    return call_with_permit if task.is_timed and not task.step.is_async else call
+    chosen = call_with_permit if task.is_timed and not task.step.is_async else call
+    if task.step.options.cache:
+        from flowline.engine.workers.caching import looking_up
+
+        return looking_up(chosen, task.step, run)
+    return chosen
 
 
 def recoverer(task: Task, run: Run) -> Callable[..., Any]:

@@ -99,7 +99,7 @@ class Batches(Rows):
 
     def is_blocking(self) -> bool:
         if not self._buffer.ordered:
-            return len(self._buffer) == len(self._batch) > 0
+            return len(self._buffer) - self._buffer.followers == len(self._batch) > 0
         return bool(self._batch) and self._buffer.first() is self._batch[0]
 
     def close(self, host: Host) -> None:

@@ -25,8 +25,8 @@ class Client(Caller):
         super().__init__(task, run, scope, limiter)
         probes, options = run.settings.probes, task.step.options
         self.probes = [probes[step] for step in task.steps if probes]
-        # A timeout and a rate are for each call, and a batch is a chunk already.
-        self.may_chunk = not (options.timeout or options.rate or task.is_batch)
+        # A timeout, a rate and a cache's record of reads are for each call, and a batch is a chunk already.
+        self.may_chunk = not (options.timeout or options.rate or options.cache or task.is_batch)
 
     def request(self, action: Action, argument: Any = None) -> Request:
         return Request(action, argument, working_folder(), (), self.probes, current_reads() is not None)

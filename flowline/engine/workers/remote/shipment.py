@@ -52,4 +52,5 @@ def pack(task: Task, environment: Mapping[str, str] | None = None) -> Shipment |
         data, settings = pickled_with_settings(task, codec := Codec())
     except Exception as error:
         return cannot_send(what, "to", error)
-    return Shipment(what, data, settings, codec.known_keys(), environment, current_reads() is not None)
+    records_reads = bool(task.step.options.cache) or current_reads() is not None
+    return Shipment(what, data, settings, codec.known_keys(), environment, records_reads)

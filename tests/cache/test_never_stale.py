@@ -1,0 +1,252 @@
+"""Whatever changes, a cached run gives the rows of an uncached one."""
+
+import functools
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import flowline
+from flowline import Operator, node, run
+from flowline.io import JSON
+from flowline_ops import image
+from tests.cache.support import calls, note
+from tests.cache.test_steps import mapping
+
+
+def write(**files):
+    Path("data").mkdir(exist_ok=True)
+    for name, text in files.items():
+        Path("data", f"{name}.txt").write_text(text)
+
+
+def by_path(name):
+    note(name)
+    return Path(name).read_text()
+
+
+def by_stem(name):
+    note(name)
+    return Path("data", f"{name}.txt").read_text()
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 3}, {"executor": "process", "workers": 1}], ids=str)
+@pytest.mark.parametrize(("func", "pattern"), [(by_path, "data/{}.txt"), (by_stem, "{}")])
+def test_a_changed_file_is_a_miss_for_its_row_alone(func, pattern, options):
+    write(a="1", b="2", c="3")
+    rows = [*map(pattern.format, "abc")]
+    with mapping(func, **options) as p:
+        assert list(p.stream(rows)) == ["1", "2", "3"]
+        assert calls() == rows
+        before = os.stat("data/a.txt")
+        write(a="9", b="2")
+        os.utime("data/a.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert list(p.stream(rows)) == ["9", "2", "3"]
+        assert calls() == rows[:1]
+
+
+def test_the_files_of_another_steps_workers_do_not_count():
+    write(**{f"f{n}": str(n) for n in range(40)})
+    loaded = flowline.pipe.input("x").map("x", "text", lambda name: Path(name).read_text(), workers=3)
+    p = loaded.map("text", "y", lambda text: note(text), cache=True, workers=3).output("y")
+    rows = [f"data/f{n}.txt" for n in range(40)]
+    assert len(list(p.stream(rows))) == len(calls()) == 40
+    write(f20="new")
+    assert list(p.stream(rows))
+    assert calls() == ["new"]
+
+
+def test_a_changed_photo_is_decoded_again():
+    p = mapping(image.load(resize=8))
+    for colour, cached in (("red", 0), (None, 1), ("blue", 0)):
+        if colour:
+            Image.new("RGB", (32, 32), colour).save("photo.png")
+        (pixels,) = stream = p.stream(["photo.png"])
+        assert np.array_equal(pixels, image.load(resize=8)("photo.png"))
+        assert stream.stats()["step"]["cached"] == cached
+
+
+def test_a_file_that_is_read_once_and_kept_counts_for_later_rows():
+    def build():
+        @functools.cache
+        def table(name):
+            return Path("data", f"{name}.txt").read_text()
+
+        return mapping(lambda row: table("words") + table(row[0]) + row[1])
+
+    rows = [("fr", "1"), ("fr", "2")]
+    for files, start in (({"words": "a", "fr": "b"}, "ab"), ({"words": "c"}, "cb"), ({"fr": "d"}, "cd")):
+        write(**files)
+        assert list(build().stream(rows)) == [f"{start}1", f"{start}2"]
+        assert list(build().stream(rows[::-1])) == [f"{start}2", f"{start}1"]
+
+
+def test_what_a_memo_gives_is_not_stored_for_the_changed_file():
+    def build():
+        read = functools.cache(lambda name: Path(name).read_text())
+        return mapping(lambda name: read(name))
+
+    write(a="old")
+    assert (p := build())("data/a.txt").get() == ["old"]
+    write(a="new")
+    with pytest.warns(RuntimeWarning, match="changed"):
+        assert p("data/a.txt").get() == ["old"]
+    assert build()("data/a.txt").get() == ["new"]
+
+
+class Weighted(Operator):
+    def setup(self):
+        self.weights = Path("data", "weights.txt").read_text()
+
+    def __call__(self, x):
+        return self.weights + x
+
+
+@pytest.mark.parametrize("options", [{}, {"executor": "process", "workers": 1}], ids=str)
+def test_what_setup_read_counts(options):
+    for weights in "ab":
+        write(weights=weights)
+        with mapping(Weighted(), **options) as p:
+            assert list(p.stream([*"xy"])) == [f"{weights}x", f"{weights}y"]
+
+
+def test_the_environment_and_the_working_directory_count(monkeypatch, tmp_path):
+    p = mapping(lambda name: os.environ["PREFIX"] + Path(name).read_text(), tmp_path / "cache")
+    for prefix, folder in ("1a", "1b", "1a", "2a"):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / folder)
+        monkeypatch.setenv("PREFIX", prefix)
+        if not Path("name").exists():
+            Path("name").write_text(folder)
+        assert p("name").get() == [prefix + folder]
+
+
+def test_a_file_of_a_batch_counts():
+    p = mapping(lambda names: [*map(by_stem, names)], batch_size=2)
+    for text in "12":
+        write(a=text, b="b", c="c")
+        calls()
+        assert list(p.stream([*"abc"])) == [text, "b", "c"]
+    assert calls() == ["a", "b"]
+
+
+def test_a_result_that_names_a_file_it_made_needs_that_file():
+    def save(x):
+        Path(f"out-{x}.txt").write_text("made")
+        return f"out-{x}.txt"
+
+    for _ in range(2):
+        Path(mapping(save)(1).get()[0]).unlink()
+
+
+def test_a_steps_own_state_is_no_change_but_a_setting_is():
+    seen, by = [], 2
+
+    def scale(x):
+        seen.append(x)
+        return x * by
+
+    p = mapping(scale)
+    assert list(p.stream([1, 2])) == list(p.stream([1, 2])) == [2, 4]
+    assert seen == [1, 2]
+    stream = iter(p.stream([1, 2, 3]))
+    assert next(stream) == 2
+    by = 3
+    with pytest.warns(RuntimeWarning, match="during the run"):
+        assert list(stream) == [6, 9]
+    assert list(p.stream([1, 2, 3])) == [3, 6, 9]
+    by = 2
+    assert list(p.stream([1, 2, 3])) == [2, 4, 6]
+
+
+def test_a_call_that_starts_a_program_is_stored_only_under_a_version():
+    def echo(x):
+        note(x)
+        return subprocess.run(["echo", x], capture_output=True, check=True).stdout
+
+    with pytest.warns(RuntimeWarning, match="version="):
+        assert list(mapping(echo).stream([*"aa"])) == [b"a\n"] * 2
+    assert calls() == ["a", "a"]
+    assert list(mapping(echo, flowline.Cache(version=1)).stream([*"aa"])) == [b"a\n"] * 2
+    assert calls() == ["a"]
+
+
+def test_a_job_learns_what_a_hit_would_have_read():
+    write(a="1")
+    assert mapping(by_stem)("a").get() == ["1"]
+
+    @node(outputs=JSON("out.json"), skippable=True)
+    def collect():
+        return list(mapping(by_stem).stream([*"a"]))
+
+    run(collect)
+    assert calls() == ["a"]
+    write(a="2")
+    run(collect)
+    assert json.loads(Path("out.json").read_text()) == ["2"]
+
+
+SCRIPT = """
+import json, os, sys
+from flowline import Operator, pipe
+import helper
+
+class Step(Operator):
+    thread_safe = True
+    def __init__(self, suffix):
+        self.suffix = suffix
+    def setup(self):
+        self.weights = open("data/weights.txt").read()
+    def __call__(self, name):
+        if name == KILL_AT:
+            os.kill(os.getpid(), 9)
+        return helper.join(self.weights, open(name).read(), self.suffix)
+
+if __name__ == "__main__":
+    suffix, rows, options = json.loads(sys.argv[1])
+    stream = pipe.input("x").map("x", "y", Step(suffix), cache=True, **options).output("x", "y").stream(rows)
+    print(json.dumps([dict(stream), stream.stats()["Step"]["cached"]]))
+"""
+
+
+def test_random_edits_and_kills_never_give_a_stale_row():
+    rng = random.Random(0)
+    # The row at which it dies is in a library's variable, where the cache does not look.
+    Path("script.py").write_text(SCRIPT.replace("KILL_AT", "sys.orig_argv[-1]"))
+    files, suffix, separator = dict.fromkeys(["weights", *"abcdefgh"], "0"), "s", "-"
+    write(**files)
+    environment = os.environ | {"PYTHONPATH": str(Path(flowline.__file__).parents[1]), "PYTHONDONTWRITEBYTECODE": "1"}
+    hits = kills = 0
+    for change in rng.sample(["code", "setting", "weights", "file", "file", "tear", "kill", "none"] * 2, 16):
+        if change == "code":
+            separator = "+" if separator == "-" else "-"
+        elif change == "setting":
+            suffix = "t" if suffix == "s" else "s"
+        elif change in ("weights", "file"):
+            name = "weights" if change == "weights" else rng.choice("abcdefgh")
+            files[name] = "1" if files[name] == "0" else "0"
+            write(**{name: files[name]})
+        elif change == "tear":
+            for file in sorted(Path(".flowline").rglob("*.*")):
+                os.truncate(file, max(file.stat().st_size - rng.randrange(30), 0))
+        Path("helper.py").write_text(f"def join(*parts):\n    return {separator!r}.join(parts)\n")
+        names = rng.sample("abcdefgh", 6)
+        rows, options = [f"data/{name}.txt" for name in names], {"workers": rng.choice([1, 3])}
+        arguments = [json.dumps([suffix, [*rows, "die"] if change == "kill" else rows, options]), "die"]
+        done = subprocess.run([sys.executable, "script.py", *arguments], capture_output=True, env=environment)
+        if change == "kill":
+            assert done.returncode == -signal.SIGKILL, done.stderr
+            kills += 1
+            continue
+        assert (done.returncode, done.stderr) == (0, b"")
+        found, cached = json.loads(done.stdout)
+        assert found == {f"data/{n}.txt": separator.join([files["weights"], files[n], suffix]) for n in names}
+        hits += cached
+    assert (hits > 15, kills) == (True, 2)
