@@ -34,6 +34,69 @@ TUNING = """
         def size(self):
             return self.width
 """
+SERVICE = """
+    import functools, random, sqlite3, threading, flowline, numpy, tuning
+    GENERATORS = [random.Random(), numpy.random.default_rng(), numpy.random.RandomState()]
+    MISSING = object()
+    RULES, OPTIONS, STATE, POOL = {"default": MISSING}, {"lock": threading.Lock(), "offset": 0}, {}, {}
+    model, rate, _db, _is_ready = None, 1, None, False
+
+    class Store:
+        def __init__(self):
+            self.lock, self.offset, self.db = threading.Lock(), 0, None
+
+        def query(self):
+            if self.db is None:
+                self.db = sqlite3.connect(":memory:")
+            return self.db.execute("select 1").fetchone()[0] + self.offset + OPTIONS["offset"]
+
+    STORE = Store()
+
+    def query(n):
+        global _db, _is_ready
+        if not _is_ready:
+            _db, _is_ready = sqlite3.connect(":memory:"), True
+        pooled = POOL.setdefault("main", sqlite3.connect(":memory:"))
+        return _db.execute("select 1").fetchone()[0] + pooled.execute("select 1").fetchone()[0] + STORE.query()
+
+    def start():
+        global model, rate
+        model, rate, STATE["model"] = 7, 2, 8
+
+    def predict(n):
+        return model, rate, STATE["model"], tuning.FACTOR
+
+    class SetUp(flowline.Operator):
+        def setup(self):
+            self.factor = tuning.FACTOR
+        def __call__(self, n):
+            return self.factor
+
+    class Visitor:
+        def __call__(self, n):
+            return getattr(self, "on_" + type(n).__name__)()
+        def on_int(self):
+            return tuning.FACTOR
+
+    class Cached:
+        def __call__(self, n):
+            return self.factor()
+        @functools.cache
+        def factor(self):
+            return tuning.FACTOR
+
+    @functools.cache
+    def cached(n):
+        return tuning.FACTOR
+
+    @functools.singledispatch
+    def dispatched(n):
+        return None
+
+    @dispatched.register
+    def _(n: int):
+        return tuning.FACTOR
+"""
 PRELUDE = """
 import importlib, multiprocessing, tuning
 from concurrent.futures import ProcessPoolExecutor
@@ -48,6 +111,7 @@ def edit(old, new):
 @pytest.fixture
 def run(tmp_path):
     (tmp_path / "tuning.py").write_text(textwrap.dedent(TUNING))
+    (tmp_path / "service.py").write_text(textwrap.dedent(SERVICE))
     main = 'if __name__ == "__main__":\n'
     return lambda script: run_script(tmp_path, PRELUDE + main + textwrap.indent(textwrap.dedent(script), "    "), 60)
 
@@ -111,6 +175,59 @@ def test_a_setting_that_cannot_be_sent_is_refused_by_name(run):
             print("tuning.client" in str(error))
     """
     assert run(script) == "True"
+
+
+def test_code_that_is_called_without_being_named_or_is_cached_sees_a_change(run):
+    script = """
+        from service import *
+        pipelines = [*map(elsewhere, (SetUp(), Visitor(), Cached(), cached, dispatched))]
+        for tuning.FACTOR in (2, 3):
+            print(*(p(0)[0] for p in pipelines), end=" ")
+    """
+    assert run(script) == "2 2 2 2 2 3 3 3 3 3"
+
+
+def test_a_worker_opens_its_own_connections_and_gets_the_settings_beside_them(run):
+    script = """
+        import service
+        p = elsewhere(service.query)
+        print(service.query(0), *p(0), end=" ")
+        service.STORE.offset, service.OPTIONS["offset"] = 10, 100
+        print(service.query(0), *p(0))
+    """
+    assert run(script) == "3 3 113 113"
+
+
+def test_what_an_executors_initializer_has_set_is_kept(run):
+    script = """
+        import service
+        tuning.FACTOR = 5
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), service.start) as pool:
+            print(*elsewhere(service.predict, pool)(0))
+    """
+    assert run(script) == "(7, 2, 8, 5)"
+
+
+def test_a_sentinel_stays_itself_and_a_memory_map_stays_its_file(run):
+    script = """
+        import numpy, service
+        service.RULES["new"], service.model = 1, numpy.memmap("table", int, "w+", shape=3)
+        def write(n):
+            service.model[n] = 9
+            return service.RULES["default"] is service.MISSING
+        print(*elsewhere(write)(1), service.model)
+    """
+    assert run(script) == "True [0 9 0]"
+
+
+def test_workers_do_not_draw_the_same_numbers_from_a_modules_generators(run):
+    script = """
+        import service
+        def draw(n):
+            return [generator.random() for generator in service.GENERATORS]
+        print(len({*elsewhere(draw)(0)[0], *elsewhere(draw)(0)[0]}))
+    """
+    assert run(script) == "6"
 
 
 def test_a_flag_of_an_installed_package_is_sent(run):

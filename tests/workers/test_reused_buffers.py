@@ -4,7 +4,7 @@ import io
 import threading
 from collections import OrderedDict, deque, namedtuple
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,6 +78,36 @@ def test_before_default_threads(maker, holder):
     else:
         chain = start.flat_map("n", "held", lambda count: (fill(n) for n in range(count)), **options)
     assert list(chain.map("held", "m", Reader(find)).output("m").stream(rows)) == list(range(COUNT))
+
+
+@dataclass(frozen=True, slots=True)
+class Guarded:
+    samples: object
+    lock: object
+
+
+class Keyed:
+    def __init__(self, samples):
+        self.samples = samples
+
+    def __hash__(self):
+        return 1
+
+
+@pytest.mark.parametrize(
+    ("hold", "find"),
+    [
+        (lambda a: Guarded(a, threading.Lock()), lambda held: held.samples),
+        (lambda a: SimpleNamespace(samples=a, lock=threading.Lock()), lambda held: held.samples),
+        (lambda a: MappingProxyType({"samples": a}), lambda held: held["samples"]),
+        (lambda a: a.view([("n", int)])[0], lambda held: held),
+        (Keyed, lambda held: held.samples),
+    ],
+    ids=["dataclass with a lock", "namespace with a lock", "read-only mapping", "record of an array", "hashable"],
+)
+def test_holders_that_look_fixed_or_cannot_be_copied_whole(hold, find):
+    p = pipe.input("held").map("held", "m", Reader(find)).output("m")
+    assert list(p.stream(map(filler(hold), range(COUNT)))) == list(range(COUNT))
 
 
 def test_into_and_out_of_processes(process_pool):

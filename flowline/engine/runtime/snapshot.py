@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import copyreg
 import sys
 from collections import deque
 from collections.abc import Iterator
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 IMMUTABLE = frozenset([int, float, bool, complex, str, bytes, range, type(None)])
@@ -14,7 +16,7 @@ IMMUTABLE = frozenset([int, float, bool, complex, str, bytes, range, type(None)]
 def snapshot(value: Any, is_argument: bool = False) -> Any:
     """A copy of the data in `value`, at any depth. What cannot be copied, such as a lock or a connection, is shared.
 
-    An object that is equal only to itself is copied only if it `is_argument` of a function that will read it later.
+    An object that can be a key is copied only if it `is_argument` of a function that will read it later.
     Where it just passes by, a copy would no longer be the key or the handle that it was.
 
     >>> row = {"samples": bytearray(2), "lock": __import__("threading").Lock()}
@@ -42,6 +44,8 @@ class _Copier:
                     self._copies[id(value)] = self._tuple(value)
                 elif isinstance(value, dict | list | deque):
                     self._fill(self._copies.setdefault(id(value), copy.copy(value)))
+                elif isinstance(value, SimpleNamespace) or hasattr(type(value), "__dataclass_fields__"):
+                    self._fill_record(self._copies.setdefault(id(value), copy.copy(value)))
                 else:
                     self._copies[id(value)] = self._leaf(value)
             except Exception:
@@ -60,10 +64,18 @@ class _Copier:
             for key, item in list(container.items() if is_dict else enumerate(container)):
                 container[key] = self.copy(item)
 
+    def _fill_record(self, record: Any) -> None:
+        """Field by field, so that a lock in one of them does not keep the others from being copied."""
+        for name in list(vars(record)) if hasattr(record, "__dict__") else ():
+            vars(record)[name] = self.copy(vars(record)[name])
+        for name in copyreg._slotnames(type(record)):  # type: ignore[attr-defined]
+            if hasattr(record, name):
+                object.__setattr__(record, name, self.copy(getattr(record, name)))
+
     def _leaf(self, value: Any) -> Any:
         kind: Any = type(value)
         numpy = sys.modules.get("numpy")
-        if numpy and isinstance(value, numpy.ndarray):
+        if numpy and isinstance(value, numpy.ndarray | numpy.void):  # A record is a view of its array.
             # A memory map stands for its file, which may be far larger than memory.
             return value if isinstance(value, numpy.memmap) else copy.deepcopy(value)
         if hasattr(kind, "clone") and hasattr(kind, "detach"):  # A deep copy of a tensor has all of its storage.
@@ -72,8 +84,11 @@ class _Copier:
             return value if getattr(value, "tile", None) and not getattr(value, "is_animated", False) else value.copy()
         if kind is memoryview:
             return memoryview(bytearray(value)).cast(value.format, value.shape)
-        if hasattr(kind, "getbuffer") or hasattr(kind, "__dataclass_fields__") or kind.__hash__ is None:
+        if kind is MappingProxyType:
+            return kind({key: self.copy(item) for key, item in value.items()})
+        if hasattr(kind, "getbuffer") or kind.__hash__ is None:
             return copy.deepcopy(value)
-        if kind.__hash__ is object.__hash__ and self._copies_objects and not isinstance(value, Iterator):
+        has_state = kind.__hash__ is object.__hash__ or kind.__dictoffset__
+        if has_state and self._copies_objects and not isinstance(value, Iterator):
             return value if kind is object else copy.deepcopy(value)
-        return value  # What is hashed by its value cannot change.
+        return value  # What is hashed by its value, and has no attributes to assign, cannot change.

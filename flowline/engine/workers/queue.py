@@ -6,7 +6,8 @@ strategy any jobs that are not work yet, and the `WorkerGroup` its workers.
 
 Why it cannot hang
 ------------------
-The reader blocks only in `run.waiter.wait()`, and only after `_prepare_to_wait` has made sure of one of two things.
+Outside the user's code, the reader blocks for a permit if it makes a call itself, and otherwise only in
+`run.waiter.wait()`. That comes after `_prepare_to_wait`, when one of two things holds.
 
 1. The event that must leave next is with a worker, or on its way to one. That worker sets the run's wake-up when it
    finishes, fails, hands the job back or gives a child. Three things could keep the job from a worker. A batch that
@@ -14,9 +15,12 @@ The reader blocks only in `run.waiter.wait()`, and only after `_prepare_to_wait`
    have paused the workers. A permit that another run holds comes free, since no holder waits for its own reader.
 2. The queue has room, and its input has said `IDLE`: an earlier queue or a live source will set the same wake-up.
 
-All queues of a run share that wake-up, and only the last of a line waits for it or clears it. The others yield `IDLE`
-instead, so no finished row is stuck behind a queue that sleeps. The wake-up is cleared before the queues are looked at
-and never after, so none is lost. Closing the run closes the wake-up, which makes every wait raise.
+All queues of a run share that wake-up, and in `bursts` only the last of a line waits for it or clears it. The others
+yield `IDLE` instead, so no finished row is stuck behind a queue that sleeps. The wake-up is cleared before the queues
+are looked at and never after, so none is lost. Closing the run closes the wake-up, which makes every wait raise.
+
+The exception is `wait_for`: a loop over a flat_map's children cannot yield `IDLE`, so any queue waits there, and may
+take a wake-up that was meant for a later one. That one is then inside `_fill`, and looks at its buffer after that.
 """
 
 from __future__ import annotations

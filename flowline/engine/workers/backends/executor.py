@@ -60,7 +60,8 @@ class _Setup:
         """The request that sets a server up, and its digest."""
         with self._lock:
             if self._packed is None:
-                if isinstance(shipment := pack(self._task), WorkerError):
+                initializer = getattr(self._task.step.options.executor, "_initializer", None)
+                if isinstance(shipment := pack(self._task, initializer=initializer), WorkerError):
                     self._packed = shipment
                 else:
                     request = Codec().dumps(Request("set up", shipment))

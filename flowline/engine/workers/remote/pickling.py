@@ -12,7 +12,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -26,13 +26,15 @@ from flowline.model.failures import Failed
 # unpickling one again would rebind its methods to copies of their globals.
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _keys: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+#: Is shown each object that is not plain data, and may return what its `__reduce__` should have.
+Reducer = Callable[[Any], tuple[Any, ...] | None]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles one value after another, each by itself."""
 
-    def __init__(self, codec: Codec, room: Sequence[Span], on_code: Callable[[object], None] | None) -> None:
-        self._codec, self._room, self._on_code = codec, list(room), on_code
+    def __init__(self, codec: Codec, room: Sequence[Span], reducer: Reducer | None) -> None:
+        self._codec, self._room, self._reducer = codec, list(room), reducer
         self._file = io.BytesIO()
         self._spans: list[Span] = []
         self._new: dict[str, type] = {}
@@ -65,8 +67,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value, 2),)
         if kind is Failed:
             return PicklableFailure(value).__reduce__()
-        if self._on_code and (isinstance(value, type | FunctionType | ModuleType) or hasattr(kind, "cache_info")):
-            self._on_code(value)
+        if self._reducer and (reduced := self._reducer(value)):
+            return reduced
         if isinstance(value, type):
             if self._codec.knows(key := _keys.get(value)):
                 return _known_class, (key,)
@@ -136,15 +138,12 @@ class Codec:
         """A message did not arrive, so the other end may lack the classes in it."""
         self._known.clear()
 
-    def sealer(
-        self, room: Sequence[Span] = (), on_code: Callable[[object], None] | None = None
-    ) -> Callable[[Any], Any]:
+    def sealer(self, room: Sequence[Span] = (), reducer: Reducer | None = None) -> Callable[[Any], Any]:
         """A function that pickles a value that is not immutable, and gives a tuple for `unseal`.
 
-        Large buffers go into the spans `room` of the shared memory, as far as they fit. `on_code` is told of each
-        function, class and module on the way.
+        Large buffers go into the spans `room` of the shared memory, as far as they fit.
         """
-        return _Pickler(self, room, on_code).seal
+        return _Pickler(self, room, reducer).seal
 
     def unseal(self, sealed: Any) -> Any:
         if type(sealed) is not tuple:
@@ -160,8 +159,8 @@ class Codec:
             _keys[kind] = key
         return value
 
-    def dumps(self, value: object, room: Sequence[Span] = (), on_code: Callable[[object], None] | None = None) -> bytes:
-        return pickle.dumps(self.sealer(room, on_code)(value), protocol=5)
+    def dumps(self, value: object, room: Sequence[Span] = (), reducer: Reducer | None = None) -> bytes:
+        return pickle.dumps(self.sealer(room, reducer)(value), protocol=5)
 
     def loads(self, data: bytes) -> Any:
         return self.unseal(pickle.loads(data))

@@ -45,11 +45,13 @@ class Shipment(NamedTuple):
             raise cannot_send(self.what, "to", error) from error
 
 
-def pack(task: Task, environment: Mapping[str, str] | None = None) -> Shipment | WorkerError:
-    """The shipment of `task`, or the error to fail its rows with."""
+def pack(
+    task: Task, environment: Mapping[str, str] | None = None, initializer: object = None
+) -> Shipment | WorkerError:
+    """The shipment of `task`, or the error to fail its rows with. The workers have called `initializer`."""
     what = f"The function of {task.step}"
     try:
-        data, settings = pickled_with_settings(task, codec := Codec())
+        data, settings = pickled_with_settings(task, codec := Codec(), initializer)
     except Exception as error:
         return cannot_send(what, "to", error)
     records_reads = bool(task.step.options.cache) or current_reads() is not None
