@@ -230,6 +230,19 @@ def test_workers_do_not_draw_the_same_numbers_from_a_modules_generators(run):
     assert run(script) == "6"
 
 
+def test_a_module_that_a_function_imports_relatively_is_seen(run):
+    script = """
+        Path("app").mkdir()
+        Path("app/limits.py").write_text("MOST = 1")
+        Path("app/work.py").write_text("def most(n):\\n from .limits import MOST\\n return MOST")
+        importlib.invalidate_caches()
+        from app import limits, work
+        limits.MOST = 5
+        print(*elsewhere(work.most)(0))
+    """
+    assert run(script) == "5"
+
+
 def test_a_flag_of_an_installed_package_is_sent(run):
     script = """
         from PIL import Image

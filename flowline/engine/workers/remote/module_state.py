@@ -22,6 +22,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from enum import EnumType
 from importlib import import_module
+from itertools import accumulate
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
@@ -136,7 +137,9 @@ class _Search:
             self._functions.append(function)
             self._names |= names
             self._is_any_name_used |= not names.isdisjoint(_BY_ANY_NAME)
-            for name in names:  # It may import a module itself.
+            # It may import a module itself, by its full name or from any of the packages around it.
+            packages = accumulate(module.split("."), lambda package, name: f"{package}.{name}")
+            for name in [*names, *(f"{package}.{name}" for package in packages for name in names)]:
                 if name in sys.modules and _origin(name) == "user":
                     self.meet(sys.modules[name])
         if origin != "other":
