@@ -48,7 +48,7 @@ class Setting(NamedTuple):
     data: bytes | None  # None if it cannot be pickled.
 
 
-def pickled_with_settings(value: object, codec: Codec, initializer: object) -> tuple[bytes, tuple[Setting, ...]]:
+def pickled_with_settings(value: object, codec: Codec, initializer: object = None) -> tuple[bytes, tuple[Setting, ...]]:
     """What an executor's `initializer` assigns, or finds empty and so may fill, is left to it."""
     search, initial = _Search(), _Search()
     data = codec.dumps(value, reducer=search.reduce)
