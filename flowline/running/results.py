@@ -105,7 +105,8 @@ class _Rows(Outcome):
         """The remaining rows, as dicts."""
         if len(self.columns) > 1:
             return map(dict, map(zip, repeat(self.columns), self))
-        return ({name: value} for name in self.columns for value in self) if self.columns else ({} for _ in self)
+        names = self.columns  # Not in a generator, which would look finished after an error.
+        return map(lambda value: {names[0]: value} if names else {}, self)  # noqa: C417
 
 
 class Result(_Rows):

@@ -28,6 +28,13 @@ def test_every_view_of_a_closed_stream_raises(view, read_first, how):
         rows.to_list()
 
 
+def test_the_dicts_of_a_failed_stream_raise_again():
+    rows = step(int).stream(["1", "x"]).dicts()
+    for error in (ValueError, IncompleteError):
+        with pytest.raises(error):
+            list(rows)
+
+
 @pytest.mark.parametrize("how", WAYS, ids=str)
 def test_a_stream_that_ended_stays_ended(how):
     with step(abs, workers=2).stream(iter([1, -2]), **how) as rows:
