@@ -30,6 +30,9 @@ HEAVY = {
     "many records": lambda: [{"text": f"{n:1000}"} for n in range(1000)],
     "view": lambda: np.zeros(MEGABYTE, np.uint8)[:4],
     "objects": lambda: np.array([bytes(MEGABYTE), None], object),
+    "closure": lambda: (lambda data: lambda: data)(bytes(MEGABYTE)),
+    "generator": lambda: (chunk for chunk in [bytes(MEGABYTE)]),
+    "index": lambda: pd.Index(np.zeros(MEGABYTE, np.uint8)),
     "memoryview": lambda: memoryview(bytes(MEGABYTE)),
 }
 

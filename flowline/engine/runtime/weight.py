@@ -15,7 +15,7 @@ from typing import Any
 LIGHT = 4096
 _SCALARS = frozenset([int, float, bool, type(None), object])
 #: What belongs to the program rather than to a row.
-_CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.GeneratorType, types.FrameType, Enum)
+_CODE = (type, types.ModuleType, types.MethodType, types.CodeType, types.FrameType, Enum)
 #: A container of more than `_WHOLE` items is judged by `_SAMPLE` of them, and a row by `_MOST_PARTS` parts in all.
 _WHOLE, _SAMPLE, _MOST_PARTS = 64, 8, 1000
 #: The arrays that rows have been views of, by id.
@@ -69,7 +69,9 @@ def _measurer(kind: type) -> Callable[[Any, Bases | None], tuple[int, Any]]:
         return lambda text, _: (len(text), ())
     if issubclass(kind, dict):
         return lambda mapping, _: (8 * len(mapping), list(mapping.values()))
-    if hasattr(kind, "memory_usage"):
+    if kind is types.FunctionType:
+        return lambda function, _: (0, function.__closure__ or ())
+    if hasattr(kind, "memory_usage") and hasattr(kind, "iloc"):
         return lambda frame, _: (_pandas_bytes(frame), ())
     if hasattr(kind, "estimated_size"):  # Polars.
         return lambda frame, _: (int(frame.estimated_size()), ())
