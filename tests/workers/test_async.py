@@ -215,3 +215,31 @@ def test_a_lambda_that_calls_an_async_function_is_awaited():
     chain = chain.map("n", "n", lambda n: client.scaled(n, factor=10), workers=2)
     with chain.map("n", "big", lambda n: asyncio.run(exceeds(25, n))).output("n", "big") as p:
         assert list(p.stream(range(4))) == [(20, False), (30, True)]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("other", [lambda p: p(False), lambda p: asyncio.run(p.acall(False))], ids=["call", "acall"])
+def test_calls_on_a_loop_that_has_stopped_keep_no_other_run_waiting(workers, other):
+    release, entered, answers = threading.Event(), [], []
+
+    async def hold(holds):
+        entered.append(holds)
+        while holds and not release.is_set():
+            await asyncio.sleep(0.001)
+        return holds
+
+    async def start_both():
+        held = asyncio.gather(*(p.acall(True) for _ in range(workers + 2)))
+        while len(entered) < workers:
+            await asyncio.sleep(0.001)
+        waiter.start()
+        await asyncio.sleep(0.05)  # So that it waits for a permit already when this loop stops.
+        return [held]
+
+    waiter = threading.Thread(target=lambda: answers.extend(other(p)), daemon=True)
+    with step(hold, workers=workers) as p, asyncio.Runner() as runner:
+        (held,) = runner.run(start_both())
+        waiter.join(PATIENCE)
+        assert answers == [False]
+        release.set()
+        assert all(result[0] for result in runner.get_loop().run_until_complete(held))

@@ -61,6 +61,11 @@ class EventLoop:
                 with contextlib.suppress(SystemExit, KeyboardInterrupt):
                     runner.get_loop().run_forever()
 
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it is a caller's loop that has stopped, as between two calls of `run_until_complete`."""
+        return not (self._thread or self.loop.is_running())
+
     def is_current(self) -> bool:
         return asyncio._get_running_loop() is self.loop
 

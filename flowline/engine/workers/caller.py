@@ -17,7 +17,7 @@ from flowline.engine.runtime.events import Origin
 from flowline.engine.runtime.run import Run
 from flowline.engine.runtime.snapshot import snapshot
 from flowline.engine.runtime.wakeup import CancelScope, Wakeup
-from flowline.engine.workers.limits import CapacityLimiter
+from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
 from flowline.engine.workers.loop_bridge import LoopBridge
 from flowline.engine.workers.task import Args, Task
 from flowline.model.failures import Failed, timed_out
@@ -41,6 +41,20 @@ def complete(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("Only the event loop's caller suspends.")
 
 
+class _BridgedWakeup(Wakeup):
+    """A thread that has its coroutines run by `bridge` cannot go on once that loop has stopped."""
+
+    __slots__ = ("_bridge",)
+
+    def __init__(self, bridge: LoopBridge) -> None:
+        super().__init__()
+        self._bridge = bridge
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._bridge.is_frozen
+
+
 class Caller(ABC):
     """Makes attempts at `task` for one run, until `scope` is cancelled. It needs a permit of `limiter` to work."""
 
@@ -52,7 +66,7 @@ class Caller(ABC):
     def __init__(self, task: Task, run: Run, scope: CancelScope, limiter: CapacityLimiter) -> None:
         self.task, self.run, self.scope, self.limiter = task, run, scope, limiter
         self.bridge = LoopBridge(task.step, run, scope)
-        self._wakeup = Wakeup()
+        self._wakeup: Wakeup = _BridgedWakeup(self.bridge)
 
     @abstractmethod
     async def attempt(self, rows: Sequence[Args], origins: Sequence[Origin]) -> list[Any]:
@@ -97,7 +111,7 @@ class Caller(ABC):
         if not self.limiter.request(self._wakeup):
             with self.scope.watching(self._wakeup):
                 while not self.limiter.request(self._wakeup):
-                    self._wakeup.wait()
+                    self._wakeup.wait(RECHECK_SECONDS)
 
     def close(self) -> None:
         self.limiter.release(self._wakeup)  # In case Ctrl-C came just as it was to be released.

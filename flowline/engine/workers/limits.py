@@ -10,6 +10,8 @@ from contextvars import ContextVar
 
 from flowline.engine.runtime.wakeup import Wakeup
 
+#: How often a worker that waits for a permit asks again, since nothing says when a holder's event loop stops.
+RECHECK_SECONDS = 0.5
 #: Inside a call that holds a permit of some limiter: the limiter that stands in for that one.
 _substitutes: ContextVar[Mapping[CapacityLimiter, CapacityLimiter]] = ContextVar("substitute limiters")
 
@@ -17,7 +19,8 @@ _substitutes: ContextVar[Mapping[CapacityLimiter, CapacityLimiter]] = ContextVar
 class CapacityLimiter:
     """Gives out up to `capacity` permits, first come first served. A worker is known by its wake-up.
 
-    No holder waits for the reader of its run, so a stream that nobody reads keeps no permit.
+    No holder waits for the reader of its run, so a stream that nobody reads keeps no permit. One that waits for an
+    event loop that has stopped loses its permit.
 
     >>> limiter, first, second = CapacityLimiter(1), Wakeup(), Wakeup()
     >>> limiter.request(first), limiter.request(second)
@@ -43,10 +46,12 @@ class CapacityLimiter:
             if not self.waiting and len(self._holders) < self.capacity:
                 self._holders.add(worker)
                 return True
-            if not self.waiting:
-                self._holders -= {holder for holder in self._holders if holder.is_frozen}
+            must_look = not self.waiting or worker in self.waiting  # Not always, since holders may be many.
             self.waiting[worker] = None
             self._grant()
+            while must_look and (frozen := {holder for holder in self._holders - {worker} if holder.is_frozen}):
+                self._holders -= frozen
+                self._grant()
             return worker in self._holders
 
     def release(self, worker: Wakeup) -> None:

@@ -30,6 +30,10 @@ class LoopBridge:
         self._loop: EventLoop | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
 
+    @property
+    def is_frozen(self) -> bool:
+        return self._loop is not None and self._loop.is_frozen
+
     def wait(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         try:
             self._scope.raise_if_cancelled()

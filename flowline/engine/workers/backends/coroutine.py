@@ -16,7 +16,7 @@ from flowline.engine.runtime.wakeup import Cancelled, CancelScope
 from flowline.engine.workers.backends.base import Backend
 from flowline.engine.workers.caller import Caller, DirectCaller
 from flowline.engine.workers.exclusive import mutex_of
-from flowline.engine.workers.limits import CapacityLimiter
+from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
 from flowline.engine.workers.task import Args, Task
 from flowline.engine.workers.worker_group import Assignment, WorkerGroup
 from flowline.model.failures import timed_out
@@ -71,7 +71,11 @@ class _LoopCaller(Caller):
 
     async def acquire(self) -> None:
         while not self.limiter.request(self._wakeup):
-            await self._wakeup.wait_async()
+            timer = asyncio.get_running_loop().call_later(RECHECK_SECONDS, self._wakeup.set)
+            try:
+                await self._wakeup.wait_async()
+            finally:
+                timer.cancel()
 
     def release(self) -> None:
         self.limiter.release(self._wakeup)
