@@ -224,7 +224,8 @@ def test_calls_on_a_loop_that_has_stopped_keep_no_other_run_waiting(workers, oth
 
     async def hold(holds):
         entered.append(holds)
-        while holds and not release.is_set():
+        is_early = len(entered) <= workers  # Later calls may run on the loop that the plain call starts.
+        while is_early and not release.is_set():
             await asyncio.sleep(0.001)
         return holds
 
