@@ -2,7 +2,8 @@
 
 Needs torch, transformers and the extra `data`. The model, sentence-transformers/all-MiniLM-L6-v2, is downloaded on
 first use. The CSV has the columns `id` and `text`, in any letter case. A second run is skipped, unless the CSV, the
-size, this code or the table has changed. The vectors have length 1, and are read with
+size, this code or the table has changed, and then only new chunks reach the model. The vectors have length 1, and are
+read with
 
     for id, start, chunk, vector in sqlite3.connect("chunks.db").execute("SELECT * FROM chunks"):
         vector = numpy.frombuffer(vector, "float32")
@@ -39,7 +40,7 @@ def embedder(size=500):
         pipe.input("id", "text")
         .filter("text", "text", "text", lambda cell: cell and not cell.isspace(), name="has text")
         .flat_map("text", ("chunk", "start"), text.chunks(size, overlap=size // 5))
-        .map("chunk", "vector", MiniLM(), batch_size=32)
+        .map("chunk", "vector", MiniLM(), batch_size=32, cache=True)
         .output("id", "start", "chunk", "vector")
     )
 

@@ -42,7 +42,7 @@ def embedder(on_error="skip"):
         # Only this step skips, so a fault of the model still stops the run.
         .map("path", "img", image.load(resize=256, crop=224, interpolation="bicubic"), on_error=on_error)
         .map("img", "x", image.normalize())
-        .map("x", "vector", Dino(), batch_size=16)
+        .map("x", "vector", Dino(), batch_size=16, cache=True)
         .map("path", "path", as_utf8)
         .output("path", "vector")
     )

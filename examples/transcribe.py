@@ -67,7 +67,7 @@ def transcriber(seconds=20, overlap=4):
     return (
         pipe.input("path")
         .flat_map("path", ("samples", "rate", "ms"), audio.chunks(seconds, overlap=overlap, sample_rate=RATE))
-        .map(("samples", "ms"), "words", Wav2Vec2())
+        .map(("samples", "ms"), "words", Wav2Vec2(), cache=True)
         .reduce(("ms", "words"), "text", partial(join, overlap=overlap))
         .output("path", "text")
     )

@@ -90,7 +90,8 @@ def test_joining_windows_keeps_each_word_once_though_they_time_it_differently_an
 
 
 @pytest.mark.heavy
-def test_speech_in_overlapping_windows_has_the_words_of_the_same_speech_heard_whole(samples, tmp_path):
+def test_speech_in_overlapping_windows_has_the_words_of_the_same_speech_heard_whole(samples, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     example = runpy.run_path(EXAMPLES / "transcribe.py")
     clips = [samples / "audio-ogg-speech" / name for name in ("198-209-0000.ogg", "3436-172162-0000.ogg")]
     sound = np.concatenate([audio.decode(sample_rate=16000)(clip)[0] for clip in clips])

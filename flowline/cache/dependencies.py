@@ -197,6 +197,8 @@ class CallReads(Reads):
 
     def own(self, results: Iterable[Any], snapshots: Snapshots) -> tuple[list[File], dict[str, Any] | None]:
         """What counts for this call's rows alone. Raises `Unstorable` if some of it changed during the call."""
+        if not (self or self._own):
+            return [], None
         own, stamps, rest = self._own.copy(), dict[str, Any](), dict[Read, Any]()
         if self and (written := self.of("written")):
             # A result that names a file which the call made is good only while that file is there.

@@ -6,16 +6,13 @@ change of code, so this process remembers both: which attributes `setup` made, a
 
 from __future__ import annotations
 
-import dis
 import hashlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
-from operator import call, is_
-from types import CellType, CodeType
 from typing import Any, NamedTuple
 
+from flowline.cache.settings import Settings
 from flowline.errors import SchemaError
 from flowline.fingerprint.attached import Attached
 from flowline.fingerprint.errors import Opaque
@@ -83,10 +80,17 @@ class Identity:
             ) from error
 
     def _fingerprint(self, lenient: bool = False) -> tuple[str, Hasher]:
-        hasher = Hasher({Operator: _before_setup}, self._attached)
+        hasher = Hasher({Operator: self._parts_of_operator}, self._attached)
         with unrecorded():
             code = hasher.digest(self._step.unwatched or self._step.func, lenient)
         return _digest(code, sorted(hasher.packages.items())), hasher
+
+    def _parts_of_operator(self, operator: Any) -> Any:
+        """The step's own counts as it was before `setup`, whose reads stand for the rest. Any other counts as it is."""
+        setup = _setups.get(id(operator)) if operator is self._step.operator else None
+        if not (setup and setup.assigned):
+            return parts_of(operator)
+        return "set up", type(operator), _attributes_before_setup(operator), _slots(operator)
 
     def set_up(self, run_setup: Callable[[], None]) -> None:
         """Have the operator set up, and note what that does."""
@@ -115,7 +119,7 @@ class Identity:
 
     def note_own_changes(self, is_sure: bool) -> None:
         """Let the step keep this identity as it is now. Unless it `is_sure` who changed it, only if it has no other."""
-        if self._version is not None or not self.holds():
+        if self._version is not None or not self.settings.are_unchanged():
             return
         try:
             code = self._fingerprint()[0]
@@ -132,23 +136,9 @@ class Identity:
             _origins[code] = self._code
 
     def _watch(self) -> None:
-        """List the variables and attributes that the step reads, and that its own code never assigns."""
-        self._getters: list[Callable[[], Any]] = []
-        assigned = {name for function in self._functions for name in _names(function.__code__)[1]}
-        for function in self._functions:
-            names, cells = _names(function.__code__)[0] - assigned, function.__closure__ or ()
-            self._getters += [partial(function.__globals__.get, name) for name in names]
-            free = zip(function.__code__.co_freevars, cells, strict=True)
-            self._getters += [partial(_contents, cell) for name, cell in free if name not in assigned]
-        if self._step.operator is not None and self._version is None:
-            attributes = vars(self._step.operator)
-            self._getters += [partial(attributes.get, name) for name in attributes.keys() - assigned]
-        self._watched = self._getters, [*map(call, self._getters)]
-
-    def holds(self) -> bool:
-        """Whether nobody has assigned to one of those since. It is quick enough to be asked for each row."""
-        getters, values = self._watched
-        return not getters or all(map(is_, map(call, getters), values))
+        operator = self._step.operator if self._version is None else None
+        setup = _setups.get(id(operator))
+        self.settings = Settings(self._functions, operator, setup.assigned if setup else ())
 
 
 def _digest(*parts: object) -> str:
@@ -171,37 +161,6 @@ def _attributes_before_setup(operator: Any) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not _ABSENT}
 
 
-def _before_setup(operator: Any) -> Any:
-    setup = _setups.get(id(operator))
-    if not (setup and setup.assigned):
-        return parts_of(operator)
-    return "set up", type(operator), _attributes_before_setup(operator), _slots(operator)
-
-
 def _slots(operator: Any) -> Any:
     state = object.__getstate__(operator)
     return state[1] if isinstance(state, tuple) else None
-
-
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _ABSENT
-
-
-@lru_cache(4096)
-def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that this code reads, and the variables and attributes that it assigns."""
-    steps = list(_instructions(code))
-    read = frozenset(step.argval for step in steps if step.opname == "LOAD_GLOBAL")
-    # Each operator's `__init__` assigns its settings, and has run long before.
-    stores = () if code.co_name in ("__init__", "__post_init__") else ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
-    return read, frozenset(step.argval for step in steps if step.opname in stores)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)

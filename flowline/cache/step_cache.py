@@ -87,7 +87,7 @@ class StepCache:
             return None
 
     def _is_usable(self) -> bool:
-        if not (self._is_off or self._identity.holds()):
+        if not (self._is_off or self._identity.settings.are_unchanged()):
             self._is_off = True
             self._warn("one of its settings was changed during the run")
         return not self._is_off

@@ -51,6 +51,11 @@ def packed(key: bytes, head: Any, buffers: Sequence[bytes] = ()) -> bytes | byte
     return entry
 
 
+def _memory(length: int) -> memoryview:
+    """A bytearray is quicker to make, but fills itself with zeros."""
+    return memoryview(bytearray(length) if length < 1 << 14 else np.empty(length, np.uint8).data)
+
+
 class _File:
     """Closes itself after its last user, so that one thread may drop it while another reads."""
 
@@ -79,7 +84,7 @@ class _Index:
         self._recent: dict[int, tuple[int, ...]] = {}
 
     def add(self, hashed: int, length: int, place: int) -> None:
-        self._recent[hashed] = (len(self._hashes), *self._recent.get(hashed, ()))
+        self._recent[hashed] = (*self._recent.get(hashed, ()), len(self._hashes))
         self._hashes.append(hashed)
         self._lengths.append(length)
         self._places.append(place)
@@ -113,12 +118,14 @@ class _Index:
 
     def find(self, hashed: int) -> list[tuple[int, int]]:
         """The length and the place of each entry with this hash, the last added first."""
-        order, numbers = self._sorted, [*self._recent.get(hashed, ())]
-        at, recent = bisect_left(order, hashed << 32), len(numbers)
-        while at < len(order) and order[at] >> 32 == hashed:
-            numbers.insert(recent, order[at] & 0xFFFFFFFF)
+        order, found = self._sorted, []
+        at = bisect_left(order, hashed << 32)
+        while at < len(order) and (number := order[at] ^ hashed << 32) < 1 << 32:
+            found.append((self._lengths[number], self._places[number]))
             at += 1
-        return [(self._lengths[number], self._places[number]) for number in numbers]
+        for number in self._recent.get(hashed, ()):
+            found.append((self._lengths[number], self._places[number]))
+        return found[::-1]
 
 
 class Store:
@@ -213,7 +220,7 @@ class Store:
         if not _HEADER.size <= length <= _LARGEST_ENTRY + (1 << 12):
             return None
         try:
-            file, entry = self._readers.get(number) or self._reader(number), np.empty(length, np.uint8).data
+            file, entry = self._readers.get(number) or self._reader(number), _memory(length)
             if os.preadv(file.number, [entry], offset) == length:
                 return entry
         except (OSError, IndexError):

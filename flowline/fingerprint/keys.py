@@ -24,6 +24,8 @@ def value_key(value: Any, rules: Rules | None = None, attached: Attached | None 
     >>> value_key([tags, tags]) == value_key([["a"], ["a"]]), value_key(1) == value_key(1.0)
     (True, False)
     """
+    if type(value) in SCALARS:
+        return hashlib.sha256(marshal.dumps(value, 2)).digest()
     state = hashlib.sha256()
     try:
         _feed(value, state.update, lambda other: Hasher(rules, attached).digest(other))

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -164,6 +165,24 @@ def test_a_steps_own_state_is_no_change_but_a_setting_is():
     assert list(p.stream([1, 2, 3])) == [3, 6, 9]
     by = 2
     assert list(p.stream([1, 2, 3])) == [2, 4, 6]
+
+
+@pytest.mark.parametrize("change", ["item", "new item", "attribute", "list"])
+def test_a_setting_changed_in_place_during_a_run_spoils_no_entry(change):
+    def build():
+        config = {"a": 1, "more": SimpleNamespace(b=1, c=[1])}
+        return config, mapping(lambda x: x * config["a"] * config.get("z", 1) * config["more"].b * config["more"].c[0])
+
+    config, p = build()
+    stream = iter(p.stream([1, 2]))
+    assert next(stream) == 1
+    places = {"item": (config, "a"), "new item": (config, "z"), "attribute": (vars(config["more"]), "b")}
+    container, key = places.get(change, (config["more"].c, 0))
+    container[key] = 5
+    with pytest.warns(RuntimeWarning, match="during the run"):
+        assert list(stream) == [10]
+    assert list(p.stream([1, 2])) == [5, 10]
+    assert list(build()[1].stream([1, 2])) == [1, 2]
 
 
 def test_a_call_that_starts_a_program_is_stored_only_under_a_version():

@@ -103,7 +103,7 @@ class Run:
             if self._has_resources or self.has_threads:
                 self.close(wait=not self.was_interrupted)
             for cache in self.caches.values():
-                cache.close(was_abandoned=self._why_incomplete is CLOSED)
+                cache.close(was_abandoned=isinstance(error, GeneratorExit | IncompleteError))
         self._has_reached_end = error is None
 
     def close(self, reason: BaseException | None = None, wait: bool = True, release: bool = True) -> None:

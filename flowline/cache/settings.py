@@ -1,0 +1,126 @@
+"""Notices that a setting has been changed during a run, quickly enough to be asked for each row.
+
+A fingerprint is too slow for that. This keeps a list of the places from which the step's code reads, without those
+that it may write itself, and compares what they hold by identity.
+
+>>> config = {"size": 3}
+>>> settings = Settings([lambda text: text[: config["size"]]], operator=None, made_by_setup=())
+>>> before = settings.are_unchanged()
+>>> config["size"] = 4
+>>> before, settings.are_unchanged()
+(True, False)
+"""
+
+from __future__ import annotations
+
+import dis
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache, partial
+from operator import call, is_
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from flowline.fingerprint.packages import versions
+
+Getter = Callable[[], Any]
+
+_ABSENT = object()
+#: Past so many places, it looks into no further container, since each costs every row some time.
+_MOST_PLACES = 128
+_CHANGE_A_DICT = frozenset({"[]=", "|=", "update", "setdefault", "pop", "popitem", "clear", "__setitem__"})
+_CHANGE_A_LIST = frozenset(
+    {"[]=", "+=", "append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "heappush", "insort"}
+)
+
+
+class _Names(NamedTuple):
+    """What some code mentions."""
+
+    globals: frozenset[str]
+    used: frozenset[str]  # Attributes, globals and operators, with "[]=" for an assignment to an item.
+    assigned: frozenset[str]  # Attributes, and variables that outlast a call.
+
+
+class Settings:
+    """Those of the user's `functions` and of `operator`, as they are now."""
+
+    def __init__(self, functions: Sequence[FunctionType], operator: object, made_by_setup: Collection[str]) -> None:
+        names = [_names(function.__code__) for function in functions]
+        self._used = frozenset().union(*(each.used for each in names))
+        members = (member for kind in type(operator).__mro__ for member in vars(kind).values())
+        methods = [_names(member.__code__) for member in members if type(member) is FunctionType]  # A library's too.
+        self._assigned = assigned = frozenset().union(*(each.assigned for each in (*names, *methods)))
+        roots: list[Getter] = []
+        for function, own in zip(functions, names, strict=True):
+            roots += [partial(function.__globals__.get, name) for name in own.globals - assigned]
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            roots += [partial(_contents, cell) for name, cell in cells if name not in assigned]
+        attributes = getattr(operator, "__dict__", {})
+        getters = {name: partial(attributes.get, name) for name in attributes.keys() - assigned}
+        # A library may keep its books inside its own operator, or inside what `setup` has made.
+        roots += [getter for name, getter in getters.items() if functions and name not in made_by_setup]
+        self._getters = [*dict.fromkeys([*getters.values(), *roots])]
+        unseen, seen = deque(roots), {id(operator)}
+        while unseen:
+            if id(value := unseen.popleft()()) not in seen:
+                seen.add(id(value))
+                if len(self._getters) + len(parts := self._parts(value)) <= _MOST_PLACES:
+                    self._getters += parts
+                    unseen += parts
+        self._values = [*map(call, self._getters)]
+
+    def _parts(self, value: Any) -> list[Getter]:
+        kind = type(value)
+        if kind is dict or kind is list:
+            if len(value) > _MOST_PLACES or not self._used.isdisjoint(
+                _CHANGE_A_DICT if kind is dict else _CHANGE_A_LIST
+            ):
+                return []
+            keys = list(value if kind is dict else range(len(value)))
+            return [value.__len__, *(partial(_item, value, key) for key in keys)]
+        module = value.__name__ if kind is ModuleType else (value if kind is type else kind).__module__
+        is_namespace = kind.__name__ in ("SimpleNamespace", "Namespace")
+        if not (is_namespace or (isinstance(module, str) and versions(module) is None)):
+            return []
+        attributes = getattr(value, "__dict__", {})
+        return [partial(attributes.get, name) for name in self._used.intersection(attributes) - self._assigned]
+
+    def are_unchanged(self) -> bool:
+        return not self._getters or all(map(is_, map(call, self._getters), self._values))
+
+
+def _item(container: Any, key: Any) -> Any:
+    try:
+        return container[key]
+    except LookupError:
+        return _ABSENT
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _ABSENT
+
+
+@lru_cache(4096)
+def _names(code: CodeType) -> _Names:
+    steps = list(_instructions(code))
+
+    def operands(*operations: str) -> frozenset[str]:
+        return frozenset(step.argval for step in steps if step.opname in operations)
+
+    used = operands("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")
+    if code.co_name in ("__init__", "__post_init__"):  # It assigns the settings of a new object, and of no other.
+        return _Names(operands("LOAD_GLOBAL"), used, operands("STORE_GLOBAL", "STORE_DEREF"))
+    used |= {step.argrepr for step in steps if step.opname == "BINARY_OP"}
+    used |= {"[]=" for step in steps if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")}
+    return _Names(operands("LOAD_GLOBAL"), used, operands("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"))
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
