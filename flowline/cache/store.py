@@ -41,7 +41,7 @@ _stores: weakref.WeakValueDictionary[Path, Store] = weakref.WeakValueDictionary(
 
 
 def packed(key: bytes, head: Any, buffers: Sequence[bytes] = ()) -> bytes | bytearray:
-    """An entry, ready to be appended."""
+    """An entry, ready to be appended. It is a copy, so nothing can change between its checksum and the disk."""
     data = marshal.dumps(head, 4)
     padding = bytes(-(_HEADER.size + len(data)) % ALIGNMENT)
     if len(data) + sum(map(len, buffers)) > _LARGEST_ENTRY:

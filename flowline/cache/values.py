@@ -77,7 +77,8 @@ class _Encoder:
         if padding := -self._size % ALIGNMENT:
             self.buffers.append(bytes(padding))
         start = self._size + padding
-        self.buffers.append(array.tobytes())  # A copy: another thread may write to it between checksum and disk.
+        is_lendable = array.flags.c_contiguous and array.dtype.kind in "biufc" and array.size and array.ndim
+        self.buffers.append(array.reshape(-1).view(np.uint8).data if is_lendable else array.tobytes())
         self._size = start + array.nbytes
         return start
 

@@ -11,7 +11,7 @@ from more_itertools import chunked
 
 from flowline.fingerprint.observing import real_access, stamp_of
 
-_LONGEST_PATH = 1024
+_LONGEST_PATH, _LONGEST_NAME = 1024, 255
 _VALUES_AT_ONCE = 1 << 16
 #: For more texts than this, one listing of the working directory is cheaper than a system call for each.
 _MANY_TEXTS = 256
@@ -52,6 +52,8 @@ def _plausible(texts: set[str]) -> Iterable[str]:
 
 def _names_a_file(text: str) -> bool:
     if len(text) > _LONGEST_PATH or "\n" in text:
+        return False
+    if len(text) > _LONGEST_NAME and "/" not in text and os.sep not in text:
         return False
     try:
         if real_access(text, os.F_OK):  # Several times faster than a `stat` that raises.

@@ -1,6 +1,7 @@
 """`cache=` with each verb, option and way of running."""
 
 import asyncio
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -244,3 +245,25 @@ def test_a_profile_advises_a_cache_for_a_slow_step_that_has_none():
 
     assert "cache=True" in mapping(slow, False).profile(range(5)).advice
     assert "cache=True" not in mapping(slow).profile(range(5)).advice
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_options_and_repeats_give_the_rows_of_an_uncached_run(seed):
+    def invert(x):
+        time.sleep(0.001 * (x % 7 == 1))
+        return 1 / (x % 13)
+
+    rng = random.Random(seed)
+    options = {"workers": rng.choice([1, 3]), "ordered": rng.random() < 0.5, "batch_size": rng.choice([None, 2, 16])}
+    func = (lambda xs: [*map(invert, xs)]) if options["batch_size"] else invert
+    odd = (
+        pipe.input("x")
+        .filter("x", "x", "x", lambda x: x % 2)
+        .map("x", "y", func, on_error="skip", cache=True, **options)
+    )
+    p = odd.map("y", "z", str, cache=True, workers=rng.choice([1, 2])).output("x", "z")
+    for _ in range(3):
+        rows = rng.choices(range(rng.choice([4, 60])), k=rng.choice([1, 30, 300]))
+        found = list(p.stream(rng.choice([list, iter])(rows), live=rng.random() < 0.3))
+        expected = [(x, str(1 / (x % 13))) for x in rows if x % 2 and x % 13]
+        assert found == expected if options["ordered"] else sorted(found) == sorted(expected)

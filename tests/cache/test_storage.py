@@ -144,3 +144,19 @@ def test_the_command_lists_and_clears():
     assert Path(".flowline/cache/notes.txt").exists()
     assert list(p.stream([1, 1])) == [2, 2]
     assert calls() == ["1", "1", "2"]
+
+
+def test_processes_that_write_at_once_lose_and_mix_up_nothing():
+    p, children = mapping(lambda x: note(x) or np.full(x, x), workers=2), []
+    for rank in range(3):
+        if not (child := os.fork()):
+            try:
+                list(p.stream(range(rank * 100, rank * 100 + 200)))
+            finally:
+                os._exit(0)
+        children.append(child)
+    for child in children:
+        os.waitpid(child, 0)
+    assert len(set(calls())) == 400
+    assert [row.tolist() for row in p.stream(range(400))] == [[x] * x for x in range(400)]
+    assert calls() == []
