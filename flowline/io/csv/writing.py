@@ -55,7 +55,7 @@ def write(node: CSVOptions, spool: Spool, file: BinaryIO) -> None:
     _refuse_mistakable_text(spool, style, [name for name in names if name not in declared])
     rows = peekable(_lines(spool, names, names, style))
     header = _readable_header(names, style, rows) if node.header else ""
-    write_text(file, chain([("\n" if node.skip_rows or 0 else ""), header], rows), node.encoding)
+    write_text(file, chain(["\n" * (node.skip_rows or 0), header], rows), node.encoding)
 
 
 def _readable_header(names: list[str], style: _Style, rows: peekable[str]) -> str:
