@@ -119,6 +119,10 @@ def _related(error: BaseException) -> list[BaseException]:
     return list(found.values())
 
 
+def was_cancelled(step: FunctionStep) -> IncompleteError:
+    return IncompleteError(f"A call of {step} was cancelled, or its loop shut down.")
+
+
 def timed_out(step: FunctionStep) -> TimeoutError:
     return TimeoutError(f"{step} took longer than timeout={step.options.timeout} seconds.")
 

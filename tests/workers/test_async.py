@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from flowline import Operator, pipe
+from flowline import IncompleteError, Operator, pipe
 from tests.workers.support import PATIENCE, awaited, step
 
 
@@ -244,3 +244,13 @@ def test_calls_on_a_loop_that_has_stopped_keep_no_other_run_waiting(workers, oth
         assert answers == [False]
         release.set()
         assert all(result[0] for result in runner.get_loop().run_until_complete(held))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_call_that_is_cancelled_from_outside_leaves_its_run_incomplete(workers):
+    async def cancel_itself(_):
+        asyncio.current_task().cancel()
+        await asyncio.sleep(0)
+
+    with step(cancel_itself, workers=workers) as p, pytest.raises(IncompleteError, match="was cancelled"):
+        p(0)

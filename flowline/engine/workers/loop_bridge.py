@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowline.engine.runtime.run import Run
 from flowline.engine.runtime.wakeup import CancelScope
-from flowline.errors import IncompleteError
-from flowline.model.failures import timed_out
+from flowline.model.failures import timed_out, was_cancelled
 from flowline.model.step import FunctionStep
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ class LoopBridge:
                 future.cancel()
             raise
         if future.cancelled():
-            raise IncompleteError(f"A call of {self._step} was cancelled, or its loop shut down.")
+            raise was_cancelled(self._step)
         outcome: list[Any] = list(future.result())  # Emptied below, so that this frame keeps no error or result.
         del future
         if outcome.pop():

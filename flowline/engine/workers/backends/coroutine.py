@@ -19,7 +19,7 @@ from flowline.engine.workers.exclusive import mutex_of
 from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
 from flowline.engine.workers.task import Args, Task
 from flowline.engine.workers.worker_group import Assignment, WorkerGroup
-from flowline.model.failures import timed_out
+from flowline.model.failures import timed_out, was_cancelled
 from flowline.model.iterators import stop
 from flowline.model.step import FunctionStep
 
@@ -149,7 +149,7 @@ class _TaskGroup(WorkerGroup):
     def _when_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if task.cancelled() and not self._scope.is_cancelled:
-            self._run.wakeup.close(RuntimeError(f"A call of {self._task.step} was cancelled, or its loop shut down."))
+            self._run.wakeup.close(was_cancelled(self._task.step))
 
     async def _work(self) -> None:
         caller, served = _LoopCaller(self._task, self._run, self._scope, self._limiter), 0
