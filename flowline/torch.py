@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,10 +13,11 @@ import numpy as np
 from flowline.errors import SchemaError
 from flowline.extras import require
 from flowline.model import cores
+from flowline.model.options import one_of
 from flowline.training.dataset import Dataset
+from flowline.training.frameworks import LightningFollower, is_under_accelerate
 from flowline.training.loader_epochs import LoaderEpochs, in_worker
 from flowline.training.order import Split
-from flowline.training.state import Position
 
 __all__ = ["TorchDataset", "as_torch"]
 
@@ -29,30 +31,46 @@ _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 _TENSOR_TYPES = "?bhilqBHILQefdFD"  # NumPy's numbers, without its long doubles.
 
 
-def as_torch(dataset: Dataset, *, pin_memory: bool = False) -> TorchDataset:
+def as_torch(
+    dataset: Dataset, *, shard: bool | None = None, group: Any = None, pin_memory: bool = False
+) -> TorchDataset:
     """`dataset` with its arrays as tensors, sharded over distributed ranks and DataLoader workers.
 
+    `shard=False` leaves the ranks to another, such as accelerate or Trainer, under which `shard` must be given.
+    `group` is the process group to shard over, if that is not the whole world.
     `pin_memory=True` copies each tensor to page-locked memory, where there is an accelerator.
     """
     if not isinstance(dataset, Dataset):
         raise SchemaError(f"as_torch takes what p.dataset(...) gives, not a {type(dataset).__name__}.")
-    if dataset._is_sharded:
+    one_of(shard, "shard", (None, True, False), "as_torch")
+    if group is not None and shard is False:
+        raise SchemaError("as_torch got a group to shard over, and shard=False. Remove one of them.")
+    if group is not None and not isinstance(group, torch.distributed.ProcessGroup):
+        raise SchemaError(f"as_torch needs group to be a process group that this rank is in, not {group!r}.")
+    if dataset._is_sharded and shard is not False:
         raise SchemaError(
             "This dataset has shard=, and as_torch shards over ranks and workers itself, which would leave rows out. "
-            "Remove shard=; uneven= and steps_per_epoch= still apply."
+            "Remove shard=; uneven= and steps_per_epoch= still apply. To keep it, give as_torch shard=False."
         )
     # Apple's GPU counts as an accelerator, but pinning raises there.
     if pin_memory and (not torch.accelerator.is_available() or torch.backends.mps.is_available()):
         warnings.warn("pin_memory=True has no effect, since there is no accelerator that uses it.", stacklevel=2)
         pin_memory = False
-    return TorchDataset(dataset, pin_memory)
+    if group is not None:  # Only its numbers are kept, since a group cannot be pickled.
+        dataset._split = replace(dataset._split, shard=(group.rank(), group.size()))
+    elif not dataset._is_sharded:
+        dataset._split = replace(dataset._split, shard=(0, 1))
+    return TorchDataset(dataset, pin_memory, shard, has_group=group is not None)
 
 
 class TorchDataset(IterableDataset):
     """What `as_torch` gives. Iterate it directly, or give it to a DataLoader, with `batch_size=None` if it batches."""
 
-    def __init__(self, dataset: Dataset, pin_memory: bool) -> None:
-        self.dataset, self._pin_memory = dataset, pin_memory
+    batch_sampler = None  # Lightning expects one beside a `sampler`.
+
+    def __init__(self, dataset: Dataset, pin_memory: bool, shard: bool | None = None, has_group: bool = False) -> None:
+        self.dataset, self._pin_memory, self._shard, self._has_group = dataset, pin_memory, shard, has_group
+        self._lightning = LightningFollower(dataset)
         if dataset._copies is None:
             dataset._copies, at = LoaderEpochs(), dataset._position
             dataset._copies.go_to(at.epoch + dataset._is_begun, at.is_within and not dataset._is_begun)
@@ -60,8 +78,14 @@ class TorchDataset(IterableDataset):
         self._was_loaded_in_worker = False
         self._find_split()
 
+    @property
+    def sampler(self) -> Any:
+        """Lightning calls `sampler.set_epoch` before each epoch."""
+        return SimpleNamespace(set_epoch=lambda epoch: self._lightning.before_epoch(self))
+
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, in this process or in workers."""
+        self._find_split()  # accelerate calls this on every rank, even on those that read no row.
         self.dataset.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -70,37 +94,55 @@ class TorchDataset(IterableDataset):
         return self.dataset.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """As `Dataset.load_state_dict`."""
+        """As `Dataset.load_state_dict`. Any rank's state serves, since all ranks take equally many rows."""
         self._find_split()
-        self.dataset.load_state_dict(state)
+        self._load(state)
         self._was_loaded_in_worker = in_worker()
 
     def __len__(self) -> int:
         """This rank's rows, if one process reads them. Each DataLoader worker can add a short last window."""
-        return self.dataset._count(replace(self._find_split(), worker=(0, 1)))
+        split = self._find_split()
+        self._lightning.follow(self)
+        return self.dataset._count(replace(split, worker=(0, 1)))
 
     def __iter__(self) -> Iterator[Any]:
         dataset, split = self.dataset, self._find_split()
+        if self._lightning.discards_pass():
+            return iter(())
         if not in_worker():
-            is_misplaced = dataset._next_position().is_within and dataset._restored_for != split
+            at = dataset._next_position()
+            is_misplaced = at.is_within and at.split != split
         elif self._pin_memory:
             raise SchemaError("Memory cannot be pinned in a DataLoader worker. Give pin_memory=True to the DataLoader.")
         elif self._was_loaded_in_worker:
             is_misplaced = self._was_loaded_in_worker = False
             self._epochs.follow(dataset._position.epoch)
         elif not (is_misplaced := self._epochs.is_within()):
-            dataset._move_to(Position(self._epochs.join()))
-        return _refusal() if is_misplaced else _Pass(dataset, self._epochs, self._pin_memory)
+            at, left = dataset._start_of(self._epochs.join()), self._epochs.left_by_worker()
+            fits = left and (left.epoch, left.split, left.revision) == (at.epoch, split, at.revision)
+            dataset._move_to(left if left and fits else at)
+        return _refusal() if is_misplaced else _Pass(self)
 
     def __getstate__(self) -> dict[str, Any]:
         self._find_split()  # A spawned worker has no process group to ask.
         return vars(self)
 
+    def _load(self, state: Mapping[str, Any]) -> None:
+        self.dataset._load(state, in_step=not self.dataset._is_sharded)
+        self._lightning.after_load(self, state)
+
     def _find_split(self) -> Split:
         dataset, worker = self.dataset, torch.utils.data.get_worker_info()
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if self._shard is not False and torch.distributed.is_available() and torch.distributed.is_initialized():
             shard = torch.distributed.get_rank(), torch.distributed.get_world_size()
-            dataset._split = replace(dataset._split, shard=shard)
+            if self._shard is None and shard[1] > 1 and is_under_accelerate():
+                raise SchemaError(
+                    "accelerate and Trainer shard a loader that they prepare, and so does as_torch, which together "
+                    "would leave rows out. Pass as_torch(..., shard=False) for Trainer or accelerator.prepare(loader), "
+                    "and shard=True for a loader that is not prepared."
+                )
+            if not self._has_group:
+                dataset._split = replace(dataset._split, shard=shard)
         if worker:
             dataset._split = replace(dataset._split, worker=(worker.id, worker.num_workers))
             cores.share = cores.share or max(cores.usable_cores() // worker.num_workers, 1)
@@ -119,8 +161,9 @@ def _refusal() -> Iterator[Any]:
 class _Pass:
     """One epoch's iterator. StatefulDataLoader saves its state, in which an epoch that has ended stays ended."""
 
-    def __init__(self, dataset: Dataset, epochs: LoaderEpochs, pin_memory: bool) -> None:
-        self._dataset, self._epochs, self._pin_memory = dataset, epochs, pin_memory
+    def __init__(self, owner: TorchDataset) -> None:
+        self._owner, self._epochs, self._pin_memory = owner, owner._epochs, owner._pin_memory
+        self._dataset = dataset = owner.dataset
         self._rows: Iterator[Any] | None = None
         self._position = dataset._next_position()
 
@@ -130,13 +173,19 @@ class _Pass:
     def __next__(self) -> Any:
         if self._rows is None:
             self._rows, self._position = iter(self._dataset), self._dataset._position
-        return _as_tensors(next(self._rows), self._pin_memory)
+        try:
+            row = next(self._rows)
+        except StopIteration:
+            if self._dataset._laps.span_epochs and in_worker():
+                self._epochs.leave_for_worker(self._dataset._start_of(self._position.epoch + 1))
+            raise
+        return _as_tensors(row, self._pin_memory)
 
     def state_dict(self) -> dict[str, Any]:
         return self._dataset._state(self._position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._dataset.load_state_dict(state)
+        self._owner._load(state)
         self._rows, self._position = None, self._dataset._position
         if self._position.is_finished:
             self._rows = iter(())

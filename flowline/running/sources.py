@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import length_hint
@@ -18,6 +18,7 @@ _ARROW_TABLES = {"pyarrow.Table", "pyarrow.RecordBatch"}
 _FRAMES = {"pandas.DataFrame", "polars.DataFrame"}
 _ARROW_COLUMNS = {"pyarrow.Array", "pyarrow.ChunkedArray"}
 _NUMPY_ARRAY = "numpy.ndarray"
+_HUGGING_FACE_ROWS = 64  # Read at once. Cells may be whole images.
 
 
 def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
@@ -31,6 +32,10 @@ def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
         )
     if hasattr(rows, "__flowline_rows__"):
         return _from_tuples(rows.__flowline_rows__(names), len(names))
+    if "datasets.Dataset" in kinds_of(rows):
+        return hugging_face_reader(rows, names)(range(len(rows)))
+    if "datasets.IterableDataset" in kinds_of(rows) and len(names) == 1:
+        return (_cell(row, names) for row in rows)
     if (columns := _table_columns(rows, names)) is not None:
         return _values(columns[0]) if len(columns) == 1 else zip(*map(_values, columns), strict=True)
     if "polars.LazyFrame" in kinds_of(rows):
@@ -39,6 +44,26 @@ def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
         return _values(rows) if isinstance(rows, Iterable) or not hasattr(rows, "__len__") else _by_index(rows)
     hint = "Use astream for an async source." if hasattr(rows, "__aiter__") else "For one row, call the pipeline."
     raise SchemaError(f"rows must be an iterable of input rows, not a {type(rows).__name__}. {hint}")
+
+
+def hugging_face_reader(table: Any, names: tuple[str, ...]) -> Callable[[Sequence[int]], Iterator[Any]]:
+    """Gives the named columns of a Hugging Face Dataset at some indexes, in the format that it is set to."""
+    # A transform can make columns of its own, and may treat a row differently among others, as by padding it.
+    count = 1 if table.format["type"] == "custom" else _HUGGING_FACE_ROWS
+    if count > 1:
+        _require(
+            names, table.column_names, " For whole rows as dicts, stream range(len(table)) and index it in a step."
+        )
+        table = table.select_columns(list(names))  # So that no other column is decoded.
+    return lambda indexes: chain.from_iterable(
+        open_rows(table[indexes[at : at + count]], names) for at in range(0, len(indexes), count)
+    )
+
+
+def _cell(row: Mapping[str, Any], names: tuple[str, ...]) -> Any:
+    if names[0] not in row:
+        _require(names, list(row))
+    return row[names[0]]
 
 
 def known_length(rows: Any, names: tuple[str, ...]) -> int | None:

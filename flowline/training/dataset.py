@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
 from more_itertools import consume, flatten
@@ -54,7 +55,8 @@ class Dataset(Outcome):
         self._steps = None if steps_per_epoch is None else whole_number(steps_per_epoch, "steps_per_epoch", "dataset")
         self._progress = progress
         self._source = EpochSource(source, runner.names, shuffle, seed)
-        self._laps = Laps(runner, self._source, whole_number(prefetch, "prefetch", "dataset", least=0))
+        prefetch = whole_number(prefetch, "prefetch", "dataset", least=0)
+        self._laps = Laps(runner, self._source, prefetch, span_epochs=self._steps is not None and not shuffle)
         recipe = recipe_of(runner.output)
         self._shape = shape_of(recipe)
         self._unordered = next((str(step) for step in calling(runner.steps) if not step.options.ordered), None)
@@ -62,7 +64,6 @@ class Dataset(Outcome):
         self._is_begun = False  # Whether a pass has taken `_position`, or the next one will.
         self._reported = PassReport()
         self._copies: LoaderEpochs | None = None
-        self._restored_for: Split | None = None
 
     @property
     def epoch(self) -> int:
@@ -75,7 +76,7 @@ class Dataset(Outcome):
         """Make the next pass this epoch, from its start. A position restored in this epoch is kept."""
         epoch = whole_number(epoch, "the epoch", "set_epoch", least=0)
         position = self._next_position()
-        self._move_to(position if position.epoch == epoch else Position(epoch))
+        self._move_to(position if position.epoch == epoch else self._start_of(epoch))
 
     def __iter__(self) -> Iterator[Any]:
         self._next_position()
@@ -97,15 +98,11 @@ class Dataset(Outcome):
                 "Use torchdata's StatefulDataLoader and its state_dict(), or num_workers=0."
             )
         has_ended = self._is_begun and self._position.is_finished
-        return self._state(Position(self.epoch) if has_ended else self._position)
+        return self._state(self._start_of(self.epoch) if has_ended else self._position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass give the rest of the saved epoch. A state that does not fit raises ValueError."""
-        position = restored(state, self._settings(), self._laps.points)
-        if self._unordered and position.rows and not position.is_finished:
-            raise ValueError(f"This state is from within an epoch, and {self._unordered} has ordered=False.")
-        self._restored_for = self._split
-        self._move_to(position)
+        self._load(state, in_step=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_reported": PassReport()}
@@ -116,6 +113,61 @@ class Dataset(Outcome):
     def _epoch_after_workers(self) -> int | None:
         return self._copies.moved_to() if self._copies else None
 
+    def _load(self, state: Mapping[str, Any], in_step: bool) -> None:
+        """`in_step` says that all ranks take equally many rows, as those of a process group must."""
+        self._source.probe.expire()
+        at = restored(state, self._settings(), self._laps.points)
+        if self._unordered and at.rows and not at.is_finished:
+            raise ValueError(f"This state is from within an epoch, and {self._unordered} has ordered=False.")
+        if at.is_within and at.split and at.split != self._split:
+            at = self._from_shard(at, at.split.shard, in_step)
+        self._move_to(at)
+
+    def _from_shard(self, at: Position, shard: tuple[int, int], in_step: bool) -> Position:
+        """This shard's position, when another `shard` stood `at` one and all had given equally many rows."""
+        own, used = self._split, self._laps.inputs_used(at)
+        if used is not None and self._steps is None and own.worker[1] == 1 and not at.behind:
+            return replace(at, mark=None, skip=0, dealt=at.dealt + used * shard[1], split=own)
+        if in_step and shard[1] == own.shard[1]:
+            return self._after_rows(at, at.rows)
+        raise ValueError(
+            f"This state was saved within an epoch with shard {list(shard)}, and this dataset has {list(own.shard)}. "
+            "The rest of an epoch can be dealt out anew only where each input row gives one output row, or goes in "
+            "order into one batch, without steps_per_epoch or DataLoader workers. Use a state from between epochs."
+        )
+
+    def _after_rows(self, at: Position, rows: int) -> Position:
+        """The position after so many rows of the epoch of `at`, which the next pass will have to find."""
+        start = 0 if self._laps.span_epochs and at.revision else at.epoch
+        return replace(at, rows=rows, lap=0, mark=None, skip=0, borrowed=0, behind=(start, 0), split=self._split)
+
+    def _go_back(self, rows: int) -> None:
+        """Make a restored position give its last `rows` again."""
+        at = self._position
+        rows = min(rows, at.rows)
+        if at.skip >= rows and not at.behind:
+            self._move_to(replace(at, rows=at.rows - rows, skip=at.skip - rows))
+        elif (used := self._laps.inputs_used(replace(at, mark=None, skip=rows))) and at.dealt and at.split:
+            self._move_to(replace(at, rows=at.rows - rows, dealt=max(at.dealt - used * at.split.shard[1], 0)))
+        else:
+            self._move_to(self._after_rows(at, at.rows - rows))
+
+    def _start_of(self, epoch: int) -> Position:
+        """Where laps span epochs, it keeps what the present position knows of the way there."""
+        at = self._position
+        at.update()
+        if at.epoch == epoch and not (self._is_begun or at.is_within):
+            return at
+        if not self._laps.span_epochs:
+            return Position(epoch)
+        if not at.revision:
+            return Position(epoch, behind=(min(at.epoch, epoch), 0))
+        has_ended = at.rows == self._quota(at.split or self._split)
+        known = at.behind or ((at.epoch + 1, 0) if has_ended else (at.epoch, at.rows))
+        if known > (epoch, 0):
+            return Position(epoch, behind=(0, 0))
+        return replace(at, epoch=epoch, rows=0, is_finished=False, behind=known, follower=None)
+
     def _move_to(self, position: Position) -> None:
         self._position, self._is_begun = position, False
         if self._copies:
@@ -124,16 +176,22 @@ class Dataset(Outcome):
     def _next_position(self) -> Position:
         """Leave any pass that has begun, here or in workers."""
         if (epoch := self._epoch_after_workers()) is not None:
-            self._move_to(Position(epoch))
+            self._move_to(self._start_of(epoch))
         elif self._is_begun:
-            self._move_to(Position(self._position.epoch + 1))
+            self._move_to(self._start_of(self._position.epoch + 1))
         return self._position
 
     def _state(self, position: Position) -> dict[str, Any]:
         position.update()
         if self._unordered and position.rows and not position.is_finished:
             raise RuntimeError(f"No position within an epoch can be saved, since {self._unordered} has ordered=False.")
-        return saved(self._settings(), position)
+        return saved(self._settings(), self._own(position))
+
+    def _own(self, at: Position) -> Position:
+        """`at`, without a way to the start of its epoch that holds only for another split."""
+        if not at.is_within and at.split not in (None, self._split) and self._laps.span_epochs:
+            return self._after_rows(at, 0)
+        return at
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -141,6 +199,7 @@ class Dataset(Outcome):
             "seed": self._source.seed,
             "shuffle": self._source.shuffle,
             "source_length": self._source.length(),
+            "probe": self._source.probe.digest(),
             "mix": self._source.mixture(),
             "shard": self._split.shard,
             "uneven": self._split.uneven,
@@ -155,6 +214,7 @@ class Dataset(Outcome):
         if length is None or self._laps.regular is None:
             cause = "its source has no length" if length is None else "a step decides from their values"
             raise TypeError(f"This dataset's rows cannot be counted, since {cause}. steps_per_epoch= fixes a number.")
+        split.refuse_empty_shards(length)
         return output_count(self._laps.regular, len(split.positions(length)))
 
     def _quota(self, split: Split) -> int | None:
@@ -187,21 +247,39 @@ class Dataset(Outcome):
         self._is_begun, self._reported = True, PassReport()
         if self._copies:
             self._copies.go_to(at.epoch + 1)
-        quota, note = self._quota(own), self._reported.add
+        self._source.probe.expire()
+        self._seek(at, own)
+        with closing(self._laps_after(at, own, self._quota(own), self._reported.add)) as laps:
+            for rows in laps:
+                yield from rows
+
+    def _laps_after(
+        self, at: Position, own: Split, quota: int | None, note: Callable[[Stream], None]
+    ) -> Generator[Iterator[Any], None, None]:
         while not at.is_finished:
-            with closing(self._laps.after(at, own.before(at.borrowed), quota, note)) as laps:
-                for rows in laps:
-                    yield from rows
+            yield from self._laps.after(at, own.before(at.borrowed), quota, note)
             if quota is None or at.rows == quota:
                 at.is_finished = True
             else:
                 self._borrow(at, own, note)
 
+    def _seek(self, at: Position, own: Split) -> None:
+        """Bring a position that is behind up to date. The rows on the way are made only if they cannot be counted."""
+        found, quota = replace(self._own(at), rows=0), self._quota(own)
+        if found.behind and not at.is_finished:
+            epoch, rows = found.behind
+            owed = max((at.epoch - epoch) * (quota or 0) + at.rows - rows, 0)
+            if not self._laps.jump(found, own.before(found.borrowed), owed, refills=quota is not None):
+                with closing(self._laps_after(found, own, quota and owed, lambda lap: None)) as laps:
+                    consume(islice(flatten(laps), owed))
+            at.lap, at.mark, at.skip, at.borrowed = found.lap, found.mark, found.skip, found.borrowed
+        at.behind, at.split = None, own
+
     def _borrow(self, at: Position, own: Split, note: Callable[[Stream], None]) -> None:
         """A loader worker without rows turns to the worker before it, and goes on where that one will stop."""
         if at.borrowed + 1 >= own.worker[1]:
             raise ValueError(f"steps_per_epoch cannot be reached: a pass over shard {own.shard} gave no row.")
-        borrowed, ahead = at.borrowed + 1, Position(at.epoch)
+        borrowed, ahead = at.borrowed + 1, Position(at.epoch, revision=at.revision)
         taken = sum(self._quota(own.before(back)) or 0 for back in range(1, borrowed + 1))
         with closing(self._laps.after(ahead, own.before(borrowed), taken, note)) as laps:
             consume(flatten(laps))

@@ -8,13 +8,13 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any
 
-from flowline.running.sources import kinds_of
+from flowline.running.sources import hugging_face_reader, kinds_of
 from flowline.training.order import as_ints
 
 #: Gives the input rows at a range or an array of indexes.
 Reader = Callable[[Any], Iterable[Any]]
 _JOINED_BYTES, _PIECE_BYTES = 64 << 20, 1 << 20
-_TABLES = {"pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"}
+TABLES = {"pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"}
 
 
 def is_torch_stream(source: object) -> bool:
@@ -36,8 +36,11 @@ def length_of(source: Any, names: tuple[str, ...]) -> int | None:
 
 def reader(source: Any, names: tuple[str, ...]) -> Reader:
     kinds = kinds_of(source)
+    if "datasets.Dataset" in kinds:
+        read = hugging_face_reader(source, names)
+        return lambda indexes: read(as_ints(indexes))
     has_fields = "numpy.ndarray" in kinds and source.dtype.names
-    if not (isinstance(source, Mapping) or has_fields or kinds & _TABLES):
+    if not (isinstance(source, Mapping) or has_fields or kinds & TABLES):
         return _of_column(source)
     columns = [_of_column(source[name]) for name in names]
     if len(columns) == 1:

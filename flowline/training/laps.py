@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from itertools import compress, islice, repeat
 from operator import length_hint
 from typing import Any
@@ -12,11 +13,12 @@ from more_itertools import ilen
 
 from flowline.engine.runtime.source import Source
 from flowline.engine.runtime.tracking import Tracking
+from flowline.model.verbs import WindowStep
 from flowline.plan.resuming import resume_points, split_mark
 from flowline.running.results import Stream, Streaming
 from flowline.running.runner import Runner
 from flowline.running.sources import is_in_memory, open_rows
-from flowline.training.counting import regular_steps, stride_of
+from flowline.training.counting import output_count, regular_steps, stride_of
 from flowline.training.order import Split
 from flowline.training.source import EpochSource
 from flowline.training.state import Position
@@ -26,10 +28,13 @@ _PATIENCE = 1000
 
 
 class Laps:
-    """A lap is one run over a split of the source. Only `steps_per_epoch` makes several in an epoch."""
+    """A lap is one run over a split of the source. Only `steps_per_epoch` makes several in an epoch.
 
-    def __init__(self, runner: Runner, source: EpochSource, prefetch: int) -> None:
-        self._runner, self._source, self._prefetch = runner, source, prefetch
+    With `span_epochs`, there is one endless series of laps, which `steps_per_epoch` cuts into epochs.
+    """
+
+    def __init__(self, runner: Runner, source: EpochSource, prefetch: int, span_epochs: bool) -> None:
+        self._runner, self._source, self._prefetch, self.span_epochs = runner, source, prefetch, span_epochs
         self.points, self.regular = resume_points(runner.output), regular_steps(runner.output)
         # With a stride, a row's mark follows from its number, which spares the cost of carrying it.
         self._stride = None if self.regular is None else stride_of(self.regular)
@@ -55,19 +60,50 @@ class Laps:
                 finally:
                     at.update()
                     at.follower = None
-            empty_laps = 0 if at.skip else empty_laps + 1
+            empty_laps = 0 if at.skip or at.mark is not None else empty_laps + 1
             if quota in (None, at.rows) or (empty_laps and empty_laps > self._further_tries(split)):
                 return
             at.lap, at.mark, at.skip = at.lap + 1, None, 0
 
+    def jump(self, at: Position, split: Split, rows: int, refills: bool) -> bool:
+        """Move the lap and the mark of `at` so many rows on, if that can be done without making those rows."""
+        length = self._source.length()
+        per_lap = length and self.regular is not None and output_count(self.regular, len(split.positions(length)))
+        if per_lap and (self._stride or at.mark is None):
+            number = self._first(at) // (self._stride or 1) + at.skip + rows
+            laps, number = divmod(number, per_lap) if refills else (0, min(number, per_lap))
+            at.lap += laps
+            at.mark, at.skip = (self._mark_of(number), 0) if self._stride and number else (None, number)
+            return True
+        if not rows and self.points == [] and not self._gives_children and at.skip == 1 and at.mark is not None:
+            at.mark, at.skip = at.mark + 1, 0  # The last row need not be made again.
+        return not rows
+
+    def inputs_used(self, at: Position) -> int | None:
+        """The input rows that have come out, if they are the first of the split and no later row needs them."""
+        is_tiled = all(isinstance(step, WindowStep) and step.size == step.step for step in self.regular or ())
+        return self._first(at) + at.skip * self._stride if self._stride and is_tiled else None
+
+    def _first(self, at: Position) -> int:
+        return split_mark(self.points or (), at.mark)[0]
+
+    def _mark_of(self, number: int) -> Any:
+        """That of a lap's output row, where there is a stride."""
+        mark: Any = number * (self._stride or 1)
+        for _ in self.points or ():
+            mark = (mark,)
+        return mark
+
     def _open(self, at: Position, split: Split, first: int, marks: dict[Any, Any], skips: dict[Any, int]) -> Stream:
         runner, source = self._runner, self._source
-        lap = source.open(at.epoch, at.lap, split, first)
+        epoch, lap_number = (at.lap, 0) if self.span_epochs and at.revision else (at.epoch, at.lap)
+        lap = source.open(epoch, lap_number, replace(split, dealt=at.dealt), first)
         tracking = Tracking(
-            seed=(source.seed, at.epoch, at.lap) if at.lap else (source.seed, at.epoch),
+            seed=(source.seed, epoch, lap_number) if lap_number else (source.seed, epoch),
             first_position=first,
             identities=lap.identities,
             whole=split.start or None,
+            shuffle_key=(split.start,) if split.start and at.revision else (),
             marks={self._numbers[step]: mark for step, mark in marks.items()},
             skips={self._numbers[step]: count for step, count in skips.items()},
         )
@@ -85,6 +121,8 @@ class Laps:
         # They get their marks anew: one row can have several, all valid, and a state may have been saved without one.
         passed, earlier = Position(at.epoch), islice(rows, at.skip)
         if ilen(_of_children(earlier, passed, False) if self._has_marks else earlier) < at.skip:
+            if not at.rows:  # The source has shrunk between epochs, so the next lap starts.
+                return
             raise ValueError(
                 "The saved position lies past the end of this epoch: the source or a function has changed."
             )
@@ -101,10 +139,7 @@ class Laps:
             if self.points is None:
                 at.skip = passed + given
             elif self._stride and given:
-                mark: Any = first + (passed + given - 1) * self._stride
-                for _ in self.points:
-                    mark = (mark,)
-                at.mark, at.skip = mark, 1
+                at.mark, at.skip = self._mark_of(first // self._stride + passed + given - 1), 1
             elif given and not self._gives_children:
                 at.skip = 1
 

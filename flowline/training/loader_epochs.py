@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
+import pickle
+import zlib
 from collections import Counter
 from threading import get_ident
 from typing import Any
 from weakref import WeakSet
 
 from flowline.extras import require
+from flowline.training.state import Position
 
 # The entries: the epoch of the next pass, whether that pass starts at a restored position, whether workers
 # made the latest one, and then a name and an epoch for each recent pass.
 _NEXT, _IS_WITHIN, _BY_WORKERS, _PASSES = range(4)
 _SLOTS = 256
+# After them, for each worker: a checksum, a length, and the pickled position at which its next epoch starts.
+# All stays under 32 KiB, past which torch copies on threads, and so hangs in a forked process.
+_NOTES, _NOTE_COUNT, _NOTE_SIZE = _PASSES + 2 * _SLOTS, 32, 64
 
 _alive: WeakSet[LoaderEpochs] = WeakSet()
 
@@ -30,7 +36,7 @@ class LoaderEpochs:
     """The count of epochs, in shared memory, since a worker may be a new copy of the dataset each time."""
 
     def __init__(self) -> None:
-        self.__setstate__((_torch().zeros(_PASSES + 2 * _SLOTS, dtype=_torch().int64), (0, 0)))
+        self.__setstate__((_torch().zeros(_NOTES + _NOTE_COUNT * _NOTE_SIZE, dtype=_torch().int64), (0, 0)))
 
     def __getstate__(self) -> tuple[Any, tuple[int, int]]:
         self._prepare_copy()
@@ -75,6 +81,23 @@ class LoaderEpochs:
             entries[slot] = name
             self.follow(epoch)
         return int(entries[slot + 1])
+
+    def leave_for_worker(self, position: Position) -> None:
+        """Spare the worker that takes this one's place from running the earlier epochs to find `position`."""
+        note, data = self._note(), pickle.dumps(position)
+        if len(data) <= note[2:].nbytes:
+            note[2:].view("u1")[: len(data)] = memoryview(data)
+            note[:2] = zlib.crc32(data), len(data)
+
+    def left_by_worker(self) -> Position | None:
+        """None also while another worker is writing it."""
+        note = self._note().copy()
+        data = note[2:].tobytes()[: note[1]]
+        return pickle.loads(data) if data and zlib.crc32(data) == note[0] else None
+
+    def _note(self) -> Any:
+        start = _NOTES + _torch().utils.data.get_worker_info().id % _NOTE_COUNT * _NOTE_SIZE
+        return self._entries()[start : start + _NOTE_SIZE]
 
     def _entries(self) -> Any:
         if self._owner != os.getpid() and not in_worker():  # Any other copy, such as a rank's, counts for itself.

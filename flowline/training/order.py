@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from flowline.errors import SchemaError
+
 #: Up to this length a permutation is sorted out of random numbers. Past it, each element is computed alone.
 _SORTED_LENGTH = 1 << 16
 _FIRST_BLOCK, _LARGEST_BLOCK = 1024, 16384
@@ -20,6 +22,7 @@ class Split:
     shard: tuple[int, int] = (0, 1)
     uneven: Literal["drop", "pad"] | None = None
     worker: tuple[int, int] = (0, 1)
+    dealt: int = 0  # The places at the start of the epoch's order that another number of ranks has read.
 
     @property
     def start(self) -> int:
@@ -36,12 +39,25 @@ class Split:
 
     def positions(self, length: int) -> range:
         """Its places in the epoch's order. Those past `length` are padding, and wrap around."""
-        count = self.shard[1]
-        end = {None: length, "drop": length // count * count, "pad": -(-length // count) * count}[self.uneven]
-        return range(self.start, end, self.stride)
+        count, left = self.shard[1], max(length - self.dealt, 0)
+        end = {None: left, "drop": left // count * count, "pad": -(-left // count) * count}[self.uneven]
+        return range(self.dealt + self.start, self.dealt + end, self.stride)
+
+    def refuse_empty_shards(self, length: int) -> None:
+        """Every rank raises, since one that went on would wait for the others for ever."""
+        if 0 < length < self.shard[1] and self.uneven != "pad" and not self.dealt:
+            raise SchemaError(
+                f"The source has {length} rows for {self.shard[1]} shards, which leaves a rank with no row. "
+                'Use fewer ranks, cut the source into more rows, or repeat rows with uneven="pad".'
+            )
 
     def of(self, rows: Iterator[Any], first: int) -> Iterator[Any]:
         """Its rows, from its `first` on, of a source whose length is not known."""
+        if self.shard[1] > 1:
+            turn = list(itertools.islice(rows, self.shard[1]))
+            self.refuse_empty_shards(len(turn))
+            rows = itertools.chain(iter(turn), rows)
+        rows = itertools.islice(rows, self.dealt, None) if self.dealt else rows
         evened = rows if self.uneven is None or self.shard[1] == 1 else self._evened(rows)
         return itertools.islice(evened, self.start + first * self.stride, None, self.stride)
 

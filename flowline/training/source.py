@@ -13,6 +13,7 @@ from flowline.running.sources import is_in_memory, open_rows
 from flowline.training.indexing import Reader, is_indexable, is_torch_stream, length_of, reader
 from flowline.training.mixing import Mix
 from flowline.training.order import Order, Permutation, Split
+from flowline.training.probing import Probe
 
 _epoch_order = lru_cache(maxsize=2)(Permutation)  # Each lap of an epoch asks for it.
 
@@ -30,6 +31,7 @@ class EpochSource:
         self._is_indexable = all(map(is_indexable, self._parts))
         self.is_in_memory = all(is_in_memory(part) or isinstance(part, dict) for part in self._parts)
         self._was_opened = self._had_rows = False
+        self.probe = Probe(_unmixed(source), names)
         for part in self._parts:
             if is_indexable(part) or not hasattr(part, "__iter__"):
                 open_rows(part, names)  # It refuses what is no source, and a table that lacks a column.
@@ -57,6 +59,7 @@ class EpochSource:
         if self._is_indexable:
             lap_key = ((self.seed, epoch), "lap", lap) if self.shuffle and lap else None
             lengths = self._lengths()
+            split.refuse_empty_shards(sum(lengths))
             order = Order(sum(lengths), split, self._indexes_at(epoch, lengths), lap_key)
             rows = chain.from_iterable(map(self._reader(lengths), order.index_blocks(first)))
             return Lap(rows, order.identities(first), order.index_at)
@@ -71,8 +74,9 @@ class EpochSource:
             if hasattr(part, "set_epoch"):  # Left to count for itself, it would be in another epoch after a restart.
                 part.set_epoch(epoch)
         self._was_opened = True
-        identities = count(split.start + first * split.stride, split.stride)
-        return Lap(self._read(split, first), identities, lambda number: split.start + number * split.stride)
+        start = split.dealt + split.start
+        identities = count(start + first * split.stride, split.stride)
+        return Lap(self._read(split, first), identities, lambda number: start + number * split.stride)
 
     def _indexes_at(self, epoch: int, lengths: list[int]) -> Callable[[Any], Any] | None:
         """The epoch's order. The rows of a mix are numbered as if its sources were joined end to end."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from hashlib import blake2b
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from flowline.model.verbs import ShuffleStep, TimeWindowStep
 from flowline.plan.lower import Recipe
 from flowline.plan.resuming import ResumePoint, split_mark
+from flowline.training.order import Split
 
 #: A position also depends on `order`, `randomness.hashes`, `shuffling`, `mixing` and `turns` giving the same order.
 VERSION = 1
@@ -33,6 +34,12 @@ class Position:
     skip: int = 0  # The rows of that run up to and including the last one.
     is_finished: bool = False
     borrowed: int = 0  # For a loader worker without rows: how many workers back is the one whose part it reads.
+    dealt: int = 0  # As `Split.dealt`.
+    #: The earlier epoch and count of rows at which `lap`, `mark` and `skip` stand. A pass goes forward from there.
+    behind: tuple[int, int] | None = None
+    #: In an epoch of revision 0, all shards share a shuffle's draws, and `steps_per_epoch` starts at the first row.
+    revision: int = 1
+    split: Split | None = None  # Whose position it is. A state has this among its settings.
     #: While a lap is under way, `rows`, `mark` and `skip` are right only after `update`, which calls this.
     follower: Callable[[], None] | None = None
 
@@ -42,10 +49,10 @@ class Position:
 
     def stored(self) -> dict[str, Any]:
         self.update()
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "follower"}
+        return {field.name: getattr(self, field.name) for field in fields(self)[:-2]}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Position, tuple(self.stored().values())
+        return Position, (*self.stored().values(), self.split)
 
     @property
     def is_within(self) -> bool:
@@ -71,31 +78,51 @@ def saved(settings: Mapping[str, Any], position: Position) -> dict[str, Any]:
 
 
 def restored(state: Any, settings: Mapping[str, Any], points: Sequence[ResumePoint] | None) -> Position:
-    """The position in `state`, if it was saved by a dataset with these `settings`."""
+    """The position in `state`, if it was saved by a dataset with these `settings`, on any shard."""
     if not isinstance(state, Mapping) or not isinstance(state.get("version"), int):
         raise ValueError("This is not a state from a flowline dataset's state_dict().")
     if state["version"] != VERSION:
         raise ValueError(f"This state has format version {state['version']}, and this flowline reads {VERSION}.")
-    state = {"borrowed": 0, **state}  # Not every state of this version has it.
+    # Not every state of this version has these.
+    state = {"borrowed": 0, "dealt": 0, "behind": None, "revision": 0, "probe": None, **state}
     expected = saved(settings, Position(0))
     if missing := expected.keys() - state.keys():
         raise ValueError(f"This state is damaged: it lacks {', '.join(sorted(missing))}.")
-    counts = {name: state[name] for name in ("epoch", "rows", "lap", "skip", "borrowed")}
-    if not all(type(count) is int and count >= 0 for count in counts.values()):
+    counts = {name: state[name] for name in ("epoch", "rows", "lap", "skip", "borrowed", "dealt", "revision")}
+    pairs = {name: _as_tuples(state[name]) for name in ("shard", "worker", "behind")}
+    if not _are_counts(counts.values()):
         raise ValueError(f"This state is damaged: it holds {counts}.")
-    position = Position(**counts, mark=_as_tuples(state["mark"]), is_finished=bool(state["is_finished"]))
+    for name, pair in pairs.items():
+        if not (isinstance(pair, tuple) and len(pair) == 2 and _are_counts(pair)) and (name, pair) != ("behind", None):
+            raise ValueError(f"This state is damaged: its {name} is {state[name]!r}.")
+    position = Position(
+        **counts,
+        mark=_as_tuples(state["mark"]),
+        is_finished=bool(state["is_finished"]),
+        behind=pairs["behind"],
+        split=Split(pairs["shard"], state["uneven"], pairs["worker"]),
+    )
     if state["pipeline"] != expected["pipeline"]:
         raise ValueError(
             "This state is from a different pipeline: the steps differ in their verbs, names, columns or sizes."
         )
     if not _is_mark(position.mark, points):
         raise ValueError(f"This state is damaged: {state['mark']!r} is no position in this pipeline.")
-    # Between epochs, the rows may be dealt out anew, as to another number of ranks.
-    for name in settings if position.is_within else ("seed", "shuffle", "source_length", "mix"):
+    within = ("uneven", "worker", "steps_per_epoch") if position.is_within else ()
+    for name in ("seed", "shuffle", "source_length", "mix", *within):
         if _as_tuples(state[name]) != _as_tuples(expected[name]):
             what = name.replace("_", " ") if name == "source_length" else name
             raise ValueError(f"This state was saved with {what} {state[name]}, and this dataset has {expected[name]}.")
+    if None not in (state["probe"], expected["probe"]) and state["probe"] != expected["probe"]:
+        raise ValueError(
+            "The source's rows, or their order, have changed since this state was saved, so rows would be lost or "
+            'repeated. If they are the same rows in another form, such as files that have moved, delete state["probe"].'
+        )
     return position
+
+
+def _are_counts(values: Iterable[Any]) -> bool:
+    return all(type(value) is int and value >= 0 for value in values)
 
 
 def _is_mark(mark: Any, points: Sequence[ResumePoint] | None) -> bool:

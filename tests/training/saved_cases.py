@@ -1,4 +1,4 @@
-"""The datasets whose states are in states-v1.json. Users hold such states, so neither file ever changes."""
+"""The datasets whose states are in the JSON files here. Users hold such states, so no case or state ever changes."""
 
 from flowline import STREAM, mix, pipe
 
@@ -46,4 +46,15 @@ def cases():
         "laps": plain.dataset(range(8), shuffle=True, shard=(1, 2), steps_per_epoch=30),
         "a mix": plain.dataset(mix([range(50), range(100, 120)], [2, 1], seed=4), shuffle=True),
         "a mix of streams": plain.dataset(mix([Unindexed(), range(100, 120)], [2, 1], seed=4)),
+    }
+
+
+def revised_cases():
+    """Those whose epochs differ between revisions 0 and 1. Their states are in states-revision-0.json."""
+    rows = pipe.input("n")
+    buffer, draws = rows.shuffle("n", "n", 4).output("n"), rows.map("n", "n", draw, random=True).output("n")
+    return {
+        "a buffer on a later shard": buffer.dataset(range(60), shard=(2, 3)),
+        "the first rows": draws.dataset(range(60), steps_per_epoch=14),
+        "unshuffled laps": buffer.dataset(range(12), shard=(1, 2), steps_per_epoch=20),
     }

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.training.saved_cases import cases
+from tests.training.saved_cases import cases, revised_cases
 
 SAVED = json.loads(Path(__file__).with_name("states-v1.json").read_text())
 
@@ -32,3 +32,17 @@ def test_an_unbroken_epoch_still_passes_through_that_state(name):
     same = state.keys() - ({"mark", "skip"} if state["mark"] is None else set())
     assert {name: ds.state_dict()[name] for name in same} == {name: state[name] for name in same}
     assert taken(rows, 8) == SAVED[name]["next"]
+
+
+@pytest.mark.parametrize("saved", json.loads(Path(__file__).with_name("states-revision-0.json").read_text()))
+def test_a_state_of_revision_0_ends_its_epoch_as_it_would_have_then(saved):
+    ds = revised_cases()[saved["case"]]
+    ds.load_state_dict(saved["state"])
+    assert taken(ds, 2) == saved["rest"][:2]
+    ds.load_state_dict(ds.state_dict())
+    assert taken(ds, 99) == saved["rest"][2:]
+    between, following = ds.state_dict(), list(ds)
+    assert between["revision"] == 1
+    ds = revised_cases()[saved["case"]]
+    ds.load_state_dict(between)
+    assert list(ds) == following

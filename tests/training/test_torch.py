@@ -177,6 +177,7 @@ def test_workers_whose_rows_are_all_filtered_out_give_the_rows_that_the_others_l
     p = pipe.input("n").filter("n", "n", "n", lambda n: n % workers == kept).flat_map("n", "n", lambda n: (n, -n))
     ds = p.output("n").dataset(range(1, 61), steps_per_epoch=17)
     alone = list(ds)
+    ds.set_epoch(0)
     assert sorted(DataLoader(as_torch(ds), batch_size=None, num_workers=workers)) == sorted(alone)
 
 
@@ -192,6 +193,21 @@ def test_a_worker_that_reads_anothers_part_resumes_there():
         resumed = loader()
         resumed.load_state_dict(state)
         assert tuple(resumed) == rows[position:]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_go_on_where_they_stopped_without_running_earlier_epochs_again(persistent):
+    calls = multiprocessing.Value("i")
+
+    def is_kept(n):
+        with calls.get_lock():
+            calls.value += 1
+        return n % 3
+
+    p = pipe.input("n").filter("n", "n", "n", is_kept).output("n")
+    loader = loader_of(as_torch(p.dataset(range(999), steps_per_epoch=8)), persistent_workers=persistent)
+    assert sorted(n for _ in range(4) for n in loader) == [n for n in range(48) if n % 3]
+    assert calls.value <= 48
 
 
 def test_a_rank_without_any_row_is_an_error_in_workers_too():
@@ -210,6 +226,7 @@ def test_one_worker_draws_the_bar(capfd):
 def test_sharding_twice_is_refused():
     with pytest.raises(SchemaError, match="shards over ranks and workers itself"):
         as_torch(same.dataset(range(4), shard=(0, 2)))
+    assert list(loader_of(as_torch(same.dataset(range(8), shard=(1, 2)), shard=False))) == [1, 3, 5, 7]
 
 
 def test_a_source_that_may_shard_itself_over_workers_is_refused_there():

@@ -38,8 +38,8 @@ class Shuffler:
     add: Callable[[tuple[Any, ...]], tuple[Any, Any] | None]
 
     def __init__(self, tracking: Tracking, step_number: int, size: int, gives_marks: bool) -> None:
-        self._key, self._size, self._gives_marks = (tracking.seed, "shuffle", step_number), size, gives_marks
-        self._scope = 0
+        self._key = (tracking.seed, "shuffle", step_number, *tracking.shuffle_key)
+        self._size, self._gives_marks, self._scope = size, gives_marks, 0
         self._start(*(tracking.marks.get(step_number) or (None, 0, 0))[1:])
 
     def _start(self, first: int, first_wanted: int) -> None:

@@ -32,6 +32,8 @@ class Tracking(NamedTuple):
     identities: Iterator[Any] | None = None
     #: The identity of what is gathered from the whole run, which differs from shard to shard.
     whole: int | None = None
+    #: What sets this shard's shuffles apart from those of the others.
+    shuffle_key: tuple[int, ...] = ()
     #: For a resumed run, by a step's number: its part of the mark, and how many rows it lets pass.
     marks: Mapping[int, Any] = {}
     skips: Mapping[int, int] = {}

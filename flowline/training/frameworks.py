@@ -1,0 +1,130 @@
+"""What a dataset must know of the framework that reads it. None of them is imported here."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any
+
+from flowline.training.dataset import Dataset
+from flowline.training.loader_epochs import in_worker
+
+_FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
+
+
+def is_under_accelerate() -> bool:
+    """Whether this process has made an `Accelerator`, as Hugging Face's Trainer does too."""
+    state = sys.modules.get("accelerate.state")
+    return bool(state and state.is_initialized())
+
+
+class LightningFollower:
+    """Keeps a dataset at the batch where Lightning resumes.
+
+    Lightning loads no loader's state from the end of an epoch, starts to read before it names the epoch, and
+    reads a batch ahead where there is no length. It tells a dataset none of this, so its fit loop is looked up
+    among the callers. `rows` is the dataset as Lightning knows it.
+    """
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._has_met = self._was_resuming = self._discards_pass = False
+
+    def follow(self, rows: object) -> None:
+        """Lightning asks for the length before it reads, even through a DataLoader with workers."""
+        if not (loop := _fit_loop(rows)):
+            return
+        dataset, trainer = self._dataset, loop.trainer
+        is_new = not (self._has_met or dataset.epoch or dataset._is_begun or dataset._position.is_within)
+        resumes = loop.is_resuming and not self._was_resuming
+        self._has_met, self._was_resuming = True, loop.is_resuming
+        if trainer.ckpt_path and not (loop.is_resuming or trainer.global_step):
+            if _reads_ahead(loop) or not _reads_directly(loop, rows):
+                raise ValueError(
+                    "Lightning starts this loader before it restores the checkpoint, as estimated_stepping_batches "
+                    "makes it do, so it would read epoch 0 again. Avoid that property, or give Lightning the dataset "
+                    "itself, without a DataLoader, and with a length or steps_per_epoch."
+                )
+        elif loop.is_resuming and loop.restarting and _reads_ahead(loop) and not _reads_directly(loop, rows):
+            raise ValueError(
+                "Lightning reads a batch ahead of a DataLoader without a length, and would lose it in resuming. "
+                "Give Lightning the dataset itself, or give the dataset steps_per_epoch."
+            )
+        elif is_new or resumes:
+            dataset.set_epoch(_first_epoch(loop, rows))
+
+    def before_epoch(self, rows: object) -> None:
+        self.follow(rows)
+        if loop := _fit_loop(rows):
+            loop._load_combined_loader_states()  # Lightning omits this if it set the loader up before it restored.
+
+    def after_load(self, rows: object, state: Mapping[str, Any]) -> None:
+        """A state says which rows were read, and Lightning knows which of them were trained on."""
+        if not (loop := _fit_loop(rows)):
+            return
+        dataset, batches, reads_ahead = self._dataset, loop.epoch_loop.batch_progress, _reads_ahead(loop)
+        at, unfinished = dataset._position, batches.current.ready - batches.current.processed
+        if batches.is_last_batch and not unfinished:
+            if reads_ahead and batches.current.processed > batches.current.completed:
+                raise ValueError(
+                    "Without a length, Lightning would skip an epoch after this checkpoint, which is from an epoch's "
+                    "last batch. Resume from another one, or from the end of the epoch, or train with steps_per_epoch."
+                )
+            dataset.set_epoch(at.epoch + at.is_within)
+            self._discards_pass = reads_ahead  # It first ends the old epoch, and drops what it read ahead.
+        elif state["shard"][1] != dataset._split.shard[1]:
+            raise ValueError(
+                "Lightning counts an epoch's batches itself, so within an epoch it resumes only on the same number "
+                "of ranks. Use a checkpoint from the end of an epoch."
+            )
+        elif not _reads_directly(loop, rows):
+            return
+        elif batches.is_last_batch and not at.is_within:  # Reading ahead has ended the epoch.
+            dataset.set_epoch(at.epoch - 1)
+            dataset._move_to(dataset._after_rows(dataset._position, batches.current.processed))
+        else:
+            dataset._go_back(unfinished + reads_ahead)
+
+    def discards_pass(self) -> bool:
+        """Whether Lightning will use nothing of the pass that it now starts."""
+        discards, self._discards_pass = self._discards_pass, False
+        return discards
+
+
+def _fit_loop(rows: object) -> Any:
+    """The fit loop that is calling, if it trains on `rows`. A forked worker still has its parent's callers."""
+    if not any(name in sys.modules for name in _FIT_LOOPS) or in_worker():
+        return None
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") not in _FIT_LOOPS:
+        frame = frame.f_back
+    loop: Any = frame and frame.f_locals.get("self")
+    combined = getattr(loop, "_combined_loader", None)
+    loaders = () if combined is None else combined.flattened
+    return loop if any(rows is loader or rows is getattr(loader, "dataset", None) for loader in loaders) else None
+
+
+def _first_epoch(loop: Any, rows: object) -> int:
+    """The epoch of the first pass that Lightning starts. `trainer.current_epoch` still lags behind at this point."""
+    epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
+    if not (loop.restarting and batches.is_last_batch):
+        return int(epochs.processed)
+    # Unless it stopped at the batch itself, it first ends the old epoch, and drops a pass that workers have begun.
+    loaders = (loader for loader in loop._combined_loader.flattened if getattr(loader, "dataset", None) is rows)
+    has_workers = any(getattr(loader, "num_workers", 0) for loader in loaders)
+    drops = batches.current.processed == batches.current.completed and has_workers
+    return int(epochs.started - drops)
+
+
+def _reads_directly(loop: Any, rows: object) -> bool:
+    return any(loader is rows for loader in loop._combined_loader.flattened)
+
+
+def _reads_ahead(loop: Any) -> bool:
+    """It does where neither a length nor `limit_train_batches` tells it which batch is the last."""
+    limit = loop.trainer.limit_train_batches
+    if isinstance(limit, int):
+        return False
+    return math.inf in (loop._combined_loader.limits or ())

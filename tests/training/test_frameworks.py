@@ -1,0 +1,140 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from flowline import SchemaError, pipe
+
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore"), pytest.mark.timeout(300)]
+
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _import_frameworks():
+    """Here rather than at the top, since the quick suite collects this file without them."""
+    global frameworks, datasets
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in OFFLINE.items():
+            patch.setenv(name, value)
+        import datasets
+
+        from tests.training import frameworks
+
+        yield
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    """What each of two gloo ranks saw. They start once for all tests, since their imports are slow."""
+    folder = tmp_path_factory.mktemp("ranks")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "OMP_NUM_THREADS": "1"}
+    shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    shared["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    command = [sys.executable, "-m", "tests.training.frameworks", str(folder)]
+    started = [subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+    try:
+        assert [rank.wait(200) for rank in started] == [0, 0]
+    finally:
+        for rank in started:
+            rank.kill()
+    return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in "01"]
+
+
+@pytest.mark.parametrize("dispatch", [None, False])
+def test_two_ranks_under_accelerate_see_each_row_once_or_are_told_the_keyword(ranks, dispatch):
+    seen = [rank["accelerate"] for rank in ranks]
+    assert all("shard=False" in rank[f"default, {dispatch}"] for rank in seen)
+    (first, second, rest), (other_first, other_second, other_rest) = (rank[f"prepared, {dispatch}"] for rank in seen)
+    assert sorted(first + other_first) == sorted(second + other_second) == list(range(32))
+    assert first != second
+    assert (rest, other_rest) == (second[12:], other_second[12:])
+    assert [rank["not prepared"] for rank in seen] == [list(range(0, 32, 2)), list(range(1, 32, 2))]
+
+
+def test_two_ranks_under_trainer_see_each_row_once_and_resume(ranks):
+    for refusal, unbroken, resumed in (rank["trainer"] for rank in ranks):
+        assert "shard=False" in refusal
+        assert unbroken[:16] != unbroken[16:]
+        assert resumed == unbroken[20:]
+    first, second = (rank["trainer"][1] for rank in ranks)
+    assert sorted(first[:16] + second[:16]) == sorted(first[16:] + second[16:]) == list(range(32))
+
+
+def test_a_group_shards_over_its_own_ranks(ranks):
+    assert [rank["groups"] for rank in ranks] == [[list(range(6)), [0, 2, 4]], [list(range(6)), [1, 3, 5]]]
+
+
+@pytest.mark.parametrize("loader", ["a length", "no length", "steps_per_epoch", "StatefulDataLoader"])
+def test_two_ranks_under_lightning_resume_from_the_state_of_one(ranks, loader):
+    for unbroken, within, after_an_epoch in (rank["lightning"][loader] for rank in ranks):
+        assert len(unbroken) == 12
+        assert (within, after_an_epoch) == (unbroken[6:], unbroken[4:])
+    first_epoch = [n for rank in ranks for batch in rank["lightning"][loader][0][:4] for n in batch]
+    assert len(set(first_epoch)) == 16
+
+
+DONE_AT = {"step=4": 4, "step=7": 7, "validated-epoch=0": 4, "epoch=1": 8}
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_steps": 12, "max_epochs": -1}], ids=["epochs", "steps"])
+@pytest.mark.parametrize("loader", ["a length", "no length", "steps_per_epoch"])
+def test_lightning_resumes_from_every_kind_of_checkpoint(loader, limit, tmp_path):
+    unbroken = frameworks.fit(frameworks.Model(loader), frameworks.checkpoints(tmp_path), **limit)
+    assert unbroken[:4] != unbroken[4:8]
+    for name, done in DONE_AT.items():
+        for estimates in (False, True):
+            model, path = frameworks.Model(loader, estimates), tmp_path / f"{name}.ckpt"
+            if loader == "no length" and ((estimates and not limit) or name == "step=4"):
+                with pytest.raises(ValueError, match="steps_per_epoch"):
+                    frameworks.fit(model, resume_from=path, **limit)
+            else:
+                assert frameworks.fit(model, resume_from=path, **limit) == unbroken[done:], (name, estimates)
+
+
+@pytest.mark.parametrize("fails_at", [5, 7])
+@pytest.mark.parametrize("loader", ["a length", "no length", "steps_per_epoch"])
+def test_lightning_gets_the_batch_again_in_which_it_failed(loader, fails_at, tmp_path):
+    from lightning.pytorch.callbacks import OnExceptionCheckpoint
+
+    with pytest.raises(ZeroDivisionError):
+        frameworks.fit(frameworks.Model(loader, fails_at=fails_at), [OnExceptionCheckpoint(tmp_path)])
+    resumed = frameworks.fit(frameworks.Model(loader), resume_from=tmp_path / "on_exception.ckpt")
+    assert resumed == frameworks.fit(frameworks.Model(loader))[fails_at:]
+
+
+@pytest.mark.parametrize("loader", ["DataLoader", "DataLoader, no workers", "StatefulDataLoader"])
+def test_lightning_resumes_a_data_loader_in_the_next_epoch(loader, tmp_path):
+    unbroken = frameworks.fit(frameworks.Model(loader), frameworks.checkpoints(tmp_path))
+    for name in ("epoch=0", "validated-epoch=0", "step=4"):
+        assert frameworks.fit(frameworks.Model(loader), resume_from=tmp_path / f"{name}.ckpt") == unbroken[4:], name
+    with pytest.raises(ValueError, match="estimated_stepping_batches"):
+        frameworks.fit(frameworks.Model(loader, estimates=True), resume_from=tmp_path / "epoch=0.ckpt")
+
+
+def test_lightning_refuses_to_lose_the_batch_that_it_read_ahead_of_a_loader(tmp_path):
+    loader = "StatefulDataLoader, no length"
+    frameworks.fit(frameworks.Model(loader), frameworks.checkpoints(tmp_path))
+    with pytest.raises(ValueError, match="steps_per_epoch"):
+        frameworks.fit(frameworks.Model(loader), resume_from=tmp_path / "step=6.ckpt")
+
+
+def test_a_hugging_face_dataset_gives_its_columns_by_name():
+    columns = {"text": [str(n) for n in range(150)], "label": list(range(150))}
+    table, text, both = datasets.Dataset.from_dict(columns), pipe.input("text"), pipe.input("label", "text")
+    for source in (table, table.with_format("pandas"), table.with_format("arrow"), table.to_iterable_dataset()):
+        assert list(text.output("text").stream(source)) == list(text.output("text").dataset(source)) == columns["text"]
+    p = both.output("label", "text")
+    assert list(p.dataset(table, shuffle=True, shard=(1, 2))) == list(p.dataset(columns, shuffle=True, shard=(1, 2)))
+    made = table.with_transform(lambda rows: {"twice": [2 * n for n in rows["label"]]})
+    assert list(pipe.input("twice").output("twice").dataset(made)) == list(range(0, 300, 2))
+    with pytest.raises(SchemaError, match="text, label"):
+        pipe.input("row").output("row").dataset(table)
+    with pytest.raises(ValueError, match="have changed"):
+        p.dataset(table.shuffle(0)).load_state_dict(p.dataset(table).state_dict())
