@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
@@ -155,3 +155,45 @@ def test_a_plain_call_inside_a_loop_does_not_wait_for_that_loops_coroutines():
 
     with step(fetch, workers=2) as p:
         assert asyncio.run(main()) == (0, [0])
+
+
+def mapped_on_a_pool(func, items):
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(func, items))
+
+
+def completed_on_a_pool(func, items):
+    with ThreadPoolExecutor(2) as pool:
+        return [future.result() for future in as_completed([pool.submit(func, item) for item in items])]
+
+
+def joined_threads(func, items):
+    found = []
+    threads = [threading.Thread(target=lambda item=item: found.append(func(item)), daemon=True) for item in items]
+    for action in (threading.Thread.start, threading.Thread.join):
+        list(map(action, threads))
+    return found
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 1}, {"workers": 2}], ids=str)
+@pytest.mark.parametrize("spread", [mapped_on_a_pool, completed_on_a_pool, joined_threads])
+def test_a_pipeline_may_call_itself_from_threads_of_its_own(spread, options):
+    class Leaves(Operator):
+        thread_safe = bool(options)
+
+        def __call__(self, depth):
+            return sum(spread(lambda n: sum(p.stream([n])), [depth - 1] * 2)) if depth else 1
+
+    with step(Leaves(), **options) as p:
+        assert list(p.stream([2, 2])) == [4, 4]
+
+
+def test_a_call_that_waits_for_an_unrelated_thread_keeps_its_operator():
+    class Slow(Model):
+        def __call__(self, n):
+            with self.overlap:
+                return mapped_on_a_pool(time.sleep, [0.25]) and n
+
+    p = step(slow := Slow())
+    assert [list(result) for result in mapped_on_a_pool(p, [1, 2])] == [[1], [2]]
+    assert slow.overlap.most == 1

@@ -6,10 +6,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 
 #: How long closing waits for calls in progress. A call that takes longer ends its thread when it returns.
 _GRACE_SECONDS = 2.0
+#: On a thread that `start_thread` has started: the thread that did so, and those that started that one.
+starters: ContextVar[tuple[threading.Thread, ...]] = ContextVar("starters", default=())
 
 
 class Threads:
@@ -51,7 +53,9 @@ class Threads:
 
 def start_thread(target: Callable[[], object], name: str) -> threading.Thread:
     """Start a thread in a copy of this context. It is a daemon, so that one stuck in user code never holds up exit."""
-    thread = threading.Thread(target=copy_context().run, args=(target,), name=name, daemon=True)
+    context = copy_context()
+    context.run(starters.set, (threading.current_thread(), *starters.get()))
+    thread = threading.Thread(target=context.run, args=(target,), name=name, daemon=True)
     thread.start()
     return thread
 

@@ -112,6 +112,9 @@ class Caller(ABC):
             with self.scope.watching(self._wakeup):
                 while not self.limiter.request(self._wakeup):
                     self._wakeup.wait(RECHECK_SECONDS)
+                    if not self.limiter.request(self._wakeup) and (lent := self.limiter.lent_to_this_thread()):
+                        self.limiter.release(self._wakeup)
+                        self.limiter = lent
 
     def close(self) -> None:
         self.limiter.release(self._wakeup)  # In case Ctrl-C came just as it was to be released.

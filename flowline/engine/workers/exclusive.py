@@ -7,10 +7,11 @@ import types
 import weakref
 from collections.abc import Callable, Coroutine, Generator, Iterator, Mapping
 from contextvars import ContextVar
-from threading import RLock
+from threading import RLock, get_ident
 from typing import Any
 
-from flowline.engine.workers.limits import CapacityLimiter
+from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
+from flowline.engine.workers.waits_for import waits_for_this_thread
 from flowline.model.iterators import stop
 from flowline.model.step import FunctionStep
 from flowline.model.verbs import FlatMapStep
@@ -27,6 +28,15 @@ class Mutex:
 
     def reset(self) -> None:
         self.lock, self.limiter = RLock(), CapacityLimiter(1)
+        #: The substitute lock of each call in progress, and its thread.
+        self.calls: dict[Any, int] = {}
+
+    def free_lock(self, lock: Any) -> Any:
+        """`lock` once it is free, or else the substitute of a call that waits for this thread."""
+        while not lock.acquire(timeout=RECHECK_SECONDS):
+            lock = next((inner for inner, thread in self.calls.copy().items() if waits_for_this_thread(thread)), lock)
+        lock.release()  # The caller takes it in a `with`, which Ctrl-C cannot leave holding it.
+        return lock
 
 
 _mutexes: weakref.WeakValueDictionary[int, Mutex] = weakref.WeakValueDictionary()  # By id: operators need no hash.
@@ -68,11 +78,14 @@ class _Exclusive:
 
     def _enter(self, inner: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         mutex, held = self._mutex, _substitutes.get(_NONE)
-        with held.get(mutex, mutex.lock):
+        lock = held.get(mutex, mutex.lock)
+        with mutex.free_lock(lock) if mutex.calls else lock:
             try:
+                mutex.calls[inner] = get_ident()
                 _substitutes.set({**held, mutex: inner})
                 return function(*args)
             finally:
+                mutex.calls.pop(inner, None)
                 _substitutes.set(held)
 
     def _iterate(self, inner: Any, rows: Iterator[Any]) -> Iterator[Any]:

@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from flowline.engine.runtime.wakeup import Wakeup
+from flowline.engine.workers.waits_for import waits_for_this_thread
 
-#: How often a worker that waits for a permit asks again, since nothing says when a holder's event loop stops.
-RECHECK_SECONDS = 0.5
+#: How often a worker that waits for a permit asks again, since nothing says when a holder is stuck.
+RECHECK_SECONDS = 0.1
 #: Inside a call that holds a permit of some limiter: the limiter that stands in for that one.
 _substitutes: ContextVar[Mapping[CapacityLimiter, CapacityLimiter]] = ContextVar("substitute limiters")
 
@@ -36,6 +37,7 @@ class CapacityLimiter:
         self.waiting: dict[Wakeup, None] = {}
         self._holders: set[Wakeup] = set()
         self._original = self
+        self._calls: dict[CapacityLimiter, int] = {}  # The substitute of each call in progress, and its thread.
         self._lock = threading.RLock()  # Reentrant, since garbage collection may close a run from any line.
 
     def request(self, worker: Wakeup) -> bool:
@@ -77,6 +79,11 @@ class CapacityLimiter:
         """The limiter for a run that starts here: this one, or within one of its own calls a substitute."""
         return _substitutes.get({}).get(self, self)
 
+    def lent_to_this_thread(self) -> CapacityLimiter | None:
+        """The substitute of a call that waits for this thread, which lacks that call's context."""
+        calls = self._original._calls.copy().items()
+        return next((other for other, thread in calls if other is not self and waits_for_this_thread(thread)), None)
+
     @contextmanager
     def substituted(self) -> Iterator[None]:
         """Make calls inside this. A function that calls its own pipeline would otherwise wait for its own permit."""
@@ -84,8 +91,10 @@ class CapacityLimiter:
         substitute._original = self._original
         token = _substitutes.set({**_substitutes.get({}), self._original: substitute})
         try:
+            self._original._calls[substitute] = threading.get_ident()
             yield
         finally:
+            self._original._calls.pop(substitute, None)
             with suppress(ValueError):  # Garbage collection can end a coroutine in any context.
                 _substitutes.reset(token)
 
