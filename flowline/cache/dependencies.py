@@ -89,9 +89,15 @@ class Shared:
             if must_restart:
                 self._new, self._entries, self._key, self._blind_spot = dict(self._states), [], b"", ""
 
-    def entries(self, known: bytes, snapshots: Snapshots) -> tuple[bytes, Sequence[bytes | bytearray]]:
-        """The key of all shared reads, and the entries for it that follow the one with the key `known`."""
+    def entries(self, known: bytes, snapshots: Snapshots, seen: Reads) -> tuple[bytes, Sequence[bytes | bytearray]]:
+        """The key of all shared reads, and the entries for it that follow the one with the key `known`.
+
+        `seen` is what the call that has just ended read. Another may since have read a newer form of it.
+        """
         with self.lock:
+            for (kind, name), state in seen.items() if seen else ():
+                if kind not in ("relative", "named") and self._states.get((kind, name), state) != state:
+                    raise Unstorable(f"{name or 'the environment'} changed during the call")
             if self._new:
                 new, self._new = self._new, {}
                 try:

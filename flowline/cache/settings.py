@@ -60,7 +60,7 @@ class Settings:
         getters = {name: partial(attributes.get, name) for name in attributes.keys() - assigned}
         # A library may keep its books inside its own operator, or inside what `setup` has made.
         roots += [getter for name, getter in getters.items() if functions and name not in made_by_setup]
-        self._getters = [*dict.fromkeys([*getters.values(), *roots])]
+        self._getters: list[Getter] = [*roots, *(getter for getter in getters.values() if getter not in roots)]
         unseen, seen = deque(roots), {id(operator)}
         while unseen:
             if id(value := unseen.popleft()()) not in seen:

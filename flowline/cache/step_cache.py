@@ -147,7 +147,7 @@ class StepCache:
             return
         try:
             files, rest = seen.own(outcomes, self._snapshots)
-            shared, needed = self._shared.entries(self._stored_shared, self._snapshots)
+            shared, needed = self._shared.entries(self._stored_shared, self._snapshots, seen)
             entries, dependencies = [*needed], (shared, tuple(files), rest)
             if len(done) > 1 and (files or rest):  # There is no telling which row of a batch needed which file.
                 batch, entry = entry_of(dependencies)

@@ -7,6 +7,8 @@ import random
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -100,6 +102,27 @@ def test_what_a_memo_gives_is_not_stored_for_the_changed_file():
     with pytest.warns(RuntimeWarning, match="changed"):
         assert p("data/a.txt").get() == ["old"]
     assert build()("data/a.txt").get() == ["new"]
+
+
+def test_a_slow_call_is_not_stored_for_a_shared_file_that_changed_under_it():
+    has_read, is_done = threading.Event(), threading.Event()
+
+    def ask(row):
+        prompt = Path("data/prompt.txt").read_text()
+        has_read.set()
+        assert row == "quick" or is_done.wait(30)
+        return prompt
+
+    write(prompt="old")
+    p = mapping(ask, flowline.Cache(version=1))
+    with ThreadPoolExecutor(1) as pool, pytest.warns(RuntimeWarning, match="changed during the call"):
+        slow = pool.submit(p, "slow")
+        assert has_read.wait(30)
+        write(prompt="newer")
+        assert p("quick").get() == ["newer"]
+        is_done.set()
+        assert slow.result().get() == ["old"]
+    assert p("slow").get() == ["newer"]
 
 
 class Weighted(Operator):
