@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 from flowline.api.drawable import Drawable
 from flowline.api.pipeline import Pipeline
 from flowline.api.steps import Draft
 from flowline.errors import SchemaError
-from flowline.markers import Marker
+from flowline.markers import STREAM, Marker
 from flowline.model import verbs
 from flowline.model.options import RowOptions, StepOptions, amount, one_of, whole_number
 from flowline.model.schema import Columns, Schema, parse, refuse_repeats
-from flowline.model.step import Step
+from flowline.model.step import Step, describe
 from flowline.plan.columns import Node
 from flowline.plan.lower import lower
 
@@ -215,6 +216,83 @@ class Chain(Drawable):
         size = whole_number(size, "size", draft)
         one_of(on_empty, "on_empty", ("raise", "skip", "pass"), draft)
         return self._then(draft.finish(inputs=inputs, outputs=outputs, size=size, on_empty=on_empty))
+
+    def pack(
+        self,
+        input_schema: Schema,
+        output_schema: Schema,
+        length: int,
+        *,
+        pool: int = 1000,
+        overlong: Literal["raise", "split", "truncate"] = "raise",
+        fill: float | Sequence[float] = 0,
+    ) -> Chain:
+        """Fit the sequences of each `pool` rows into arrays of exactly `length`, with the same cuts in every column.
+
+        `output_schema` names a column for each input, and may name two more: each item's position in its sequence,
+        and its sequence's number in the row, which is 0 for padding. `fill` is one number, or one for each input.
+
+        >>> from flowline import pipe
+        >>> p = pipe.input("ids").pack("ids", ("ids", "position", "number"), 4).output("ids", "number")
+        >>> [(ids.tolist(), number.tolist()) for ids, number in p.stream([[1, 2, 3], [4, 5], [6]])]
+        [([1, 2, 3, 6], [1, 1, 1, 2]), ([4, 5, 0, 0], [1, 1, 0, 0])]
+        """
+        from flowline.engine.runtime.packing import Packer
+
+        who = describe("pack", "", Draft(verbs.WindowStep).site)
+        inputs, outputs = parse(input_schema, who, may_repeat=True), parse(output_schema, who)
+        if not inputs or not 0 <= len(outputs) - len(inputs) <= 2:
+            raise SchemaError(
+                f"{who} needs columns, and an output name for each of {inputs} and at most two more, not {outputs}."
+            )
+        fills = tuple(fill) if isinstance(fill, Sequence) else (fill,) * len(inputs)
+        if len(fills) != len(inputs) or not all(isinstance(each, Real) for each in fills):
+            raise SchemaError(f"{who} needs fill to be a number, or one for each of {inputs}, not {fill!r}.")
+        length, pool = whole_number(length, "length", who), whole_number(pool, "pool", who)
+        one_of(overlong, "overlong", ("raise", "split", "truncate"), who)
+        packer, chain = Packer(tuple(inputs), length, overlong, fills, len(outputs) - len(inputs)), self
+        if overlong != "raise":  # This branch drops no row. It is there for its count in `stats()`.
+            chain = self.concat(self.filter(inputs[0], inputs[0], inputs[0], packer.is_overlong, name=overlong))
+        rounds = chain.window(input_schema, "_round", pool, pool, packer, per=STREAM, name="pack")
+        # A saved state knows a step by its name, which so has all that decides the rows.
+        return rounds.flat_map("_round", output_schema, iter, name=f"rows of {length}")
+
+    def bucket(
+        self,
+        input_schema: Schema,
+        output_schema: Schema,
+        by: str,
+        max_total: float,
+        func: Function,
+        *,
+        max_rows: int | None = None,
+        pool: int = 1000,
+        **options: Unpack[StepOptions],
+    ) -> Chain:
+        """Call `func` with a list for each column, of rows of similar length from among each `pool` rows.
+
+        `by` is a column of lengths or of sequences. A batch's count times its longest is at most `max_total`.
+        The batches of a round come in a random order.
+
+        >>> from flowline import pipe
+        >>> p = pipe.input("word").bucket("word", "batch", "word", 8, list).output("batch")
+        >>> sorted(p.stream(["a", "four", "to", "five", "I"]))
+        [['four', 'five'], ['to', 'a', 'I']]
+        """
+        from flowline.engine.runtime.packing import Bucketer
+
+        who = describe("bucket", "", Draft(verbs.WindowStep).site)
+        inputs = parse(input_schema, who, may_repeat=True)
+        if not inputs or not isinstance(by, str):
+            raise SchemaError(f"{who} needs columns for its function, and by to be a column name, not {by!r}.")
+        total, pool = float(amount(max_total, "max_total", who)), whole_number(pool, "pool", who)
+        max_rows = None if max_rows is None else whole_number(max_rows, "max_rows", who)
+        read = {by: Any} | dict(zip(inputs, inputs.types, strict=True))
+        bucketer = Bucketer(tuple(read), tuple(inputs), by, total, max_rows)
+        rounds = self.window(read, "_round", pool, pool, bucketer, per=STREAM, random=True, name="bucket")
+        lists = [f"_batch{number}" for number in range(len(inputs))]
+        name = f"batches of {total:.15g} by {by}" + (f", up to {max_rows} rows" if max_rows else "")
+        return rounds.flat_map("_round", lists, iter, name=name).map(lists, output_schema, func, **options)
 
     def concat(self, *chains: Chain, name: str | None = None) -> Chain:
         """Merge the columns of branches that grew from one `pipe.input`, as an outer join.
