@@ -210,7 +210,7 @@ class Dataset(Outcome):
     def _count(self, split: Split) -> int:
         if (quota := self._quota(split)) is not None:
             return quota
-        length = self._source.length()
+        length = None if self._source.is_endless else self._source.length()
         if length is None or self._laps.regular is None:
             cause = "its source has no length" if length is None else "a step decides from their values"
             raise TypeError(f"This dataset's rows cannot be counted, since {cause}. steps_per_epoch= fixes a number.")

@@ -41,14 +41,14 @@ def reader(source: Any, names: tuple[str, ...]) -> Reader:
         return lambda indexes: read(as_ints(indexes))
     has_fields = "numpy.ndarray" in kinds and source.dtype.names
     if not (isinstance(source, Mapping) or has_fields or kinds & TABLES):
-        return _of_column(source)
-    columns = [_of_column(source[name]) for name in names]
+        return column_reader(source)
+    columns = [column_reader(source[name]) for name in names]
     if len(columns) == 1:
         return columns[0]
     return lambda indexes: zip(*[column(indexes) for column in columns], strict=True)
 
 
-def _of_column(column: Any) -> Reader:
+def column_reader(column: Any) -> Reader:
     kinds = kinds_of(column)
     if type(column) in (list, tuple, range) or type(column).__name__ == "ndarray":
         return partial(_of_sequence, column)

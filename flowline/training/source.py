@@ -30,6 +30,7 @@ class EpochSource:
         self._parts = source.sources if isinstance(source, Mix) else [source]
         self._is_indexable = all(map(is_indexable, self._parts))
         self.is_in_memory = all(is_in_memory(part) or isinstance(part, dict) for part in self._parts)
+        self.is_endless = isinstance(source, Mix) and source.until == "forever"
         self._was_opened = self._had_rows = False
         self.probe = Probe(_unmixed(source), names)
         for part in self._parts:
@@ -44,12 +45,17 @@ class EpochSource:
                 )
 
     def length(self) -> int | None:
-        lengths = self._lengths()
-        return None if None in lengths else sum(lengths)
+        """That of an endless mix is more than anyone reads."""
+        lengths, source = self._lengths(), self._source
+        if not isinstance(source, Mix) or source.until == "all":
+            return None if None in lengths else sum(lengths)
+        return sum(source.counts(lengths)) if self._is_indexable else None
 
     def mixture(self) -> list[Any] | None:
         source = self._source
-        return [source.weights, source.seed, self._lengths()] if isinstance(source, Mix) else None
+        if not isinstance(source, Mix):
+            return None
+        return [source.weights, source.seed, self._lengths(), *([] if source.until == "all" else [source.until])]
 
     def _lengths(self) -> list[Any]:
         return [length_of(part, self._names) for part in self._parts]
@@ -59,6 +65,8 @@ class EpochSource:
         if self._is_indexable:
             lap_key = ((self.seed, epoch), "lap", lap) if self.shuffle and lap else None
             lengths = self._lengths()
+            if isinstance(self._source, Mix) and self._source.until != "all":
+                return self._open_weighted(epoch, lengths, split, first, lap_key)
             split.refuse_empty_shards(sum(lengths))
             order = Order(sum(lengths), split, self._indexes_at(epoch, lengths), lap_key)
             rows = chain.from_iterable(map(self._reader(lengths), order.index_blocks(first)))
@@ -77,6 +85,33 @@ class EpochSource:
         start = split.dealt + split.start
         identities = count(start + first * split.stride, split.stride)
         return Lap(self._read(split, first), identities, lambda number: start + number * split.stride)
+
+    def _open_weighted(
+        self, epoch: int, lengths: list[int], split: Split, first: int, lap_key: tuple[Any, ...] | None
+    ) -> Lap:
+        """For a mix that takes more or fewer rows than its sources have. A row is known by its place in the mix."""
+        import numpy as np
+
+        from flowline.training.turns import Turns
+
+        source, key = self._source, (self.seed, epoch) if self.shuffle else 0
+        counts, offsets = source.counts(lengths), np.cumsum([0, *lengths])
+        split.refuse_empty_shards(sum(counts))
+        turns = Turns(counts, source.weights, (source.seed, "mix", key))
+        places, order = Order(sum(counts), split, np.asarray, lap_key), lru_cache(2 * len(lengths))(source.order)
+
+        def indexes_at(block: Any) -> Any:
+            parts, numbers = turns.at(block)
+            for part, at in _places_by_part(parts):
+                laps, own = np.divmod(numbers[at], lengths[part])
+                for later, of_lap in _places_by_part(laps - laps.min()):
+                    if (lap := int(laps.min()) + later) or self.shuffle:
+                        own[of_lap] = order(part, lengths[part], lap, key).at(own[of_lap])
+                numbers[at] = own
+            return offsets[parts] + numbers
+
+        rows = chain.from_iterable(map(self._reader(lengths), map(indexes_at, places.index_blocks(first))))
+        return Lap(rows, places.identities(first), lambda at: int(indexes_at(np.array([places.index_at(at)]))[0]))
 
     def _indexes_at(self, epoch: int, lengths: list[int]) -> Callable[[Any], Any] | None:
         """The epoch's order. The rows of a mix are numbered as if its sources were joined end to end."""
