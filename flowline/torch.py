@@ -15,9 +15,10 @@ from flowline.extras import require
 from flowline.model import cores
 from flowline.model.options import one_of
 from flowline.training.dataset import Dataset
-from flowline.training.frameworks import LightningFollower, is_under_accelerate
+from flowline.training.frameworks import LightningFollower, calling_library, is_under_accelerate
 from flowline.training.loader_epochs import LoaderEpochs, in_worker
 from flowline.training.order import Split
+from flowline.training.state import Position
 
 __all__ = ["TorchDataset", "as_torch"]
 
@@ -71,6 +72,8 @@ class TorchDataset(IterableDataset):
     def __init__(self, dataset: Dataset, pin_memory: bool, shard: bool | None = None, has_group: bool = False) -> None:
         self.dataset, self._pin_memory, self._shard, self._has_group = dataset, pin_memory, shard, has_group
         self._lightning = LightningFollower(dataset)
+        self._is_prepared = False  # By accelerate, whose loaders set the epoch before each pass.
+        self._restored: Position | None = None
         if dataset._copies is None:
             dataset._copies, at = LoaderEpochs(), dataset._position
             dataset._copies.go_to(at.epoch + dataset._is_begun, at.is_within and not dataset._is_begun)
@@ -86,17 +89,31 @@ class TorchDataset(IterableDataset):
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, in this process or in workers."""
         self._find_split()  # accelerate calls this on every rank, even on those that read no row.
+        if calling_library() == "accelerate":
+            self._is_prepared, at = True, self.dataset._next_position()
+            if at is self._restored and at.epoch != epoch:
+                raise ValueError(
+                    f"This dataset was restored in epoch {at.epoch}, and accelerate's loader would move it to epoch "
+                    f"{epoch}. Call loader.set_epoch({at.epoch}) on the prepared loader first."
+                )
         self.dataset.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """As `Dataset.state_dict`. After a pass in DataLoader workers it raises, since only they know theirs."""
         self._find_split()
-        return self.dataset.state_dict()
+        state = self.dataset.state_dict()
+        if self._is_prepared and state["rows"] and calling_library() != "torchdata":
+            raise RuntimeError(
+                "accelerate's loader has read ahead, so a state from within this epoch would lose a batch. "
+                "Save the epoch and the count of batches, and resume with accelerator.skip_first_batches."
+            )
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """As `Dataset.load_state_dict`. Any rank's state serves, since all ranks take equally many rows."""
         self._find_split()
         self._load(state)
+        self._restored = self.dataset._position if calling_library() != "torchdata" else None
         self._was_loaded_in_worker = in_worker()
 
     def __len__(self) -> int:

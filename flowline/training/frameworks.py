@@ -20,6 +20,11 @@ def is_under_accelerate() -> bool:
     return bool(state and state.is_initialized())
 
 
+def calling_library() -> str:
+    """The top-level package of the code that called this function's caller."""
+    return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0]
+
+
 class LightningFollower:
     """Keeps a dataset at the batch where Lightning resumes.
 

@@ -113,7 +113,7 @@ def under_lightning(folder):
 def refusal(call):
     try:
         return call()
-    except SchemaError as error:
+    except (SchemaError, ValueError, RuntimeError) as error:
         return str(error)
 
 
@@ -129,6 +129,14 @@ def under_accelerate():
         rest = accelerator.skip_first_batches(loader, 3)
         rest.set_epoch(1)
         seen[f"prepared, {dispatch}"] = [*epochs, [n for batch in rest for n in batch.tolist()]]
+    rows = as_torch(same.dataset(range(32)), shard=False)
+    loader = accelerator.prepare(DataLoader(rows, 4))
+    list(loader)
+    between = rows.state_dict()
+    next(iter(loader))
+    seen["saved within an epoch"] = refusal(rows.state_dict)
+    rows.load_state_dict(between)
+    seen["restored"] = refusal(lambda: list(accelerator.prepare(DataLoader(rows, 4))))
     seen["not prepared"] = list(as_torch(same.dataset(range(32)), shard=True))
     return seen
 

@@ -58,6 +58,12 @@ def test_two_ranks_under_accelerate_see_each_row_once_or_are_told_the_keyword(ra
     assert [rank["not prepared"] for rank in seen] == [list(range(0, 32, 2)), list(range(1, 32, 2))]
 
 
+def test_a_state_that_accelerate_would_spoil_is_refused(ranks):
+    for seen in (rank["accelerate"] for rank in ranks):
+        assert "skip_first_batches" in seen["saved within an epoch"]
+        assert "loader.set_epoch(1)" in seen["restored"]
+
+
 def test_two_ranks_under_trainer_see_each_row_once_and_resume(ranks):
     for refusal, unbroken, resumed in (rank["trainer"] for rank in ranks):
         assert "shard=False" in refusal
