@@ -55,6 +55,7 @@ class Shared:
         self.digests = FileDigests()
         #: By a value in a row, what was read under that name. A later row with that value may be served from a memo.
         self.by_name: dict[str, dict[Read, Any]] = {}
+        self._named: dict[Read, Any] = {}  # Those of them that are not shared yet.
         self._states: dict[Read, Any] = {}
         self._new: dict[Read, Any] = {}
         self._entries: list[bytes | bytearray] = []
@@ -63,6 +64,26 @@ class Shared:
     def renew_lock(self) -> None:
         """This process is a fork, and another thread may have held the lock."""
         self.lock = threading.RLock()
+
+    def add_named(self, name: str, read: Read, state: Any) -> None:
+        with self.lock:
+            self.by_name.setdefault(name, {})[read] = state
+            if read in self._states:
+                self.add(read, state)
+            else:
+                self._named[read] = state
+
+    def share_named(self) -> None:
+        """A call may have been served from a memo under another name, as "en-US" is from what was read for "en"."""
+        with self.lock:
+            for read, state in self._named.items():
+                self.add(read, state)
+            self._named.clear()
+
+    def forget_named(self) -> None:
+        with self.lock:
+            self.by_name.clear()
+            self._named.clear()
 
     def add_unseen(self, read: Read, state: Any, may_be_kept: bool) -> None:
         """Add what native code may read. If that has changed and `may_be_kept`, nothing tells which form calls use."""
@@ -175,6 +196,10 @@ class CallReads(Reads):
             self._names = set(_names_in(self._rows, depth=4))
         return self._names
 
+    @property
+    def has_own_files(self) -> bool:
+        return bool(self._own)
+
     def adopts_this_thread(self) -> bool:
         """One of flowline's threads that works for this call has its context, so any other works for another step."""
         return not threading.current_thread().name.startswith("flowline")
@@ -188,7 +213,7 @@ class CallReads(Reads):
         elif (name := self._name_of(path)) is not None or ("named", path) in self._own:
             self._own[read] = state
             if self._may_have_memo and kind != "written":
-                self._shared.by_name.setdefault(path if name is None else name, {})[read] = state
+                self._shared.add_named(path if name is None else name, read, state)
         else:
             self._shared.add(read, state)
 

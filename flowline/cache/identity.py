@@ -6,23 +6,28 @@ change of code, so this process remembers both: which attributes `setup` made, a
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from flowline.cache.settings import Settings
+import numpy as np
+
+from flowline.cache.settings import Settings, Weights
 from flowline.errors import SchemaError
 from flowline.fingerprint.attached import Attached
 from flowline.fingerprint.errors import Opaque
-from flowline.fingerprint.hashing import Hasher
+from flowline.fingerprint.hashing import Hasher, Rules
 from flowline.fingerprint.parts import parts_of
 from flowline.fingerprint.reads import Reads, recording, unrecorded
 from flowline.model.operator import Operator
 from flowline.model.step import FunctionStep
 
 _ABSENT = object()
+_MEMOIZED = type(functools.cache(len))
 _MOST_ORIGINS = 10_000
 
 
@@ -33,11 +38,27 @@ class _Setup(NamedTuple):
     #: For each attribute that it assigned: the value before, and what gives the value after.
     assigned: dict[str, tuple[Any, Callable[[], Any]]]
     reads: Reads
+    weights: Weights
 
 
 _setups: dict[int, _Setup] = {}  # By id, since operators need not be hashable.
 #: For a fingerprint that a step's own running has led to, the one that it started from.
 _origins: dict[str, str] = {}
+
+
+class _Hasher(Hasher):
+    """Also notes the arrays and tensors that it meets, and whether it meets an `lru_cache`."""
+
+    def __init__(self, rules: Rules | None = None, attached: Attached | None = None) -> None:
+        super().__init__(rules, attached)
+        self.arrays: list[weakref.ref[Any]] = []  # Weak, since many are copies that were made only to be hashed.
+        self.has_memo = False
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        if issubclass(type(value), (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", np.ndarray))):
+            self.arrays.append(weakref.ref(value))
+        self.has_memo |= type(value) is _MEMOIZED
+        return super()._parts(value)
 
 
 class Identity:
@@ -51,20 +72,22 @@ class Identity:
         self._code, hasher = self._take()
         #: The texts among its settings, any of which may name a file, and the modules that it covers.
         self.values, self.code_files = hasher.values, hasher.code_files
-        self._functions = hasher.own_functions
+        self._functions, self._arrays, self._has_memo = hasher.own_functions, hasher.arrays, hasher.has_memo
         self._watch()
         # A setting that was changed after `setup` has not reached what that made.
         setup = _setups.get(id(step.operator)) if is_set_up else None
+        #: Whether a model that `setup` loaded has been trained since, so that what it read no longer stands for it.
+        self.is_retrained = bool(setup and setup.weights.have_changed())
         kinds = [[(at, check.kind) for at, check in side.checks.items()] for side in (step.inputs, step.outputs)]
         shape = step.verb, len(step.inputs), len(step.outputs), step.options.batch_size is None
         with unrecorded():
             checks = Hasher(None, attached).digest(kinds, lenient=True) if any(kinds) else ""
         self.digest = _digest(self._code, setup.code if setup else self._code, shape, checks)
 
-    def _take(self) -> tuple[str, Hasher]:
+    def _take(self) -> tuple[str, _Hasher]:
         step = self._step
         if self._version is not None:
-            return _digest(self._version, step.name, *step.inputs, "->", *step.outputs), Hasher()
+            return _digest(self._version, step.name, *step.inputs, "->", *step.outputs), _Hasher()
         try:
             code, hasher = self._fingerprint()
             self.may_keep_state |= code in _origins
@@ -79,8 +102,8 @@ class Identity:
                 "Operator's setup, or pass cache=flowline.Cache(version=1) and change the version with the code."
             ) from error
 
-    def _fingerprint(self, lenient: bool = False) -> tuple[str, Hasher]:
-        hasher = Hasher({Operator: self._parts_of_operator}, self._attached)
+    def _fingerprint(self, lenient: bool = False) -> tuple[str, _Hasher]:
+        hasher = _Hasher({Operator: self._parts_of_operator}, self._attached)
         with unrecorded():
             code = hasher.digest(self._step.unwatched or self._step.func, lenient)
         return _digest(code, sorted(hasher.packages.items())), hasher
@@ -105,13 +128,18 @@ class Identity:
         }
         if id(operator) not in _setups:
             weakref.finalize(operator, _setups.pop, id(operator), None)
-        _setups[id(operator)] = _Setup(self._code, assigned, reads)
+        _setups[id(operator)] = _Setup(self._code, assigned, reads, Weights(vars(operator)[name] for name in assigned))
         self._watch()
         self.note_own_changes(is_sure=True)
 
     @property
     def has_users_code(self) -> bool:
         return self._version is not None or bool(self._functions)
+
+    @property
+    def can_keep_reads(self) -> bool:
+        """Whether its code has a place in which one call could leave what it read for another."""
+        return self._version is not None or self._has_memo or self.settings.has_own_state
 
     @property
     def setup_reads(self) -> Reads | None:
@@ -138,7 +166,9 @@ class Identity:
     def _watch(self) -> None:
         operator = self._step.operator if self._version is None else None
         setup = _setups.get(id(operator))
-        self.settings = Settings(self._functions, operator, setup.assigned if setup else ())
+        arrays = [array for reference in self._arrays if (array := reference()) is not None]
+        arrays += setup.weights.some() if setup else ()
+        self.settings = Settings(self._functions, operator, setup.assigned if setup else (), arrays)
 
 
 def _digest(*parts: object) -> str:

@@ -1,7 +1,8 @@
 """Notices that a setting has been changed during a run, quickly enough to be asked for each row.
 
 A fingerprint is too slow for that. This keeps a list of the places from which the step's code reads, without those
-that it may write itself, and compares what they hold by identity.
+that it may write itself, and compares what they hold by identity. Of an array, a set or a large container, it
+compares a *sign* that is quick to take: some items, or the length.
 
 >>> config = {"size": 3}
 >>> settings = Settings([lambda text: text[: config["size"]]], operator=None, made_by_setup=())
@@ -14,12 +15,16 @@ that it may write itself, and compares what they hold by identity.
 from __future__ import annotations
 
 import dis
+import sys
+import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from operator import call, is_
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from flowline.fingerprint.packages import versions
 
@@ -32,6 +37,10 @@ _CHANGE_A_DICT = frozenset({"[]=", "|=", "update", "setdefault", "pop", "popitem
 _CHANGE_A_LIST = frozenset(
     {"[]=", "+=", "append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "heappush", "insort"}
 )
+_CHANGE_A_SET = frozenset({"add", "update", "discard", "remove", "pop", "clear", "|=", "&=", "-=", "^="})
+_CHANGE: dict[type, frozenset[str]] = {dict: _CHANGE_A_DICT, list: _CHANGE_A_LIST, set: _CHANGE_A_SET}
+_MOST_ARRAYS = 256
+_LARGEST_WHOLE_ARRAY, _SAMPLES = 4096, 127
 
 
 class _Names(NamedTuple):
@@ -43,14 +52,23 @@ class _Names(NamedTuple):
 
 
 class Settings:
-    """Those of the user's `functions` and of `operator`, as they are now."""
+    """Those of the user's `functions` and of `operator`, and the `arrays` and tensors that they reach, as of now."""
 
-    def __init__(self, functions: Sequence[FunctionType], operator: object, made_by_setup: Collection[str]) -> None:
+    def __init__(
+        self,
+        functions: Sequence[FunctionType],
+        operator: object,
+        made_by_setup: Collection[str],
+        arrays: Sequence[Any] = (),
+    ) -> None:
         names = [_names(function.__code__) for function in functions]
         self._used = frozenset().union(*(each.used for each in names))
         members = (member for kind in type(operator).__mro__ for member in vars(kind).values())
         methods = [_names(member.__code__) for member in members if type(member) is FunctionType]  # A library's too.
         self._assigned = assigned = frozenset().union(*(each.assigned for each in (*names, *methods)))
+        #: Whether the code assigns a variable that outlasts a call, or may add to a dict that does.
+        self.has_own_state = any(each.assigned for each in names)
+        self._signs = [*filter(None, map(_sign_of, arrays[:: len(arrays) // _MOST_ARRAYS + 1]))]
         roots: list[Getter] = []
         for function, own in zip(functions, names, strict=True):
             roots += [partial(function.__globals__.get, name) for name in own.globals - assigned]
@@ -68,14 +86,17 @@ class Settings:
                 if len(self._getters) + len(parts := self._parts(value)) <= _MOST_PLACES:
                     self._getters += parts
                     unseen += parts
-        self._values = [*map(call, self._getters)]
+        self._values, self._first_signs = [*map(call, self._getters)], [*map(call, self._signs)]
 
     def _parts(self, value: Any) -> list[Getter]:
         kind = type(value)
-        if kind is dict or kind is list:
-            if len(value) > _MOST_PLACES or not self._used.isdisjoint(
-                _CHANGE_A_DICT if kind is dict else _CHANGE_A_LIST
-            ):
+        if isinstance(value, dict) and not self._used.isdisjoint(_CHANGE_A_DICT):
+            self.has_own_state = True
+        if kind in _CHANGE:
+            if not self._used.isdisjoint(_CHANGE[kind]):
+                return []
+            if kind is set or len(value) > _MOST_PLACES:
+                self._signs.append(value.__len__)
                 return []
             keys = list(value if kind is dict else range(len(value)))
             return [value.__len__, *(partial(_item, value, key) for key in keys)]
@@ -87,7 +108,39 @@ class Settings:
         return [partial(attributes.get, name) for name in self._used.intersection(attributes) - self._assigned]
 
     def are_unchanged(self) -> bool:
+        if self._signs and [*map(call, self._signs)] != self._first_signs:
+            return False
         return not self._getters or all(map(is_, map(call, self._getters), self._values))
+
+
+class Weights:
+    """The parameters of the torch modules among `values`, held weakly so that a `teardown` frees them."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        module = getattr(sys.modules.get("torch.nn"), "Module", ())
+        tensors = [tensor for value in values if isinstance(value, module) for tensor in value.parameters()]
+        self._versions = [(weakref.ref(tensor), sign()) for tensor in tensors if (sign := _sign_of(tensor))]
+
+    def have_changed(self) -> bool:
+        return any((tensor := held()) is not None and tensor._version != then for held, then in self._versions)
+
+    def some(self) -> list[Any]:
+        """Few enough to check for each row. Training changes the last layers, if no others."""
+        return [tensor for held, _ in self._versions[-8:] if (tensor := held()) is not None]
+
+
+def _sign_of(array: Any) -> Getter | None:
+    if not isinstance(array, np.ndarray):
+        try:
+            _ = array._version  # Torch counts the changes to a tensor.
+        except (RuntimeError, ValueError):  # But not to one that was made for inference.
+            return None
+        return lambda: array._version
+    plain = np.asarray(array)
+    if plain.size <= _LARGEST_WHOLE_ARRAY:
+        return plain.tobytes
+    places = np.linspace(0, plain.size - 1, _SAMPLES).astype(np.intp)
+    return lambda: plain.flat[places].tobytes()
 
 
 def _item(container: Any, key: Any) -> Any:

@@ -69,7 +69,7 @@ class StepCache:
             kept.shared = _shared.setdefault((identity.digest, scope), kept.shared)
         self._shared = shared = kept.shared
         if not (identity.may_keep_state or is_set_up() or self._store.runs > 1):
-            shared.by_name.clear()
+            shared.forget_named()
         self._snapshots = Snapshots(shared, kept.attached, identity.code_files, self._cache.version is not None)
         self._checker = Checker(self._store, shared, self._snapshots)
         self._stored_shared = b""
@@ -87,7 +87,10 @@ class StepCache:
             return None
 
     def _is_usable(self) -> bool:
-        if not (self._is_off or self._identity.settings.are_unchanged()):
+        if self._identity.is_retrained:
+            self._is_off = True
+            self._warn("its model has been changed since its setup. Save the model, and have setup load that")
+        elif not (self._is_off or self._identity.settings.are_unchanged()):
             self._is_off = True
             self._warn("one of its settings was changed during the run")
         return not self._is_off
@@ -146,6 +149,8 @@ class StepCache:
         if not (done and self._is_usable()):
             return
         try:
+            if self._shared.by_name and not seen.has_own_files and self._identity.can_keep_reads:
+                self._shared.share_named()
             files, rest = seen.own(outcomes, self._snapshots)
             shared, needed = self._shared.entries(self._stored_shared, self._snapshots, seen)
             entries, dependencies = [*needed], (shared, tuple(files), rest)

@@ -7,6 +7,7 @@ if its checksum and its whole key are right.
 
 from __future__ import annotations
 
+import io
 import marshal
 import os
 import struct
@@ -63,6 +64,14 @@ class _File:
 
     def __init__(self, path: Path, flags: int) -> None:
         self.number = os.open(path, flags | getattr(os, "O_BINARY", 0), 0o600)
+        self._lock = threading.Lock()
+
+    def read_into(self, memory: memoryview, offset: int) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self.number, [memory], offset)
+        with self._lock, io.FileIO(self.number, closefd=False) as file:  # Windows reads only at the file's position.
+            file.seek(offset)
+            return file.readinto(memory) or 0
 
     def write(self, data: bytes | bytearray) -> None:
         done = os.write(self.number, data)
@@ -221,7 +230,7 @@ class Store:
             return None
         try:
             file, entry = self._readers.get(number) or self._reader(number), _memory(length)
-            if os.preadv(file.number, [entry], offset) == length:
+            if file.read_into(entry, offset) == length:
                 return entry
         except (OSError, IndexError):
             pass

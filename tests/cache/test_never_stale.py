@@ -292,3 +292,82 @@ def test_random_edits_and_kills_never_give_a_stale_row():
         assert found == {f"data/{n}.txt": separator.join([files["weights"], files[n], suffix]) for n in names}
         hits += cached
     assert (hits > 15, kills) == (True, 2)
+
+
+@pytest.mark.parametrize("size", [2, 100_000])
+@pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=pytest.mark.heavy)])
+def test_weights_changed_in_place_during_a_run_spoil_no_entry(library, size):
+    model = SimpleNamespace(layers=[pytest.importorskip(library).ones(size)])
+    p = mapping(lambda x: float(model.layers[0][1] * x))
+    stream = p.stream([1, 2])
+    assert next(stream) == 1
+    model.layers[0][:] = 5
+    with pytest.warns(RuntimeWarning, match="settings was changed"):
+        assert list(stream) == [10]
+    assert list(p.stream([1, 2])) == [5, 10]
+    model.layers[0][:] = 1
+    assert list(p.stream([1, 2])) == [1, 2]
+
+
+@pytest.mark.parametrize("words", [{"a"}, dict.fromkeys(map(str, range(999)))], ids=type)
+def test_a_set_or_a_large_dict_that_grows_during_a_run_spoils_no_entry(words):
+    p = mapping(lambda word: word in words)
+    stream = p.stream([*"xy"])
+    assert next(stream) is False
+    words.update({"x": None, "y": None})
+    with pytest.warns(RuntimeWarning, match="settings was changed"):
+        assert list(stream) == [True]
+    assert list(p.stream([*"xy"])) == [True, True]
+
+
+@pytest.mark.parametrize("has_lru_cache", [True, False])
+def test_a_memo_of_a_file_that_another_row_named_counts(has_lru_cache):
+    def translated():
+        memo, load = {}, functools.cache(by_stem)
+
+        def with_dict(locale):
+            if locale[:2] not in memo:
+                memo[locale[:2]] = by_stem(locale[:2])
+            return memo[locale[:2]]
+
+        return mapping((lambda locale: load(locale[:2])) if has_lru_cache else with_dict)
+
+    write(en="1")
+    assert list(translated().stream(["en", "en-US"])) == ["1", "1"]
+    write(en="2")
+    assert list(translated().stream(["en-US", "en"])) == ["2", "2"]
+    calls()
+    assert list(translated().stream(["en-US", "en"])) == ["2", "2"]
+    assert not calls()
+
+
+def test_without_a_memo_a_row_that_reads_nothing_shares_no_files():
+    write(a="1", b="2")
+    p = mapping(lambda name: name and by_stem(name))
+    assert list(p.stream(["a", "", "b"])) == ["1", "", "2"]
+    calls()
+    write(a="3")
+    assert list(p.stream(["a", "", "b"])) == ["3", "", "2"]
+    assert calls() == ["a"]
+
+
+@pytest.mark.heavy
+def test_training_the_model_that_setup_made_spoils_no_entry():
+    import torch
+
+    class Scale(Operator):
+        def setup(self):
+            self.model = torch.nn.Linear(1, 1, bias=False)
+            torch.nn.init.ones_(self.model.weight)
+
+        def __call__(self, x):
+            return self.model(torch.tensor([float(x)])).item()
+
+    with mapping(scale := Scale()) as p:
+        assert list(p.stream([1])) == [1]
+        scale.model(torch.ones(1)).backward()
+        torch.optim.SGD(scale.model.parameters(), lr=2).step()
+        with pytest.warns(RuntimeWarning, match="changed since its setup"):
+            assert list(p.stream([1, 2])) == [-1, -2]
+    with mapping(Scale()) as p:
+        assert list(p.stream([1, 2])) == [1, 2]

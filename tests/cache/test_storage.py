@@ -7,6 +7,7 @@ import subprocess
 import sys
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -160,3 +161,20 @@ def test_processes_that_write_at_once_lose_and_mix_up_nothing():
     assert len(set(calls())) == 400
     assert [row.tolist() for row in p.stream(range(400))] == [[x] * x for x in range(400)]
     assert calls() == []
+
+
+def test_entries_are_read_where_there_is_no_preadv(monkeypatch):
+    monkeypatch.delattr(os, "preadv")
+    for computed in (["1", "2"], []):
+        assert list(mapping(double).stream([1, 2, 1])) == [2, 4, 2]
+        assert calls() == computed
+
+
+def test_by_default_it_leaves_half_of_the_disk_free(monkeypatch):
+    def used():
+        return sum(section.size for section in sections("store"))
+
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=200_000 - used()))
+    with pytest.warns(RuntimeWarning, match="limit of 100,000 bytes"):
+        assert len(list(mapping(lambda x: bytes(1000), "store").stream(range(200)))) == 200
+    assert 90_000 < used() <= 100_000
