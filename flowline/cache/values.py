@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import marshal
 import pickle
 import sys
 from typing import Any
@@ -110,6 +111,16 @@ def _pickled(value: Any) -> tuple[str, bytes]:
     except Exception as error:  # An object may refuse with any error at all.
         raise Unstorable(f"it gave a {type(value).__name__} that cannot be stored: {error}") from None
     return "pickle", file.getvalue()
+
+
+def copies(value: Any, count: int) -> list[Any]:
+    """What so many hits would give. Raises `Unstorable` if there could be none."""
+    form, buffers = encode(value)
+    try:
+        data = marshal.dumps(form, 4)
+        return [decode(marshal.loads(data), memoryview(bytearray().join(buffers))) for _ in range(count)]
+    except Exception as error:  # A pickle's class may refuse with any error at all.
+        raise Unstorable(f"it gave a {type(value).__name__} that cannot be read back: {error}") from None
 
 
 def decode(form: tuple[Any, ...], memory: memoryview) -> Any:

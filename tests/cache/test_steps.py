@@ -267,3 +267,22 @@ def test_random_options_and_repeats_give_the_rows_of_an_uncached_run(seed):
         found = list(p.stream(rng.choice([list, iter])(rows), live=rng.random() < 0.3))
         expected = [(x, str(1 / (x % 13))) for x in rows if x % 2 and x % 13]
         assert found == expected if options["ordered"] else sorted(found) == sorted(expected)
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+@pytest.mark.parametrize("how", ["threads", "batches", "coroutine"])
+@pytest.mark.parametrize("rows", [[2, 2, 2], [1, 2, 3] * 70], ids=len)
+def test_equal_rows_do_not_share_a_result_that_cannot_be_copied(rows, how, ordered):
+    def lazily(x):
+        time.sleep(0.001)
+        return {"items": (n for n in range(x))}
+
+    async def later(x):
+        await asyncio.sleep(0.001)
+        return lazily(x)
+
+    func = {"threads": lazily, "batches": lambda xs: [*map(lazily, xs)], "coroutine": later}[how]
+    options = {"batch_size": 4} if how == "batches" else {}
+    with mapping(func, workers=2, ordered=ordered, **options) as p, pytest.warns(RuntimeWarning, match="be stored"):
+        found = [len(list(result["items"])) for result in p.stream(rows)]
+    assert found == rows if ordered else sorted(found) == sorted(rows)

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from flowline.cache.step_cache import MISSING, Kept, StepCache
+from flowline.cache.values import Unstorable, copies
 from flowline.engine.runtime.events import Event, Origin
 from flowline.engine.runtime.resources import is_set_up
 from flowline.engine.runtime.run import Run
-from flowline.engine.runtime.snapshot import snapshot
 from flowline.engine.workers.caller import NOT_RUN, Caller
 from flowline.engine.workers.reorder_buffer import ReorderBuffer
 from flowline.engine.workers.task import Args, Task
@@ -60,6 +60,7 @@ class CachingBuffer(ReorderBuffer):
     """Finishes a job at once if the cache has its result, and along with an equal job if one is in flight.
 
     Such a *follower* comes after its *leader* and is finished before it, so the reader never waits for one alone.
+    If the result cannot be copied, as a generator cannot, the followers are handed back for calls of their own.
     """
 
     def __init__(self, tag: int, ordered: bool, task: Task, run: Run) -> None:
@@ -103,10 +104,20 @@ class CachingBuffer(ReorderBuffer):
     def finish(self, job: Event) -> None:
         with self._lock:
             key = self._keys.pop(id(job), None)
-            for follower in self._followers.pop(key) if key else ():
-                has_failed = type(job[2]) is Failed
-                follower[2] = job[2] if has_failed else snapshot(job[2], is_argument=True)
-                self._cache.shared_results += not has_failed
-                self.followers -= 1
-                super().finish(follower)
+            if key and (followers := self._followers.pop(key)):
+                self._share(job[2], followers)
+                self.followers -= len(followers)
         super().finish(job)
+
+    def _share(self, outcome: Any, followers: list[Event]) -> None:
+        has_failed = type(outcome) is Failed
+        try:
+            outcomes = [outcome] * len(followers) if has_failed else copies(outcome, len(followers))
+        except Unstorable:
+            self.handed_back.extend(followers)
+            self._run.wakeup.set()
+            return
+        for follower, own in zip(followers, outcomes, strict=True):
+            follower[2] = own
+            self._cache.shared_results += not has_failed
+            super().finish(follower)

@@ -130,6 +130,8 @@ class Queue:
         """Read ahead for a while, and say whether anything came."""
         if self._backlog.has_starved and self._has_waited and 4 * len(self._buffer) >= 3 * self._limit.rows:
             self._grow()
+        if self._buffer.handed_back:
+            self._submit_handed_back()
         has_read, total, start = False, 0, perf_counter()
         while not self._has_input_ended and (room := self._limit.allowed - len(self._buffer)) > 0:
             before, wanted = perf_counter(), min(room, self._limit.at_a_time, self._strategy.room())
@@ -152,6 +154,13 @@ class Queue:
         if self._pace:
             self._pace.note_read(total)
         return has_read
+
+    def _submit_handed_back(self) -> None:
+        while self._buffer.handed_back:
+            self._strategy.submitter(self)(self._buffer.handed_back.popleft())
+            self._strategy.flush(is_forced=False)
+        self._strategy.flush(is_forced=True)  # One of them may be next to leave.
+        self._workers.notify()
 
     def _read(self, wanted: int) -> tuple[int, Event, Event]:
         """Take in up to `wanted` events. Gives their number, the last of them, and any signal that cut them short."""
@@ -177,6 +186,8 @@ class Queue:
 
     def _prepare_to_wait(self, awaited: object) -> bool:
         """Make sure that a wait for `awaited` will end, as this module's docstring says. False means: look again."""
+        if self._buffer.handed_back:
+            return False
         self._has_waited = True
         self._backlog.prioritize(awaited)
         self._workers.wake_all()

@@ -33,6 +33,8 @@ class ReorderBuffer:
         self._unfinished: list[None] = []  # An entry for each job that is not among them. A list needs no lock.
         #: How many of its jobs no worker will get, since they wait for the result of an equal one.
         self.followers = 0
+        #: Those that turn out to need a worker after all. The reader submits them.
+        self.handed_back: deque[Event] = deque()
         self.add: Callable[[Event], None] = self._events.append if ordered else self._add_unordered
 
     def _add_unordered(self, event: Event) -> None:
