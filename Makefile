@@ -43,7 +43,7 @@ bench: .venv-bench/bench.installed .venv-ffmpeg $(foreach peer,jobs torchvision 
 	LD_LIBRARY_PATH="$(CURDIR)/.venv-ffmpeg/lib" benchmarks/offline .venv-bench/bin/python -m benchmarks $(ONLY)
 
 # These peers live apart, because they pin their own versions of pandas, pyarrow, torch or protobuf. Together: 8 GB.
-.venv-jobs/peers: PEERS = ordeq==1.4.2 taipy-core==4.1.1 taipy-common==4.1.1 more-itertools cloudpickle
+.venv-jobs/peers: PEERS = ordeq==1.4.2 taipy-core==4.1.1 taipy-common==4.1.1 more-itertools cloudpickle filelock
 .venv-torchvision/peers: PEERS = torch==2.14.1 torchvision==0.29.1
 .venv-dali/peers: PEERS = nvidia-dali-cuda120==2.4.0 numpy
 .venv-tensorflow/peers: PEERS = tensorflow-cpu==2.21.0
