@@ -142,7 +142,7 @@ def _for_step(
         return "It is called only once, so workers cannot help. Make its function faster, or split its work.", {}
     if _is_quick(part) and not step.is_async:
         if part.is_aside:
-            return "Its calls are quicker than handing them to a worker. Remove workers= and executor=.", _SERIAL
+            return _without_workers(step, "Its calls are quicker than handing them to a worker.")
         if options.batch_size or not step.may_batch:
             return "Its calls are quick already, so workers would not help.", {}
         return "Its calls are too quick for workers. Give it batch_size= and a function that works on a whole list.", {}
@@ -170,7 +170,11 @@ def _for_step(
     return 'It computes without the GIL. Give it threads, with workers="auto".', {"workers": "auto"}
 
 
-_SERIAL = {"workers": 1, "executor": "thread"}
+def _without_workers(step: FunctionStep, finding: str) -> tuple[str, dict[str, Any]]:
+    if step.operator is not None and step.operator.thread_safe:  # Without the keyword, it would get threads.
+        return f"{finding} Give it workers=1 and no executor=.", {"workers": 1, "executor": None}
+    # Not workers=1: that limit holds across runs, which takes a lock for each call.
+    return f"{finding} Remove workers= and executor=.", {"workers": None, "executor": None}
 
 
 def _more_workers(part: Part) -> int:
@@ -205,7 +209,8 @@ def _for_idle_workers(part: Part, step: FunctionStep, seconds: float) -> tuple[s
     if step.options.ordered and measured.seconds > seconds / 2 and (measured.p99 or 0) > 20 * (measured.p50 or 0):
         return "A few slow calls hold up the rest. If order does not matter, pass ordered=False.", {"ordered": False}
     if not step.backend.is_local:
-        return "Sending its rows takes longer than its calls do. Remove executor=, or send it less.", _SERIAL
+        advice, keywords = _without_workers(step, "Sending its rows takes longer than its calls do.")
+        return f"{advice} Or send it less.", keywords
     return "Its workers are mostly idle, so more of them would not help.", {}
 
 

@@ -84,6 +84,20 @@ def test_it_names_the_slow_step_and_the_keyword(func, options, keywords):
     assert_verdict(lambda: around(func, **options).profile(range(40)), "suspect", keywords)
 
 
+class Quick(Operator):
+    thread_safe = True
+
+    def __call__(self, n):
+        return n
+
+
+@pytest.mark.parametrize(("func", "workers"), [(abs, None), (Quick(), 1)])
+def test_quick_calls_are_advised_off_their_workers(func, workers):
+    keywords = {"workers": workers, "executor": None}
+    assert_verdict(lambda: around(func, workers=2).profile(range(5000)), "suspect", keywords, "quicker than handing")
+    assert around(func, **keywords).explain() == around(func, workers=1).explain()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells waiting for a core from other waiting.")
 @pytest.mark.parametrize("share_of_a_core", [1, 0.1])
 def test_a_step_that_releases_the_gil_gets_threads_however_busy_the_machine(share_of_a_core, monkeypatch):
