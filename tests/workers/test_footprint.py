@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from flowline import pipe
+from flowline.engine.runtime import weight
 from flowline.engine.runtime.weight import Gauge
 from tests.workers.support import run_script, step
 
@@ -104,3 +106,12 @@ INTERRUPTS = """
 @pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.heavy)])
 def test_an_interrupt_at_any_moment_is_a_keyboard_interrupt_and_nothing_hangs(tmp_path, count):
     assert run_script(tmp_path, INTERRUPTS.format(count=count), seconds=20 + count / 20) == f"{count} True"
+
+
+@pytest.mark.parametrize("size", [10, 1_000_000])
+def test_a_parent_in_flight_weighs_as_its_own_values_and_not_as_the_run(size, monkeypatch):
+    weights, weigh = [], weight.weigh
+    monkeypatch.setattr(weight, "weigh", lambda *args: weights.append(weigh(*args)) or weights[-1])
+    p = pipe.input("data").flat_map("data", "n", lambda data: (1, 2), workers=2).output("n")
+    assert len(list(p.stream(bytes(size) for _ in range(200)))) == 400
+    assert size <= max(weights) < size + weight.LIGHT

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from flowline.engine.runtime.events import IDLE, Events
 from flowline.engine.runtime.wakeup import Cancelled, Wakeup
-from flowline.engine.runtime.weight import Gauge
+from flowline.engine.runtime.weight import Gauge, Machinery
 from flowline.model.iterators import stop
 
 W = TypeVar("W", bound=Wakeup)
 
 
-class Channel:
+class Channel(Machinery):
     """Holds at most `rows` items, and fewer if they weigh more than `budget` bytes.
 
     `reader` is set when there is an item or the end, and the first time `on_first` is called too.

@@ -11,11 +11,16 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any
 
+
+class Machinery:
+    """A part of a run that a row may refer to, as a flat_map's unread children do. It is none of the row's weight."""
+
+
 #: Rows below this many bytes are bounded well enough by their number.
 LIGHT = 4096
 _SCALARS = frozenset([int, float, bool, type(None), object])
 #: What belongs to the program rather than to a row.
-_CODE = (type, types.ModuleType, types.MethodType, types.CodeType, types.FrameType, Enum)
+_CODE = (type, types.ModuleType, types.MethodType, types.CodeType, types.FrameType, Enum, Machinery)
 #: A container of more than `_WHOLE` items is judged by `_SAMPLE` of them, and a row by `_MOST_PARTS` parts in all.
 _WHOLE, _SAMPLE, _MOST_PARTS = 64, 8, 1000
 #: The arrays that rows have been views of, by id.

@@ -32,6 +32,7 @@ from time import perf_counter
 
 from flowline.engine.runtime.events import IDLE, PENDING, TICK, Event, Events, unpack_origin
 from flowline.engine.runtime.run import Run
+from flowline.engine.runtime.weight import Machinery
 from flowline.engine.workers.backends.registry import backend_of, worker_count
 from flowline.engine.workers.backlog import Backlog
 from flowline.engine.workers.bounds import most_in_flight
@@ -71,7 +72,7 @@ def _buffer_for(task: Task, run: Run, tag: int, ordered: bool) -> ReorderBuffer:
     return CachingBuffer(tag, ordered, task, run)
 
 
-class Queue:
+class Queue(Machinery):
     """Reads `events` ahead for the workers of `task`, within bounds."""
 
     def __init__(self, events: Events, run: Run, task: Task, buffer: ReorderBuffer) -> None:

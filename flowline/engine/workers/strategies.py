@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Protocol
 
 from flowline.engine.runtime.channel import Channel
 from flowline.engine.runtime.events import Event
+from flowline.engine.runtime.weight import Machinery
 from flowline.engine.workers.bounds import BUDGET, MAX_CHILDREN
 from flowline.engine.workers.handlers import BatchHandler, Handler, Parent, ParentHandler, RowHandler
 from flowline.engine.workers.reorder_buffer import ReorderBuffer
@@ -27,7 +28,7 @@ class Host(Protocol):
     def stop_workers(self) -> None: ...
 
 
-class Rows:
+class Rows(Machinery):
     """Submits each job as it comes."""
 
     handler: ClassVar[type[Handler]] = RowHandler
