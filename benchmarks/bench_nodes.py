@@ -308,7 +308,7 @@ def save_and_load(name: str, node: Any, data: Any, read: Callable[[], Any], writ
 
 
 def plain_files(folder: Path, shape: str, count: int) -> Iterator[Case]:
-    ours, theirs, one = folder / "ours.npy", folder / "theirs.npy", pipe.input("x").output("x")
+    ours, theirs, one = folder / "ours", folder / "theirs", pipe.input("x").output("x")
     lines = [f"line {number} of São Paulo" for number in range(count)]
     text, array = "\n".join(lines), np.random.default_rng(0).random((count, 16), np.float32)
 
