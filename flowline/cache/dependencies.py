@@ -153,7 +153,7 @@ class Snapshots:
     def take(self, states: dict[Read, Any]) -> dict[str, Any]:
         reads = Reads(states)
         if self._trusts_programs:
-            reads.discard("process")
+            reads.discard("declarable")
         try:
             with unrecorded():
                 snapshot = take_snapshot(reads, self._shared.digests, Hasher(None, self._attached), self._code_files)

@@ -3,11 +3,13 @@
 Python's audit events tell of opened files, listed folders, executed modules and started programs. There is no event
 for `os.stat` and its kin, which are behind `exists` and `getsize`, nor for reading `os.environ`, nor for importing a
 loaded module by its name. So those are wrapped, for as long as some recording is open. So is `os.path.expanduser`,
-which is the last that Python sees of a path before Arrow or Polars opens it natively.
+which is the last that Python sees of a path before Arrow or Polars opens it natively, and
+`asyncio.run_coroutine_threadsafe`, through which fsspec makes each request to a remote store.
 """
 
 from __future__ import annotations
 
+import asyncio
 import glob
 import importlib
 import os
@@ -24,11 +26,13 @@ from flowline.fingerprint.observing import Kind, real_access
 _RELAYS = frozenset(
     {"os", "genericpath", "posixpath", "ntpath", "pathlib", "glob", "shutil", "collections", "_collections_abc"}
     | {"tokenize", "pickle", "subprocess", "multiprocessing", "concurrent", "asyncio", "joblib", "configparser"}
+    | {"linecache"}
 )
 #: What these read decides no result: they find, compile or show code, or keep logs and scratch files, or log in.
 _HOUSEKEEPING = (
     *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata", "zipimport"),
-    *("linecache", "inspect", "logging", "tempfile", "filelock", "coverage", "_pytest", "numba", "llvmlite"),
+    *("traceback", "warnings", "_py_warnings", "doctest"),
+    *("inspect", "logging", "tempfile", "filelock", "coverage", "_pytest", "numba", "llvmlite"),
     *("botocore", "aiobotocore", "google.auth"),
     *("flowline.fingerprint.hooks", "flowline.fingerprint.named"),
 )
@@ -64,6 +68,7 @@ class Hooks:
                     self._wrap(os, name, _on_stat)
                 self._wrap(os, "readlink", _on_readlink)
                 self._wrap(os.path, "expanduser", _on_expand)
+                self._wrap(asyncio, "run_coroutine_threadsafe", _on_request)
                 self._wrap(type(os.environ), "__getitem__", _on_variable)
                 self._wrap(type(os.environ), "__iter__", _on_variable)
                 self._wrap(vars(importlib)["_bootstrap"], "_gcd_import", _on_import_by_name)
@@ -241,6 +246,19 @@ def _on_storage_open(notes: Notes, frame: FrameType, location: str) -> None:
         notes.note_path("file", location)
 
 
+def _on_request(notes: Notes, frame: FrameType | None, *_: Any) -> None:
+    """The settings with which a library read a remote file are unknown, so that file cannot be checked later."""
+    reader = None
+    while frame and _is_library(frame):
+        if _module(frame).startswith("flowline.storage"):  # It reports the URL, and can check it.
+            return
+        if (package := _module(frame).partition(".")[0]) in ("fsspec", "pandas"):
+            reader = package
+        frame = frame.f_back
+    if reader:
+        notes.note("declarable", f"used a remote store through {reader}")
+
+
 def _on_variable(notes: Notes, frame: FrameType, environment: Any, name: Any = "") -> None:
     # flowline copies the environment for its workers, which then report what they read of it.
     is_copy = frame.f_code.co_name in ("copy", "__iter__") or _module(frame).startswith("flowline.engine.workers")
@@ -281,7 +299,7 @@ def _on_find_class(notes: Notes, frame: FrameType, module: str, name: str) -> No
 
 def _on_fork(notes: Notes, frame: FrameType, program: str = "a process") -> None:
     if not _is_library(_asker(frame)):
-        notes.note("process", program)
+        notes.note("declarable", f"started {program}")
 
 
 def _on_popen(notes: Notes, frame: FrameType, program: Any, command: Any, *_: Any) -> None:
@@ -301,6 +319,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.rmdir": _on_change,
     "os.rename": _on_rename,
     "sqlite3.connect": _on_sqlite,
+    "urllib.Request": _on_request,
     "flowline.open": _on_storage_open,
     "flowline.list": lambda notes, frame, location: notes.note("listing", location),
     "os.putenv": lambda notes, frame, name, value: notes.note("assigned", os.fsdecode(name)),

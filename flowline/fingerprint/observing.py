@@ -21,7 +21,7 @@ Kind = Literal[
     "assigned",  # An environment variable that the call set or removed.
     "module",  # The file of a module whose code was run.
     "object",  # A `module:qualname` that was looked up by name, as by pickle.
-    "process",  # A program that the user's code started, whose reads cannot be seen.
+    "declarable",  # In words, a use of a program or a remote store, whose reads only the user can declare.
     "unseen",  # Something else whose reads were not recorded, in words.
 ]
 #: A file's inode, size and times; "folder" or "special" for what is no regular file; None for what is missing.

@@ -110,8 +110,6 @@ def take_snapshot(
                 snapshot.made.append(path)
             if path in seen or (stamps[path] is not None and path not in made):
                 digest = _UNSTEADY
-        elif digest is None and stamps[path] is not None and _is_within(path, own):
-            continue  # A scratch file, whose name may never be used again.
         snapshot.files[path] = digest
     own.update(snapshot.made)
     kind: Kind
@@ -132,8 +130,8 @@ def take_snapshot(
     snapshot.code, snapshot.packages = _digest_of_objects(snapshot.objects, hasher), hasher.packages
     for what in reads.of("unseen"):
         snapshot.blind_spot = f"there is no telling what {what} read"
-    for program in reads.of("process"):
-        snapshot.blind_spot = f"it started {program}, whose reads cannot be seen"
+    for deed in reads.of("declarable"):
+        snapshot.blind_spot = f"it {deed}, whose reads cannot be seen"
     return snapshot
 
 

@@ -137,8 +137,8 @@ class Ledger:
         return record
 
     def _snapshot(self, task: Task, check: Check, reads: Reads) -> Snapshot:
-        if task.wiring.depends_on:  # The user has declared what its programs read.
-            reads.discard("process")
+        if task.wiring.depends_on:  # The user has declared what it reads through programs and remote stores.
+            reads.discard("declarable")
         covered = set()
         for data in filter(is_whole_files, (*task.reads, *task.outputs)):
             with suppress(FileNotFoundError):

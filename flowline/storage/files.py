@@ -103,12 +103,10 @@ def _is_compressed(file: BinaryIO, extension: str) -> bool:
         return True
     if cause := why_not_data(start):
         raise DataError(f"Not a {extension} file. {cause}")
-    if extension == ".zst":
-        # The first release saved plain bytes under such a name. A file that ends within the signature is cut.
-        return bool(start) and b"\x28\xb5\x2f".startswith(start)
     if not start:  # The gzip module would take it for a whole file of no contents.
         raise DataError(f"Not a whole {extension} file: it is empty.")
-    return True
+    # The first release saved plain bytes under a .zst name. A file that ends within the signature is cut.
+    return extension != ".zst" or b"\x28\xb5\x2f".startswith(start)
 
 
 def read_if_small(path: Locatable, most_bytes: int) -> bytes | None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import linecache
 import os
 import sqlite3
 import subprocess
@@ -292,3 +293,21 @@ def test_what_a_step_reads_or_is_given_counts_wherever_it_runs(options):
             write(given), Path("hidden.md").write_text(str(opened))
             assert run(task)[out] == [{"n": min(given, opened)}]
             assert run(task).status == {"task": "skipped"}
+
+
+def test_a_file_that_is_read_by_its_line():
+    def line():
+        linecache.clearcache()
+        return int(linecache.getline(name("txt"), 1))
+
+    follows(line, write)
+
+
+@pytest.mark.parametrize("consume", [os.remove, lambda path: os.replace(path, "archive.txt")])
+def test_a_file_that_it_consumed_is_delivered_again(consume):
+    def take():
+        number = int(Path(name("txt")).read_text())
+        consume(name("txt"))
+        return number
+
+    assert "appeared" in follows(take, write)

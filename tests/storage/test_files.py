@@ -233,3 +233,12 @@ def test_a_name_gets_no_bytes_of_another_format(name):
         Text(name).save("hello")
     assert os.listdir() == []
     Bytes(name).save(b"whatever the user has made")
+
+
+@pytest.mark.parametrize("extension", storage.COMPRESSIONS)
+def test_a_compressed_file_of_no_bytes_is_refused_and_one_of_no_rows_is_not(extension):
+    Path(path := f"a.jsonl{extension}").touch()
+    with pytest.raises(ValueError, match="it is empty"):
+        JSONLines(path).load()
+    JSONLines(path).save([])
+    assert JSONLines(path).load() == []

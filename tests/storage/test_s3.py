@@ -195,3 +195,35 @@ def test_the_command_reads_and_writes_there(s3):
     arguments = "run", "job.py", "-i", f"{s3.url}/in", "-o", f"{s3.url}/out.jsonl"
     subprocess.run([sys.executable, "-m", "flowline", *arguments], stdin=subprocess.DEVNULL, check=True)
     assert s3.get("out.jsonl") == b'{"n": 1}\n{"n": 2}\n'
+
+
+def by_pandas(url):
+    import pandas as pd
+
+    return int(pd.read_csv(url).x.sum())
+
+
+def by_fsspec(url):
+    import fsspec
+
+    with fsspec.open(url, "rt") as file:
+        return int(file.readlines()[1])
+
+
+@pytest.mark.parametrize("read", [by_pandas, by_fsspec])
+def test_a_node_that_reads_through_another_library_is_skipped_only_once_it_declares_the_object(s3, read):
+    url, total = f"{s3.url}/a.csv", JSON("total.json")
+    for declared, then in ((), "ran"), ((Bytes(url),), "skipped"):
+        task = node(lambda: read(url), outputs=total, depends_on=declared, skippable=True, name="task")
+        for number in 1, 2:
+            s3.put("a.csv", f"x\n{number}\n".encode())
+            assert run(task)[total] == number
+        assert run(task).status["task"] == then
+
+
+@pytest.mark.parametrize("kind", [CSV, Parquet, JSONLines])
+def test_a_node_that_reads_through_a_data_node_needs_no_declaration(s3, kind):
+    url = f"{s3.url}/a"
+    kind(url).save([{"x": 1}])
+    task = node(lambda: len(kind(url).load()), outputs=JSON("n.json"), skippable=True, name="task")
+    assert [run(task).status["task"] for _ in range(2)] == ["ran", "skipped"]
