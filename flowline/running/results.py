@@ -180,6 +180,10 @@ class Ending:
             self._log.outages.check()
         self._was_reached = True
 
+    def follow(self, source: Ending) -> None:
+        """A new stream over one that is used up is used up too."""
+        self._was_reached = source._was_reached
+
     def check_for_saving(self, was_read: bool) -> None:
         if self._was_reached and not was_read:
             raise IncompleteError("This stream has been read to its end already, so saving it would store no rows.")

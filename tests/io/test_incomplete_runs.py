@@ -122,3 +122,12 @@ def test_a_users_method_keeps_its_arguments_its_result_and_the_type_of_its_data(
     with open(__file__) as file:
         assert Mine().save(file) == Mine().save(frame=file) == (file, "w")
     assert (Mine().save(mode="a"), Mine.save.__doc__, Mine().is_writable()) == ((None, "a"), Keeps.save.__doc__, True)
+
+
+def test_a_stream_over_one_that_is_used_up_replaces_nothing():
+    p, saved = pipe.input("n").output("n"), JSONLines("numbers.jsonl")
+    first = p.stream([1, 2])
+    saved.save(p.stream(first))
+    with pytest.raises(IncompleteError, match="read to its end already"):
+        saved.save(p.stream(p.stream(first)))
+    assert saved.load() == [{"n": 1}, {"n": 2}]
