@@ -72,12 +72,14 @@ def test_calls_leave_nothing_behind(options):
 
 
 INTERRUPTS = """
-    import itertools, random
+    import itertools, random, warnings
     def alarm(*_):
         raise KeyboardInterrupt
     signal.signal(signal.SIGALRM, alarm)
     # Python drops an interrupt that comes inside a finaliser, so the timer repeats.
     sys.unraisablehook = lambda lost: None if lost.exc_type is KeyboardInterrupt else sys.__unraisablehook__(lost)
+    # It warns of one that comes between making a coroutine and starting it, which no code can rule out.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")
     async def later(n):
         return n
     start = pipe.input("n").flat_map("n", "m", range)
