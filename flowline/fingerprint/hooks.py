@@ -9,7 +9,6 @@ which is the last that Python sees of a path before Arrow or Polars opens it nat
 
 from __future__ import annotations
 
-import asyncio
 import glob
 import importlib
 import os
@@ -59,6 +58,8 @@ class Hooks:
             os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
     def __enter__(self) -> None:
+        import asyncio  # Only now, since it takes 30 ms and most jobs record nothing.
+
         with self._lock:
             if not self._is_listening:  # An audit hook can never be removed.
                 sys.addaudithook(self._listener())
