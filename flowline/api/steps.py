@@ -14,6 +14,7 @@ from flowline.api.pipeline import Pipeline
 from flowline.errors import SchemaError
 from flowline.markers import STREAM
 from flowline.model import callables
+from flowline.model.annotations import signature
 from flowline.model.column_types import clashes, is_type, type_name
 from flowline.model.operator import Operator
 from flowline.model.options import one_of, parse_options
@@ -131,7 +132,7 @@ def _adapted(kind: type[FunctionStep], func: Callable[..., Any], is_batch: bool,
 
 def _need_rng(func: Callable[..., Any], who: str) -> None:
     try:
-        inspect.signature(func).bind_partial(rng=None)
+        signature(func).bind_partial(rng=None)
     except TypeError:
         raise SchemaError(f"{who} has random=True, so its function must take the keyword rng.") from None
     except ValueError:

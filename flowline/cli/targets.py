@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from flowline import Chain, Pipeline
 from flowline.cli.errors import UsageError, guess
 from flowline.cli.scripts import run_as_main
+from flowline.model.annotations import signature
 
 if TYPE_CHECKING:
     from flowline import Scenario
@@ -114,7 +115,6 @@ def _member(module: ModuleType, found: Reference) -> Any:
 
 
 def _called(function: Any, found: Reference) -> Any:
-    import inspect
 
     try:
         call = ast.parse(f"f{found.call}", mode="eval").body
@@ -125,7 +125,7 @@ def _called(function: Any, found: Reference) -> Any:
     except (SyntaxError, ValueError):
         raise UsageError(f"The arguments {found.call} must be plain values, such as (2, mode='fast').") from None
     try:
-        inspect.signature(function).bind(*values, **keywords)
+        signature(function).bind(*values, **keywords)
     except TypeError as error:
         raise UsageError(f"Cannot call {found.name}{found.call}: {error}.") from None
     except ValueError:  # A built-in one may have no signature.

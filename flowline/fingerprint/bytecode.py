@@ -12,7 +12,7 @@ from itertools import takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
-_LAYOUT = ("NOP", "EXTENDED_ARG")
+_LAYOUT = ("NOP", "NOT_TAKEN", "EXTENDED_ARG")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)

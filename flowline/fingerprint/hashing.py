@@ -25,6 +25,7 @@ from flowline.fingerprint.attached import Attached, users_code_in
 from flowline.fingerprint.errors import Opaque
 from flowline.fingerprint.packages import PYTHON, versions
 from flowline.fingerprint.parts import parts_of
+from flowline.model.annotations import annotations_of
 
 #: For the classes of higher layers, a function that gives the parts of an instance that count.
 Rules = Mapping[type, Callable[[Any], Iterable[Any]]]
@@ -33,6 +34,10 @@ _CONTAINERS = frozenset({list, tuple, dict})
 #: What Python notes in a class for itself, some of it on first use.
 _BOOKKEEPING = frozenset(
     {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "__static_attributes__", "_abc_impl"}
+)
+#: Where a class keeps its annotations, which depends on the version of Python and on whether they have been read.
+_ANNOTATIONS = frozenset(
+    {"__annotations__", "__annotations_cache__", "__annotate__", "__annotate_func__", "__classdictcell__"}
 )
 _READ_THE_MODULE = frozenset({"globals", "eval", "exec"})
 _FIND_CODE_BY_NAME = frozenset({"__import__", "import_module", "spec_from_file_location", "run_path", "__subclasses__"})
@@ -146,9 +151,9 @@ class Hasher:
         yield type(kind), kind.__bases__
         yield self._compiled(sys.modules.get(kind.__module__))
         # The docstring that a dataclass is given shows the addresses of its defaults.
-        skipped = _BOOKKEEPING | {"__doc__"} if is_dataclass(kind) else _BOOKKEEPING
-        names = [name for name in sorted(vars(kind)) if name not in skipped and not _is_blank(kind, name)]
-        yield tuple((name, vars(kind)[name]) for name in names)
+        skipped = _BOOKKEEPING | _ANNOTATIONS | ({"__doc__"} if is_dataclass(kind) else set())
+        yield annotations_of(kind)
+        yield tuple((name, member) for name, member in sorted(vars(kind).items()) if name not in skipped)
 
     def _module(self, module: ModuleType) -> Iterator[Any]:
         yield "module", module.__name__
@@ -176,7 +181,7 @@ class Hasher:
             reading = bytecode.read(code)
             self.functions[f"{module}.{code.co_qualname}"] = reading.digest[:8]
             self.own_functions.append(func)
-            yield reading.digest, func.__doc__, func.__annotations__
+            yield reading.digest, func.__doc__, annotations_of(func)
             yield from self._used(func, reading)
             yield self._attached.under(reading.names | set(filter(str.isidentifier, reading.texts)))
             self.values += reading.texts
@@ -276,11 +281,6 @@ def _is_plain(value: Any) -> bool:
             return False
         level = list(compress(members, map(_CONTAINERS.__contains__, map(type, members))))
     return False
-
-
-def _is_blank(kind: type, name: str) -> bool:
-    """Reading a class's annotations gives it empty ones."""
-    return name == "__annotations__" and not vars(kind)[name]
 
 
 def _has_python_members(kind: type) -> bool:

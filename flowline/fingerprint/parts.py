@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum
-from typing import Any
+from typing import Any, ForwardRef
 
 from more_itertools import padded
 
@@ -57,6 +57,8 @@ def parts_of(value: Any) -> Iterable[Any]:
         return "weak", value()
     if isinstance(value, Enum):
         return kind, {name: part for name, part in vars(value).items() if name != "_inverted_"}
+    if isinstance(value, ForwardRef):  # Since Python 3.14, it holds all the globals of its module.
+        return "forward", value.__forward_arg__, getattr(value, "__extra_names__", None)
     if isinstance(value, URL):
         return "url", str(value)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):  # Its pickle holds its address.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, TypeVar
 
 from flowline.io.errors import located
 from flowline.io.records import stop
+from flowline.model.annotations import signature
 from flowline.model.run_group import RunGroup, saving
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -19,7 +19,7 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
 
     A node commits once its rows have ended, and that is where the rows of an incomplete run raise.
     """
-    parameters = list(inspect.signature(method).parameters)[1:2]
+    parameters = list(signature(method).parameters)[1:2]
 
     @wraps(method)
     def guard(node: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -13,6 +13,7 @@ from flowline.io import IO
 from flowline.io.errors import brief
 from flowline.jobs.annotations import check_annotations, item_takers
 from flowline.jobs.pickling import name_by_line, name_by_recipe
+from flowline.model.annotations import copy_function
 from flowline.model.callables import default_name
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -107,7 +108,7 @@ def node(
 
 
 def _wired(func: Any, name: str, skippable: bool, data: tuple[tuple[IO, ...], ...] | None) -> Any:
-    face = _copy(func) if isinstance(func, FunctionType) else _wrap(func)
+    face = copy_function(func) if isinstance(func, FunctionType) else _wrap(func)
     vars(face).pop(WIRING, None)  # `func` may be a node itself.
     if data is not None:
         inputs, outputs, depends_on = data
@@ -151,15 +152,6 @@ def _data_nodes(given: Any, keyword: str) -> tuple[IO, ...]:
                 "A file needs its format, as in CSV(path), and a constant is Value(x)."
             )
     return found
-
-
-def _copy(func: FunctionType) -> FunctionType:
-    copy = FunctionType(func.__code__, func.__globals__, func.__name__, func.__defaults__, func.__closure__)
-    copy.__kwdefaults__ = func.__kwdefaults__
-    for attribute in functools.WRAPPER_ASSIGNMENTS:
-        setattr(copy, attribute, getattr(func, attribute))
-    vars(copy).update(vars(func))
-    return copy
 
 
 def _wrap(func: Callable[..., Any]) -> Any:

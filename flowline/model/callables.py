@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, get_args, get_origin
 
 from flowline.errors import SchemaError
+from flowline.model.annotations import signature
 from flowline.model.preview import counted
 
 _ITERABLES = (
@@ -52,32 +53,33 @@ def is_async(func: Any) -> bool:
 def signature_types(func: Callable[..., Any], count: int, who: str) -> tuple[list[Any], Any]:
     """The annotations of the `count` parameters that `func` will be given, and of its result."""
     try:
-        signature = inspect.signature(func)
+        declared = signature(func)
     except (TypeError, ValueError):
         return [Any] * count, Any
     try:
-        bound = signature.bind(*range(count))
+        bound = declared.bind(*range(count))
     except TypeError as error:
         # A decorator may supply or drop arguments, whatever the function inside it takes.
         if _is_decorated(func) and _takes(func, count):
             return [Any] * count, Any
+        bare = inspect.Signature([each.replace(annotation=each.empty) for each in declared.parameters.values()])
         raise SchemaError(
-            f"{who} passes {counted(count, 'argument')}, which {default_name(func)}{signature} cannot take: {error}."
+            f"{who} passes {counted(count, 'argument')}, which {default_name(func)}{bare} cannot take: {error}."
         ) from None
     if _is_decorated(func):
         return [Any] * count, Any
     names = getattr(body(inspect.unwrap(_without_partials(func))), "__globals__", {})
     parameters = []
     for name, given in bound.arguments.items():
-        kind = _resolve(signature.parameters[name].annotation, names)
+        kind = _resolve(declared.parameters[name].annotation, names)
         parameters += [kind] * (len(given) if isinstance(given, tuple) else 1)
     # A class's signature is that of its __init__.
-    return parameters, Any if isinstance(body(func), type) else _resolve(signature.return_annotation, names)
+    return parameters, Any if isinstance(body(func), type) else _resolve(declared.return_annotation, names)
 
 
 def _takes(func: Callable[..., Any], count: int) -> bool:
     try:
-        inspect.signature(func, follow_wrapped=False).bind(*range(count))
+        signature(func, follow_wrapped=False).bind(*range(count))
     except TypeError:
         return False
     except ValueError:

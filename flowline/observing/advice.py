@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from flowline.model.cores import usable_cores
 from flowline.model.step import FunctionStep, calling, with_inner_steps
 from flowline.model.verbs import FilterStep
+from flowline.observing.gil import has_gil
 from flowline.observing.meter import Meter
 from flowline.observing.report import StepProfile, duration
 
@@ -167,7 +168,8 @@ def _for_step(
         return 'There are idle cores. Give it workers="auto".', {"workers": "auto"}
     if part.gil_share is None:
         return "It computes, but the run was too short to tell whether it holds the GIL. Profile more rows.", {}
-    return 'It computes without the GIL. Give it threads, with workers="auto".', {"workers": "auto"}
+    finding = "It computes without the GIL" if has_gil() else "It computes, and there are idle cores"
+    return f'{finding}. Give it threads, with workers="auto".', {"workers": "auto"}
 
 
 def _without_workers(step: FunctionStep, finding: str) -> tuple[str, dict[str, Any]]:

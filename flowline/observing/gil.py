@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 import threading
 import time
 from bisect import bisect_right
@@ -14,6 +15,11 @@ from flowline.observing.meter import Span, times_blocked
 _MAX_SAMPLES = 20_000
 #: Fewer samples than this during a step say nothing about it.
 _MIN_SAMPLES = 4
+
+
+def has_gil() -> bool:
+    """False on a free-threaded build of Python, until an extension module that needs the GIL turns it on."""
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
 class GilProbe:
@@ -45,6 +51,8 @@ class GilProbe:
 
     def share_held(self, spans: Sequence[Span]) -> float | None:
         """The share of the time within `spans` for which some thread held the GIL."""
+        if not has_gil():
+            return 0.0
         spans = sorted(span for span in spans if not span.process)
         starts, ends = [span.start for span in spans], list(accumulate((span.end for span in spans), max))
         found = [held for at, held in self._samples if (index := bisect_right(starts, at)) and at < ends[index - 1]]

@@ -10,6 +10,7 @@ from typing import Any
 
 from flowline.engine.workers.remote.pickling import as_global_generator
 from flowline.extras import require
+from flowline.model.annotations import reduce_with_annotations
 from flowline.model.step import FunctionStep, Options, Step, calling, with_inner_steps
 
 
@@ -42,6 +43,6 @@ def _pickler() -> Any:
         def reducer_override(self, value: Any) -> Any:
             if id(value) in self.options:
                 return self.options[id(value)].__reduce_ex__(5)
-            return as_global_generator(value) or super().reducer_override(value)
+            return as_global_generator(value) or reduce_with_annotations(value, super().reducer_override)
 
     return Pickler

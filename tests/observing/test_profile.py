@@ -16,6 +16,7 @@ import pytest
 
 from flowline import Operator, SchemaError, pipe
 from flowline.observing import meter, profiling
+from flowline.observing.gil import has_gil
 
 BLOCK = bytes(4 << 20)
 
@@ -76,12 +77,24 @@ def assert_verdict(make_report, bottleneck, keywords, words=""):
         (waits, {}, {"workers": 8}),
         (waits, {"workers": 3}, {"workers": 12}),
         (awaits, {}, {"workers": 8}),
-        (computes_in_python, {}, {"executor": "process", "workers": "auto"}),
-        (computes_in_python, {"workers": 2}, {"executor": "process", "workers": "auto"}),
     ],
 )
 def test_it_names_the_slow_step_and_the_keyword(func, options, keywords):
     assert_verdict(lambda: around(func, **options).profile(range(40)), "suspect", keywords)
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}])
+def test_pure_python_gets_processes_or_threads_as_the_build_of_python_allows(options):
+    keywords = {"executor": "process", "workers": "auto"} if has_gil() else {"workers": "auto"}
+    report = assert_verdict(lambda: around(computes_in_python, **options).profile(range(40)), "suspect", keywords)
+    assert ("GIL" in report.advice) == has_gil()
+
+
+@pytest.mark.parametrize("func", [computes_in_python, computes_natively])
+@pytest.mark.parametrize("rows", [2, 20])
+def test_a_free_threaded_python_gets_no_advice_about_the_gil(func, rows, monkeypatch):
+    monkeypatch.setattr(sys, "_is_gil_enabled", lambda: False, raising=False)
+    assert "GIL" not in assert_verdict(lambda: around(func).profile(range(rows)), "suspect", {"workers": "auto"}).advice
 
 
 class Quick(Operator):

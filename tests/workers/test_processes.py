@@ -202,3 +202,12 @@ def test_a_function_may_fill_one_buffer_again_and_again(shape, verb):
     with getattr(pipe.input("n"), verb)("n", "x", func, executor="process", workers=1).output("x") as p:
         rows = [row["x"] if shape == "in a kept dict" else row for row in p.stream(range(200))]
     assert sorted(int(np.ravel(row[0])[0]) for row in rows) == list(range(200 if verb == "map" else 400))
+
+
+def test_a_function_with_constant_slices_reaches_a_process():
+    def ends(n):
+        table = np.arange(12).reshape(3, 4) + n
+        return [(lambda row: row[-1:])(row).item() for row in table[1:, ::2]]
+
+    with step(ends, executor="process", workers=1) as p:
+        assert list(p.stream([0, 1])) == [[6, 10], [7, 11]]

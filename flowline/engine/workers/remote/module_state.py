@@ -173,7 +173,8 @@ class _Search:
             elif type(value) in IMMUTABLE and not path[-1].startswith("_"):
                 self._add_value(module, path, value)
         elif len(path) > 1:
-            self._add_class_attribute(module, path, value)
+            if path[-1] != "__annotate_func__":  # Python 3.14 generates it, and it holds the whole class.
+                self._add_class_attribute(module, path, value)
         elif not path[0].startswith("__"):
             self._add_value(module, path, value)
 

@@ -20,6 +20,7 @@ import cloudpickle  # type: ignore[import-untyped]
 from flowline.engine.runtime.snapshot import IMMUTABLE
 from flowline.engine.workers.remote.shared_memory import LARGE_BYTES, SharedMemory, Span
 from flowline.errors import WorkerError
+from flowline.model.annotations import reduce_with_annotations
 from flowline.model.failures import Failed
 
 # Classes that cannot be imported travel by value, once. After that they go by key in both directions:
@@ -63,8 +64,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if value.nbytes >= LARGE_BYTES and not value.flags.forc:
                 value = value.copy()  # NumPy hands out the buffer of contiguous arrays only.
             return value.__reduce_ex__(5)
-        if kind is CodeType:  # cloudpickle would drop its file's name. Version 2 gives the same bytes every time.
-            return marshal.loads, (marshal.dumps(value, 2),)
+        if kind is CodeType:  # cloudpickle would drop its file's name.
+            return _code_from, _parts_of_code(value)
         if kind is Failed:
             return PicklableFailure(value).__reduce__()
         if self._reducer and (reduced := self._reducer(value)):
@@ -80,7 +81,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         elif kind.__name__ in ("ObjectRef", "ActorHandle") and (ray := sys.modules.get("ray")):
             return pickle.loads, (ray.cloudpickle.dumps(value),)  # Only Ray's pickler says who owns it.
-        return super().reducer_override(value)
+        return reduce_with_annotations(value, super().reducer_override)
+
+
+def _parts_of_code(code: CodeType) -> tuple[bytes, dict[int, Any]]:
+    """Version 2 of marshal gives the same bytes every time, but lacks the constant slices of Python 3.14."""
+    apart = {at: constant for at, constant in enumerate(code.co_consts) if _may_hold_a_slice(constant)}
+    kept = tuple(None if at in apart else constant for at, constant in enumerate(code.co_consts))
+    return marshal.dumps(code.replace(co_consts=kept), 2), apart
+
+
+def _may_hold_a_slice(constant: object) -> bool:
+    return any(map(_may_hold_a_slice, constant)) if type(constant) is tuple else type(constant) in (slice, CodeType)
+
+
+def _code_from(data: bytes, apart: dict[int, Any]) -> CodeType:
+    code: CodeType = marshal.loads(data)
+    return code.replace(co_consts=tuple(apart.get(at, constant) for at, constant in enumerate(code.co_consts)))
 
 
 def _stays_inside(
