@@ -141,7 +141,7 @@ def sources(folder):
     yield "Arrow", two.dataset(arrow), lambda: arrow_rows(arrow)
     yield "Arrow, shuffled", two.dataset(arrow, shuffle=True), lambda: arrow_rows(arrow.take(order(ROWS)))
     JSONLines(path := Path(folder, "rows.jsonl")).save({"n": n} for n in numbers)
-    yield "a data node", one.dataset(JSONLines(path).rows()), lambda: json_lines(path)
+    yield "a data source", one.dataset(JSONLines(path).rows()), lambda: json_lines(path)
     for count in (2, 100):
         parts, weights = [numbers[n::count] for n in range(count)], range(1, count + 1)
         yield f"a mix of {count} lists", one.dataset(mix(parts, weights)), lambda p=parts, w=weights: mixed(p, w)

@@ -1,6 +1,6 @@
-"""Every data node, loading, saving and at both ends of a pipeline, beside the call that one would write by hand.
+"""Every data source, loading, saving and at both ends of a pipeline, beside the call that one would write by hand.
 
-The hand-written saves sync their file, as a data node does, but check nothing. Each call is held to twice the
+The hand-written saves sync their file, as a data source does, but check nothing. Each call is held to twice the
 hand-written time. PostgreSQL and MongoDB are timed where $POSTGRES_URL and $MONGO_URL name servers, as they do under
 `.ci/with-servers`.
 """
@@ -223,7 +223,7 @@ def by_parquet(path: Path) -> Handwritten:
 
 
 def by_sql(connect: Callable[[], Any], url: str, mark: str) -> Handwritten:
-    """pandas for frames, and the driver for rows. Each call connects, as a data node's does."""
+    """pandas for frames, and the driver for rows. Each call connects, as a data source's does."""
     engine = sa.create_engine(url, poolclass=sa.NullPool)
 
     def read() -> Any:
@@ -429,7 +429,7 @@ def seconds(case: Case, clock: Callable[[], float] = time.perf_counter) -> tuple
 
 def main() -> None:
     gc.freeze()
-    print("\nData nodes: flowline's time over that of the hand-written call")
+    print("\nData sources: flowline's time over that of the hand-written call")
     for server in ("POSTGRES_URL", "MONGO_URL"):
         if not os.environ.get(server):
             print(f"  skipped: the server that ${server} would name")

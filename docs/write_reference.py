@@ -9,7 +9,7 @@ PAGE = Path(__file__).with_name("reference.md")
 #: Each public module, with the page that explains it.
 MODULES = {
     "flowline": "verbs.md",
-    "flowline.io": "data-nodes.md",
+    "flowline.io": "data-sources.md",
     "flowline.jobs": "jobs.md",
     "flowline.torch": "training.md",
     "flowline.ray": "ray.md",

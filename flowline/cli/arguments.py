@@ -99,9 +99,9 @@ def _run(command: ArgumentParser) -> None:
     command.add_argument("--progress", action=BooleanOptionalAction, help="draw a bar; by default, in a terminal")
     _input(command)
     add = command.add_argument_group("a pipeline's output").add_argument
-    add("-o", "--output", metavar="FILE", help="a file, or a data node as file.py:name; by default, standard output")
+    add("-o", "--output", metavar="FILE", help="a file, or a data source as file.py:name; by default, standard output")
     add("--output-format", metavar="FORMAT", help="in place of the extension; for standard output, jsonl by default")
-    add("--output-option", **_PAIRS, help="an option of its data node, such as sheet=Totals")
+    add("--output-option", **_PAIRS, help="an option of its data source, such as sheet=Totals")
     add = command.add_argument_group("a job").add_argument
     add("--scenario", metavar="NAME", help="run it as this scenario, which is made if it is new")
     add("--set", **_PAIRS, help="set a named Value, or the path of a named file; a scenario keeps it")
@@ -139,7 +139,7 @@ def _input(command: ArgumentParser) -> None:
     add("-i", "--input", metavar="PATH", nargs="+", action="extend", help=what)
     formats = "a format such as csv, txt or parquet, or paths for the files' own paths"
     add("--input-format", metavar="FORMAT", help=f"in place of the extension: {formats}; for a pipe, jsonl by default")
-    add("--input-option", **_PAIRS, help="an option of its data node, such as encoding=cp1252")
+    add("--input-option", **_PAIRS, help="an option of its data source, such as encoding=cp1252")
     add("--column", **_PAIRS, help="fill the pipeline's column NAME from the input's column VALUE")
     add("--limit", metavar="N", type=_at_least(0), help="read only the first N input rows")
     add("--seed", metavar="N", type=_at_least(0), help="fix the draws of shuffle and of random steps")

@@ -1,4 +1,4 @@
-"""Makes the data node for a format, with the options that were typed."""
+"""Makes the data source for a format, with the options that were typed."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def in_code(text: str) -> Reference | None:
 
 def node_at(path: storage.Locatable, chosen: Format, typed: Sequence[tuple[str, str]] | None, flag: str) -> Any:
     kind = getattr(io, chosen.node)
-    # A node that knows the extension .tsv still finds another separator.
+    # A data source that knows the extension .tsv still finds another separator.
     options = {} if chosen.name == "tsv" and format_of(path) is chosen else dict(chosen.options)
     for option, text in typed or ():
         if option not in (known := _typed_options(kind)):

@@ -38,7 +38,7 @@ class Input:
     #: What is read, and so must not be written: nodes, folders among them, and local files by path or descriptor.
     nodes: list[IO] = field(default_factory=list)
     files: list[str | int] = field(default_factory=list)
-    #: The nodes that `--input-option` goes to.
+    #: The data sources that `--input-option` goes to.
     typed: list[IO] = field(default_factory=list)
     #: Whether the next row may be long in coming.
     is_live: bool = False
@@ -165,7 +165,7 @@ def _add_value(found: Input, text: str, options: Namespace, rereads: bool) -> No
         found.nodes.append(value)
     elif isinstance(value, str | bytes) or not (isinstance(value, Iterable) or hasattr(value, "__getitem__")):
         hint = f" To call it for them, write '{text}()'." if callable(value) else ""
-        raise UsageError(f"{text} is a {type(value).__name__}, not rows or a data node.{hint}")
+        raise UsageError(f"{text} is a {type(value).__name__}, not rows or a data source.{hint}")
     elif rereads and isinstance(value, Iterator):
         value = list(islice(value, found.limit))
     found.parts.append(value)

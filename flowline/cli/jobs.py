@@ -94,7 +94,7 @@ def _scenario(job: Job, options: Namespace) -> Iterator[Scenario]:
 
 
 def _setting(name: str, text: str, wirings: Sequence[Wiring]) -> tuple[IO, IO]:
-    """The data node of this name, and the one that takes its place."""
+    """The data source of this name, and the one that takes its place."""
     written = {data.place for wiring in wirings for data in wiring.outputs}
     named: dict[str, dict[str, IO]] = {}
     for wiring in wirings:
@@ -110,7 +110,7 @@ def _setting(name: str, text: str, wirings: Sequence[Wiring]) -> tuple[IO, IO]:
         raise UsageError(f"--set: the job has no parameter {name!r}.{guess(name, named) or hint}")
     data, *others = named[name].values()
     if others:
-        raise UsageError(f"--set: {len(others) + 1} data nodes of the job are named {name!r}.")
+        raise UsageError(f"--set: {len(others) + 1} data sources of the job are named {name!r}.")
     if not isinstance(data, AtPath):
         return data, Value(as_type(text, _kinds(data, wirings), f"--set {name}"), name=name)
     if not text:

@@ -66,12 +66,12 @@ def _from_code(text: str, options: Namespace) -> IO:
     reference = in_code(text)
     assert reference
     if not isinstance(node := load_value(reference), IO):
-        raise UsageError(f"{text} is a {type(node).__name__}, not a data node.")
+        raise UsageError(f"{text} is a {type(node).__name__}, not a data source.")
     return node
 
 
 def checked(node: IO, given: Input) -> IO:
-    """Refuse a node that cannot be written, or that is a part of the input."""
+    """Refuse a data source that cannot be written, or that is a part of the input."""
     from flowline.jobs.places import Overlaps, source_of
 
     what = shown(str(node.path)) if isinstance(node, AtPath) else repr(node)

@@ -25,7 +25,7 @@ def is_pipe(path: str) -> bool:
 
 @contextmanager
 def read_pipe(source: int | str, named: Format | None, options: Namespace, keep: bool) -> Iterator[tuple[IO, bool]]:
-    """Yield a node of the rows, and whether it waits for them. Without `keep`, lines are read as they come."""
+    """Yield a data source of the rows, and whether it waits for them. Without `keep`, lines are read as they come."""
     name = source if isinstance(source, str) else "standard input"
     told = named or format_of(name)
     chosen = told or FORMATS["jsonl"]

@@ -1,4 +1,4 @@
-"""Data nodes: values that know where data is, and how to load, save and stream it unchanged."""
+"""Data sources: values that know where data is, and how to load, save and stream it unchanged."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

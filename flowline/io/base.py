@@ -1,4 +1,4 @@
-"""What every data node is."""
+"""What every data source is."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class IO(ABC):
     @property
     @abstractmethod
     def place(self) -> str:
-        """Where the data is, resolved and without passwords. Nodes that share a place overwrite each other."""
+        """Where the data is, resolved and without passwords. Data sources that share a place overwrite each other."""
 
     @abstractmethod
     def load(self) -> Any:
@@ -59,7 +59,7 @@ class IO(ABC):
         raise TypeError(f"{self!r} cannot be appended to.")
 
     def rows(self) -> Rows:
-        """Return a read-only node that reads the rows lazily, each time it is iterated."""
+        """Return a read-only data source that reads the rows lazily, each time it is iterated."""
         return Rows(self)
 
     def fingerprint(self) -> str | None:
@@ -71,7 +71,7 @@ class IO(ABC):
         return False
 
     def is_writable(self) -> bool:
-        """Whether `save` can work, so that the node can be an output."""
+        """Whether `save` can work, so that the data source can be an output."""
         return type(self).save is not IO.save
 
     def is_durable(self) -> bool:
@@ -79,7 +79,7 @@ class IO(ABC):
         return False
 
     def container_place(self) -> str:
-        """The place of the file or database that holds the data, if the node is only a part of one."""
+        """The place of the file or database that holds the data, if the data source is only a part of one."""
         return self.place
 
     def part_kind(self) -> type | None:
@@ -87,11 +87,11 @@ class IO(ABC):
         return None
 
     def includes_place(self, place: str) -> bool:
-        """Whether a file at another place would be a part of this node's data, as in a folder."""
+        """Whether a file at another place would be a part of this data source's data, as in a folder."""
         return False
 
     def place_prefix(self) -> str | None:
-        """What all places that the node includes start with, or None if it includes none."""
+        """What all places that the data source includes start with, or None if it includes none."""
         return None
 
     def source_files(self) -> list[str] | None:
@@ -99,11 +99,11 @@ class IO(ABC):
         return None
 
     def in_scenario(self, name: str, folder: Path) -> IO:
-        """Return the node as a scenario uses it. `folder` is where the scenario keeps files without a path."""
+        """Return the data source as a scenario uses it. `folder` is where the scenario keeps files without a path."""
         return self
 
     def moved_to(self, other: IO) -> IO:
-        """Return this node's options at the place of another, which a run has swapped in, or else `other` itself."""
+        """Return these options at the place of `other`, which a run has swapped in, or else `other` itself."""
         return other
 
     def _check_saving(self) -> None:  # noqa: B027
@@ -158,7 +158,7 @@ def _as_written(value: Any) -> Any:
 
 @data_node
 class Rows(IO):
-    """The rows of another node: read lazily, and afresh for each iteration."""
+    """The rows of another data source: read lazily, and afresh for each iteration."""
 
     source: IO
 
@@ -220,7 +220,7 @@ class Rows(IO):
 
 
 class FrozenDict(Mapping[str, Any]):
-    """A mapping that can be one of a data node's options."""
+    """A mapping that can be one of a data source's options."""
 
     def __init__(self, items: Mapping[str, Any]) -> None:
         self._items = {key: tuple(value) if isinstance(value, list) else value for key, value in items.items()}

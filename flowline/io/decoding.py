@@ -1,4 +1,4 @@
-"""Turns a file's bytes into text and back. Text is UTF-8 unless the node names another encoding."""
+"""Turns a file's bytes into text and back. Text is UTF-8 unless the data source names another encoding."""
 
 from __future__ import annotations
 

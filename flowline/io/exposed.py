@@ -22,7 +22,7 @@ def require_arrow() -> None:
 
 @data_node
 class Exposed(IO):
-    """A node whose rows load in the form that `exposed_type` names."""
+    """A data source whose rows load in the form that `exposed_type` names."""
 
     exposed_type: ExposedType = field(default="pandas", kw_only=True)
 
@@ -34,7 +34,7 @@ class Exposed(IO):
 
 @data_node
 class Documents(Exposed):
-    """A node whose rows are Python objects that need not share their keys."""
+    """A data source whose rows are Python objects that need not share their keys."""
 
     exposed_type: ExposedType = field(default="records", kw_only=True)
 

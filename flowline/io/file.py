@@ -1,4 +1,4 @@
-"""The base of data nodes that are one file."""
+"""The base of data sources that are one file."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def with_scenario(path: object, scenario: str) -> str:
 
 @data_node
 class AtPath(IO):
-    """A node at a path or an fsspec URL. `.path` is absolute. With only a `name`, each scenario gives it a path."""
+    """Data at a path or an fsspec URL. `.path` is absolute. With only a `name`, each scenario gives it a path."""
 
     path: str | os.PathLike[str] | URL | None = field(default=None, compare=False)
     name: str | None = field(default=None, compare=False, kw_only=True)
@@ -48,7 +48,7 @@ class AtPath(IO):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.path is not None:
-            # The place is resolved once, so that the node's hash outlasts a change to a symbolic link.
+            # The place is resolved once, so that the data source's hash outlasts a change to a symbolic link.
             self._set(path=(location := storage.locate(self.path)), _place=storage.resolve(location))
         elif self.name is None:
             raise TypeError(f"{type(self).__name__} needs a path, or name= for a file that each scenario manages.")
@@ -57,7 +57,7 @@ class AtPath(IO):
 
     @property
     def _managed_name(self) -> str:
-        name = file_name(self.name, "The name of a data node without a path")
+        name = file_name(self.name, "The name of a data source without a path")
         extension = known.extensions[0] if (known := format_of_node(type(self))) else ""
         is_complete = name.lower().endswith((extension, ".npz", ".tsv", ".gz", ".bz2", ".xz"))
         return name if is_complete else name + extension
@@ -65,7 +65,7 @@ class AtPath(IO):
     @cached_property
     def _location(self) -> storage.Location:
         if self.path is None or SCENARIO in str(self.path):
-            raise LookupError(f"{self!r} has a path for each scenario. Use scenario[node], or a run's result[node].")
+            raise LookupError(f"{self!r} has a path for each scenario. Use scenario[data], or a run's result[data].")
         return storage.locate(self.path)
 
     @property

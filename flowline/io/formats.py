@@ -1,4 +1,4 @@
-"""The one list of file formats: their names, their extensions and their data nodes."""
+"""The one list of file formats: their names, their extensions and their data sources."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from flowline.storage.signatures import START_BYTES, is_encrypted
 
 @dataclass(frozen=True)
 class Format:
-    """What the library and the command know of a format without importing its data node."""
+    """What the library and the command know of a format without importing its data source."""
 
     name: str
     #: The name of its class in `flowline.io`.
     node: str
     #: The first is the one that a file gets if its name is left to flowline.
     extensions: tuple[str, ...]
-    #: The options with which the command makes the node.
+    #: The options with which the command makes the data source.
     options: Mapping[str, Any] = field(default_factory=dict)
     #: Other formats' extensions under which people also keep this one.
     also_saved_as: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ def format_named(name: str) -> Format | None:
 
 @lru_cache
 def format_of_node(kind: type) -> Format | None:
-    """Return the format of one of flowline's classes of data node, or of a subclass of one."""
+    """Return the format of one of flowline's classes of data source, or of a subclass of one."""
     ours = {base.__name__ for base in kind.__mro__ if base.__module__.startswith("flowline.")}
     return next((each for each in FORMATS.values() if each.node in ours), None)
 

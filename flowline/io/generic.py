@@ -1,4 +1,4 @@
-"""A data node made of the user's own functions."""
+"""A data source made of the user's own functions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps the rows of an incomplete run out of every data node, the user's own included."""
+"""Keeps the rows of an incomplete run out of every data source, the user's own included."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a node's `save` or `append`, to check its data, name it in errors and end a pipeline's run however it ends.
+    """Wrap `save` or `append`, to check the data, name the place in errors and end a pipeline's run however it ends.
 
-    A node commits once its rows have ended, and that is where the rows of an incomplete run raise.
+    A data source commits once its rows have ended, and that is where the rows of an incomplete run raise.
     """
     parameters = list(signature(method).parameters)[1:2]
 
@@ -45,7 +45,7 @@ def guards_itself(method: Method) -> Method:
 
 
 def _checked_at_end(data: Any, runs: RunGroup) -> Any:
-    """A stream checks itself. A generator or a `map` may hide one, and has no other methods that a node could miss."""
+    """A stream checks itself. A generator or a `map` may hide one, and has no other methods that `save` could miss."""
     if not (isinstance(data, Iterator) and type(data).__module__ in ("builtins", "itertools")):
         return data
 

@@ -1,4 +1,4 @@
-"""Jobs: functions wired to data nodes, which flowline orders, runs and skips."""
+"""Jobs: functions wired to data sources, which flowline orders, runs and skips."""
 
 from flowline.jobs.errors import JobError
 from flowline.jobs.result import JobResult

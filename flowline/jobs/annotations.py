@@ -74,7 +74,7 @@ def _items_of(wanted: Any) -> Any:
 
 
 def _loaded(data: IO) -> tuple[str, Any] | None:
-    """The class that a data node loads, and the type of its items."""
+    """The class that a data source loads, and the type of its items."""
     if type(data).__module__.partition(".")[0] != "flowline":
         return None
     if isinstance(data, Rows):
@@ -120,7 +120,7 @@ def _fix(wanted: Any, data: IO) -> str:
             option = f'exposed_type="{"values" if clashes(dict, _items_of(wanted)) else "records"}"'
     elif isinstance(data, Text) and ("builtins.str" in names if data.lines else wants_list):
         option = f"lines={not data.lines}"
-    return f"Pass {option} to the data node, or change the annotation." if option else "Change the annotation."
+    return f"Pass {option} to the data source, or change the annotation." if option else "Change the annotation."
 
 
 def _cannot_be(result: Any, count: int) -> bool:
@@ -130,7 +130,7 @@ def _cannot_be(result: Any, count: int) -> bool:
 
 
 def _unsavable(given: Any, data: IO) -> str | None:
-    """How to mend it, if the data node can save no value of this type."""
+    """How to mend it, if the data source can save no value of this type."""
     if type(data) is Text and not data.lines and clashes(given, str):
         return "Return a str, or pass lines=True for a list of lines."
     if type(data) is Text and data.lines and alternatives(given) == (str,):

@@ -13,7 +13,7 @@ from flowline.jobs.store import Store
 
 
 class Authors:
-    """Whether the data node that a scenario uses holds that scenario's own data."""
+    """Whether the data source that a scenario uses holds that scenario's own data."""
 
     def __init__(self, store: Store, data: IO, scenario: str, is_as_declared: bool) -> None:
         self._data, self._scenario, self._is_as_declared = data, scenario, is_as_declared
@@ -35,7 +35,7 @@ class Authors:
             by = f" by scenario {last!r}" if last and last != self._scenario else ""
             raise JobError(
                 f"What scenario {self._scenario!r} wrote to {label(self._data)} has been overwritten{by}. To keep "
-                "each scenario's data, put {scenario} in the path, or give the data node name= in place of a path."
+                "each scenario's data, put {scenario} in the path, or give the data source name= in place of a path."
             )
 
 

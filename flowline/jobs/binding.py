@@ -1,4 +1,4 @@
-"""Turns the data nodes that a job declares into those that one run of it uses."""
+"""Turns the data sources that a job declares into those that one run of it uses."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from flowline.io import IO, Rows
 from flowline.io.base import digest_of
 from flowline.jobs.places import is_value, source_of
 
-#: The start of the place of a data node without a path.
+#: The start of the place of a data source without a path.
 MANAGED = "managed:"
 
 
@@ -18,7 +18,7 @@ def managed_folder(root: Path, scenario: str) -> Path:
 
 
 def flavour(data: IO) -> str:
-    """What sets apart two data nodes of one place."""
+    """What sets apart two data sources of one place."""
     options = [(option, getattr(data, option.name)) for option in fields(data) if option.compare]
     # Stored digests do not know of an option that was added later, so it counts only once it is set.
     values = (value for option, value in options if not (option.metadata.get("added") and value == option.default))
@@ -28,7 +28,7 @@ def flavour(data: IO) -> str:
 class Binding:
     def __init__(self, root: Path, scenario: str) -> None:
         self.root, self.scenario = root, scenario
-        #: The files that it has given to data nodes without a path.
+        #: The files that it has given to data sources without a path.
         self.managed: set[str] = set()
         self._swaps: dict[str, dict[str, IO]] = {}
         self._bound: dict[int, tuple[IO, IO]] = {}

@@ -1,4 +1,4 @@
-"""Fingerprints data nodes: their options, their data, and the state in which a node left its output."""
+"""Fingerprints data sources: their options, their data, and the state in which a node left its output."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _DERIVED = ("_place", "_location")
 
 
 def options_of(data: IO) -> Any:
-    """A data node's class, place and options, without passwords or anything that only this process knows."""
+    """A data source's class, place and options, without passwords or anything that only this process knows."""
     if isinstance(data, Rows):
         return "rows", options_of(data.source)
     if isinstance(data, Value):
@@ -35,7 +35,7 @@ def options_of(data: IO) -> Any:
 
 
 def parts_of_node(data: IO, contents: Callable[[IO], str | None]) -> Iterator[Any]:
-    """What counts of a data node that code names by itself. It may well be loaded there, so its data counts."""
+    """What counts of a data source that code names by itself. It may well be loaded there, so its data counts."""
     if isinstance(data, Rows | Value):
         yield data.source if isinstance(data, Rows) else data._held
         return

@@ -1,4 +1,4 @@
-"""The diagram of a job: its nodes, and the data nodes between them."""
+"""The diagram of a job: its nodes, and the data sources between them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A job's nodes with their data nodes bound, checked and in order."""
+"""A job's nodes with their data sources bound, checked and in order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether a worker, which may be on another machine, finds the same data at a data node's place."""
+"""Whether a worker, which may be on another machine, finds the same data at a data source's place."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-#: Makes the node again. Its last argument holds the data nodes, or is None to make a plain function.
+#: Makes the node again. Its last argument holds the data sources, or is None to make a plain function.
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 _PREFIX = "__nodes__."
 _arrival = threading.local()  # It keeps a node alive from when it is made until pickle has looked it up.

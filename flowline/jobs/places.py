@@ -1,4 +1,4 @@
-"""How a job sees data nodes: what they are called in stored texts, and which of their places overlap."""
+"""How a job sees data sources: what they are called in stored texts, and which of their places overlap."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def named_parts(value: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def secrets_of(value: Any) -> list[Any]:
-    """The secrets among the options of a data node, and in those that are mappings."""
+    """The secrets among the options of a data source, and in those that are mappings."""
     found = []
     for name, part in named_parts(value):
         if is_secret(name, part) or (isinstance(part, str) and is_secret_text(part)):
@@ -55,7 +55,7 @@ def secrets_of(value: Any) -> list[Any]:
 
 
 class Overlaps:
-    """Finds the outputs that may hold a data node's data under another place: a sheet, a table or a folder's file."""
+    """Finds the outputs that may hold a data source's data under another place: a sheet, a table or a folder's file."""
 
     def __init__(self, outputs: Iterable[IO]) -> None:
         self._within: dict[str, dict[type | None, list[IO]]] = defaultdict(lambda: defaultdict(list))

@@ -16,7 +16,7 @@ Status = Literal["ran", "skipped", "partial", "failed", "would run"]
 
 
 class JobResult(Mapping[IO, Any]):
-    """Maps each of a job's data nodes to its data, which is loaded when it is first asked for.
+    """Maps each of a job's data sources to its data, which is loaded when it is first asked for.
 
     An output that has been overwritten by then raises `JobError`.
     """
@@ -59,14 +59,14 @@ class JobResult(Mapping[IO, Any]):
         if isinstance(data, IO) and (bound := self._bind(data)).place in self._in_memory and bound.rows() is not bound:
             return self._in_memory[bound.place]
         if data not in self:
-            raise KeyError(f"{data!r} is not a data node of this job.")
+            raise KeyError(f"{data!r} is not a data source of this job.")
         if data not in self._loaded:
             bound = self._bind(data)
             loaded = bound.load()
             if self._is_replaced(bound.place):
                 raise JobError(
                     f"{bound!r} has been overwritten since this run. Take result[node] before anything else writes "
-                    "there, or call the data node's load() for what is there now."
+                    "there, or call the data source's load() for what is there now."
                 )
             self._loaded[data] = loaded
         return self._loaded[data]

@@ -241,7 +241,9 @@ def _swap(wirings: Sequence[Wiring], binding: Binding, io: Mapping[Any, IO]) -> 
     places = {data.place for w in wirings for data in (*w.inputs, *w.outputs, *w.depends_on)}
     for data, other in io.items():
         if not (isinstance(data, IO) and isinstance(other, IO)):
-            raise TypeError(f"io= maps data nodes to data nodes, not {data!r} to {brief(other)}. Data goes in Value().")
+            raise TypeError(
+                f"io= maps data sources to data sources, not {data!r} to {brief(other)}. Data goes in Value()."
+            )
         if data.place not in places:  # Or a test with a mistyped path would write the real file.
             raise JobError(f"io= swaps {data!r}, which no node of this job reads or writes.")
         binding.swap(data.place, flavour(source_of(data)), source_of(other) if source_of(data) is not data else other)

@@ -105,7 +105,7 @@ class Scenario(Drawable):
 
     @classmethod
     def compare(cls, data: IO, *scenarios: Scenario | str, root: Root = ".flowline") -> dict[str, Any]:
-        """Each scenario's data in one data node, by its name. By default, that of all scenarios that have some.
+        """Each scenario's data in one data source, by its name. By default, that of all scenarios that have some.
 
         Raises `JobError` rather than give data that is not the scenario's own, as in a file that another overwrote.
         """
@@ -179,7 +179,7 @@ class Scenario(Drawable):
         return [Submission(**entry | {"started": datetime.fromisoformat(entry["started"])}) for entry in entries]
 
     def delete(self) -> None:
-        """Forget the scenario, and remove the files of its data nodes that have no path. No other file is touched."""
+        """Forget the scenario, and remove the files of its data sources that have no path. No other file is touched."""
         folder = managed_folder(self.root, self.name)
         with self._store() as store:
             files = [folder / name for (name,) in store.query("SELECT file FROM managed WHERE scenario = ?", self.name)]
@@ -197,7 +197,7 @@ class Scenario(Drawable):
             folder.rmdir()
 
     def __getitem__(self, key: D | str) -> D:
-        """The data node that stands for `key` in this scenario. `key` is a data node, or the name of one."""
+        """The data source that stands for `key` in this scenario. `key` is a data source, or the name of one."""
         data = self._find(key)
         binding = self._binding([source_of(data)])
         bound: Any = binding(data)
@@ -205,7 +205,7 @@ class Scenario(Drawable):
         return bound  # type: ignore[no-any-return]
 
     def __setitem__(self, key: IO | str, value: Any) -> None:
-        """Set a parameter's value, or put another data node in one's stead."""
+        """Set a parameter's value, or put another data source in one's stead."""
         data = source_of(self._find(key))
         if isinstance(data, Value) and not data.name:
             raise JobError(f"A scenario keeps a parameter under its name, so give {data!r} one: Value(x, name=...).")
@@ -214,8 +214,8 @@ class Scenario(Drawable):
             raise JobError(f"No node of scenario {self.name!r} reads or writes {data!r}.")
         if not isinstance(value, IO) and (not isinstance(data, Value) or data.place in self._written):
             raise TypeError(
-                f"{data!r} is no parameter, so only a data node can replace it, not {brief(value)}. For another path, "
-                "assign one such as Pickle(path). To save data, call scenario[node].save(data)."
+                f"{data!r} is no parameter, so only a data source can replace it, not {brief(value)}. For another "
+                "path, assign one such as Pickle(path). To save data, call scenario[data].save(value)."
             )
         if not isinstance(value, IO) or (isinstance(value, Value) and value._held):
             value = Value(value.load() if isinstance(value, Value) else value, name=getattr(data, "name", None))
@@ -274,11 +274,13 @@ class Scenario(Drawable):
         if isinstance(key, IO):
             return key
         if not isinstance(key, str):
-            raise TypeError(f"A scenario is indexed by a data node or its name, not by {brief(key)}.")
+            raise TypeError(f"A scenario is indexed by a data source or its name, not by {brief(key)}.")
         named = {data.place: data for data in self._declared if getattr(data, "name", None) == key}
         if len(named) != 1:
             names = sorted({name for data in self._declared if (name := getattr(data, "name", None))})
-            raise KeyError(f"{len(named)} data nodes of {self!r} are named {key!r}. The names are: {', '.join(names)}.")
+            raise KeyError(
+                f"{len(named)} data sources of {self!r} are named {key!r}. The names are: {', '.join(names)}."
+            )
         return named.popitem()[1]
 
     def _binding(self, declared: Iterable[IO], swapped: Iterable[Any] = ()) -> Binding:

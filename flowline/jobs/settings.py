@@ -1,4 +1,4 @@
-"""The stored form of what a scenario sets: a parameter's value, or a data node in another's stead."""
+"""The stored form of what a scenario sets: a parameter's value, or a data source in another's stead."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ class Check(NamedTuple):
     now: Record | None  # None if something cannot be fingerprinted.
     then: Record | None
     hasher: Hasher  # It has met the node's code and inputs, as they were before it ran.
-    contents: Callable[[IO], str | None]  # And so has this, of the data nodes that its code names.
+    contents: Callable[[IO], str | None]  # And so has this, of the data sources that its code names.
 
 
 class Ledger:
@@ -65,7 +65,7 @@ class Ledger:
         hasher, now, then = self._hasher(contents := cache(self._contents)), None, None
         try:
             options = _options(task, hasher)
-            hasher.values.clear()  # A data node's fingerprint covers the files that its options name.
+            hasher.values.clear()  # A data source's fingerprint covers the files that its options name.
             code = hasher.digest(task.wiring.func)
             inputs = [None if data.place in pending else self._input(data, hasher) for data in task.reads]
             now, then = Record([code], hasher.functions, hasher.packages, options, inputs), self._last(task)
@@ -84,7 +84,7 @@ class Ledger:
         if then.is_partial:
             return "it dropped failed rows last time"
         if len(then.inputs) != len(now.inputs) or len(then.options) != len(now.options):
-            return "its data nodes changed"
+            return "its data sources changed"
         if newer := other_version(then.packages, now.packages):  # First, since another Python has other bytecode.
             return newer
         if now.code[0] not in then.code:
@@ -92,7 +92,7 @@ class Ledger:
             return f"its code changed: {', '.join(edited[:3])}" if edited else "its code, or a value in it, changed"
         for data, old, new in zip((*task.reads, *task.outputs), then.options, now.options, strict=True):
             if old != new:
-                return f"the data node {label(data)} changed"
+                return f"the data source {label(data)} changed"
         for data, was, found in zip(task.reads, then.inputs, now.inputs, strict=True):
             if found is not None and found != was:
                 return f"the input {label(data)} changed"
@@ -159,7 +159,7 @@ class Ledger:
         return digest_of([task.name, places, self._scenario, [data.place for data in task.reads if data.is_durable()]])
 
     def _hasher(self, contents: Callable[[IO], str | None] | None = None) -> Hasher:
-        # A node that is called as a function uses none of its data nodes.
+        # A node that is called as a function uses none of its data sources.
         rules: Rules = {IO: partial(parts_of_node, contents=contents or self._contents), Wiring: lambda wiring: ()}
         return Hasher(rules, self._attached)
 
@@ -182,7 +182,7 @@ def _has_fixed_options(data: IO) -> bool:
 
 
 def _options(task: Task, hasher: Hasher) -> list[str]:
-    """A data node may hold a connection, since its fingerprint vouches for what lies behind that."""
+    """A data source may hold a connection, since its fingerprint vouches for what lies behind that."""
     passed = [options_of(data) for data in task.inputs]
     watched = [("watched", options_of(data)) for data in task.reads[len(passed) :]]
     return [hasher.digest(options, lenient=True) for options in (*passed, *watched, *map(options_of, task.outputs))]

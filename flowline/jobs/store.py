@@ -100,7 +100,7 @@ class Store:
         return ascii(place.removeprefix(self._project))[1:-1]
 
     def key_of(self, data: IO) -> str:
-        """What a data node is known by in the store."""
+        """What a data source is known by in the store."""
         return f"value:{data.name}" if isinstance(data, Value) else self.portable(data.place)
 
     def is_own_file(self, path: str) -> bool:

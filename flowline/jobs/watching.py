@@ -1,4 +1,4 @@
-"""Records what a node reads by itself, apart from what its data nodes' fingerprints cover."""
+"""Records what a node reads by itself, apart from what its data sources' fingerprints cover."""
 
 from __future__ import annotations
 

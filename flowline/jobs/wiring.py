@@ -1,4 +1,4 @@
-"""`node`: ties a function to the data nodes that it reads and writes."""
+"""`node`: ties a function to the data sources that it reads and writes."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def node(
 
     def wire(func: Any) -> Any:
         if not callable(func):
-            hint = " Data nodes go in inputs= and outputs=." if isinstance(func, IO | list | tuple) else ""
+            hint = " Data sources go in inputs= and outputs=." if isinstance(func, IO | list | tuple) else ""
             raise TypeError(f"node needs a function, not {brief(func)}.{hint}")
         title = name or default_name(func)
         if reads or writes:  # A bare node may be there only to be called. It is checked if it is run.
@@ -148,7 +148,7 @@ def _data_nodes(given: Any, keyword: str) -> tuple[IO, ...]:
     for item in found:
         if not isinstance(item, IO):
             raise TypeError(
-                f"{keyword}= takes a data node or a list of them, but got {brief(item)}. "
+                f"{keyword}= takes a data source or a list of them, but got {brief(item)}. "
                 "A file needs its format, as in CSV(path), and a constant is Value(x)."
             )
     return found

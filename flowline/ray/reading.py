@@ -1,4 +1,4 @@
-"""`read`: a data node as a Ray Data dataset, with the rows and values that it gives a local pipeline."""
+"""`read`: a data source as a Ray Data dataset, with the rows and values that it gives a local pipeline."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def read(data: IO, *, blocks: int | None = None) -> Any:
     source = data.source if isinstance(data, Rows) else data
     if not isinstance(source, Table | Documents):
         raise TypeError(
-            f"read takes a data node that holds rows, such as Parquet, CSV, SQL, JSONLines or Files, not {data!r}."
+            f"read takes a data source that holds rows, such as Parquet, CSV, SQL, JSONLines or Files, not {data!r}."
         )
     ray_data, ray = require("ray.data", extra="ray"), cluster.connect()
     count = max(2 * cluster.how_many_fit({}, cluster.machines()), 1)

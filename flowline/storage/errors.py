@@ -1,4 +1,4 @@
-"""The error that storage and the data nodes above it share."""
+"""The error that storage and the data sources above it share."""
 
 
 class DataError(ValueError):

@@ -74,7 +74,7 @@ class Probe:
 
 
 def _of_node(node: Any, names: tuple[str, ...]) -> Any:
-    """The names of a data node's files within their folder. Of local files, also the sizes and the first rows."""
+    """The names of a data source's files within their folder. Of local files, also the sizes and the first rows."""
     if not (paths := node.source_files()):
         return None
     folder = os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071, since commonpath would mangle URLs.

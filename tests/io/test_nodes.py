@@ -1,4 +1,4 @@
-"""Data nodes as values: their places, rows, fingerprints and files."""
+"""Data sources as values: their places, rows, fingerprints and files."""
 
 import copy
 import glob

@@ -1,4 +1,4 @@
-"""Data nodes at both ends of a pipeline."""
+"""Data sources at both ends of a pipeline."""
 
 import threading
 import tracemalloc

@@ -48,7 +48,7 @@ CASES = {
     "a member by getattr": ("import helpers", "getattr(helpers, 'f')()"),
     "an import inside": ("def g():\n from helpers import f\n return f()", "g()"),
     "a module imported inside": ("def g():\n import helpers\n return helpers.f()", "g()"),
-    "a data node loaded by hand": ("V = Value(EDIT)", "V.load()"),
+    "a data source loaded by hand": ("V = Value(EDIT)", "V.load()"),
     "another node, called": ("def f(): return EDIT\nT = [node(f)]", "T[0]()"),
     "a step": ("p = pipe.input(a=int).map('a', 'b', lambda a: EDIT).map('b', 'c', abs).output('c')", STREAM),
     "a window's size": ("p = pipe.input('a').window('a', 'b', EDIT, 1, len).output('b')", STREAM),

@@ -88,7 +88,7 @@ CASES = {
     "listdir": (lambda: len(os.listdir("folder")), add_file),
     "rglob": (lambda: len(list(Path("folder").rglob("*.txt"))), add_file),
     "storage.glob": (lambda: len(storage.glob("folder/*.txt")), add_file),
-    "a data node made inside": (lambda: JSON(name("txt")).load(), write),
+    "a data source made inside": (lambda: JSON(name("txt")).load(), write),
     "a URL": (lambda: JSON(f"memory://{os.getcwd()}/a").load(), lambda n: JSON(f"memory://{os.getcwd()}/a").save(n)),
     "SQLite": (query, lambda n: SQL(name("db"), "t").save([{"n": n}])),
     "NumPy": (lambda: int(np.load(name("npy"), mmap_mode="r")[0]), lambda n: np.save(name("npy"), [n])),

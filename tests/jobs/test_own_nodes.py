@@ -1,4 +1,4 @@
-"""A user's own data node takes part in a job through the methods of `IO`."""
+"""A user's own data source takes part in a job through the methods of `IO`."""
 
 import os
 from pathlib import Path

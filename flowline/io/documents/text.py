@@ -44,7 +44,7 @@ class Text(File):
         write_text(file, self._lines(data, _LINES_AT_ONCE) if self.lines else [data], self.encoding)
 
     def append(self, data: Any) -> None:
-        """Add a line, or several, to a node with `lines=True`."""
+        """Add a line, or several, to a data source with `lines=True`."""
         if not self.lines:
             raise TypeError(f"{self!r} cannot be appended to. Pass lines=True to add lines.")
         lines = self._lines([data] if isinstance(data, str) else data, _LINES_AT_ONCE)

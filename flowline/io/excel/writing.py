@@ -44,7 +44,7 @@ def write(node: ExcelOptions, spool: Spool, old: bytes, file: BinaryIO, *, appen
         raise DataError("The file is not an xlsx workbook, so its other sheets could not be kept.") from None
     if not package.is_transitional:
         raise DataError('A "Strict Open XML" workbook can only be read. Save it as an ordinary xlsx workbook first.')
-    # Rows under a new sheet of a similar name would hide those that the node has loaded so far.
+    # Rows under a new sheet of a similar name would hide those that the data source has loaded so far.
     name = book.find(node.sheet, loosely=append) if book else None
     if name and isinstance(node.sheet, str) and name != node.sheet:
         raise DataError(f"The workbook has a sheet {name!r}. To change it, give exactly that name, or else another.")

@@ -1,4 +1,4 @@
-"""Connects to a SQL node's database, for one transaction."""
+"""Connects to a SQL data source's database, for one transaction."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The options of a SQL node, which its reader and its writer both follow."""
+"""The options of a SQL data source, which its reader and its writer both follow."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""What all table formats share: the base of their nodes, and the conversions between Arrow and Python values."""
+"""What all table formats share: their base class, and the conversions between Arrow and Python values."""

@@ -66,7 +66,7 @@ class Incoming:
             data = data.to_frame(_VALUE if self._unnamed else data.name)
         if is_output(data):
             yield from self._from_rows(iter(data), list(data.columns))
-        elif isinstance(data, IO) and hasattr(data, "_batches"):  # A table node.
+        elif isinstance(data, IO) and hasattr(data, "_batches"):  # A table data source.
             with closing(data._batches()) as batches:
                 yield from map(without_index, batches)
         elif isinstance(data, IO):

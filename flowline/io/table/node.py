@@ -1,4 +1,4 @@
-"""The base of data nodes whose rows share typed columns."""
+"""The base of data sources whose rows share typed columns."""
 
 from __future__ import annotations
 
