@@ -6,12 +6,12 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, is_dataclass
 from itertools import takewhile
 from typing import Any
 
 from flowline.io import IO, SQL, Rows, Value
-from flowline.storage.secrets import is_secret, is_secret_text
+from flowline.jobs.secrets import holds_secret, named_parts
+from flowline.storage import URL
 
 
 def source_of(data: IO) -> IO:
@@ -28,30 +28,14 @@ def label(data: IO) -> str:
         return f"Value(name={source.name!r})" if source.name else "Value(...)"
     text = repr(data)
     for secret in secrets_of(source):
-        text = text.replace(repr(secret), "'***'")
+        if not isinstance(secret, URL):  # That shows stars by itself.
+            text = text.replace(repr(dict(secret) if isinstance(secret, Mapping) else secret), "'***'")
     return text
 
 
-def named_parts(value: Any) -> Iterable[tuple[Any, Any]]:
-    """The items of a mapping, or the fields of a named tuple or a dataclass."""
-    if isinstance(value, Mapping):
-        return value.items()
-    if isinstance(value, tuple):
-        return zip(getattr(value, "_fields", ()), value, strict=False)
-    if is_dataclass(value) and not isinstance(value, type):
-        return [(field.name, getattr(value, field.name, None)) for field in fields(value)]
-    return ()
-
-
-def secrets_of(value: Any) -> list[Any]:
-    """The secrets among the options of a data source, and in those that are mappings."""
-    found = []
-    for name, part in named_parts(value):
-        if is_secret(name, part) or (isinstance(part, str) and is_secret_text(part)):
-            found.append(part)
-        elif isinstance(part, Mapping):
-            found += secrets_of(part)
-    return found
+def secrets_of(data: IO) -> list[Any]:
+    """The options of a data source that are or hold secrets."""
+    return [option for name, option in named_parts(data) if not callable(option) and holds_secret(option, name)]
 
 
 class Overlaps:

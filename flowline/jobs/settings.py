@@ -5,12 +5,12 @@ from __future__ import annotations
 import io
 import json
 import pickle
+import re
 import reprlib
 from collections.abc import Mapping
 from dataclasses import fields
 from datetime import date
 from enum import Enum
-from itertools import starmap
 from numbers import Number
 from pathlib import Path, PurePath
 from typing import Any
@@ -19,30 +19,20 @@ from flowline import moved
 from flowline.io import IO, Rows
 from flowline.io.errors import brief
 from flowline.jobs.errors import JobError
-from flowline.jobs.places import label, named_parts, secrets_of
-from flowline.storage.secrets import URL, is_secret, is_secret_text, redact
-
-
-class _Pickler(pickle.Pickler):
-    met_secret = False
-
-    def persistent_id(self, part: Any) -> None:
-        if type(part) is str:
-            self.met_secret |= is_secret_text(part)
-        elif type(part) not in (int, float):
-            self.met_secret |= any(starmap(is_secret, named_parts(part)))
+from flowline.jobs.places import label, secrets_of
+from flowline.jobs.secrets import holds_secret, is_secret, is_secret_text, named_parts
+from flowline.storage import URL, redact
 
 
 def dump_value(value: Any, name: str | None = None) -> bytes | None:
     """Its pickle, or None if it is or holds a secret."""
-    pickler = _Pickler(file := io.BytesIO(), protocol=5)
     try:
-        pickler.dump(value)
+        pickled = pickle.dumps(value, 5)
     except Exception as error:
         raise TypeError(
             f"A scenario pickles its parameters to keep them, but {brief(value)} refuses: {error}"
         ) from error
-    return None if pickler.met_secret or is_secret(name, value) else file.getvalue()
+    return None if holds_secret(value, name) else pickled
 
 
 def load_value(pickled: bytes, parameter: IO) -> Any:
@@ -63,7 +53,15 @@ class _Discreet(reprlib.Repr):
         self.maxstring = self.maxother = 60
 
     def repr_str(self, text: str, level: int) -> str:
-        return super().repr_str("***" if is_secret_text(text) and "://" not in text else redact(text), level)
+        starred = redact(text)
+        # Without its stars, a URL shows whether they have covered all its secrets.
+        is_covered = "://" in text and not is_secret_text(re.sub(r"[^/?&\s]*\*\*\*@?", "", starred))
+        return super().repr_str("***" if is_secret_text(text) and not is_covered else starred, level)
+
+    def repr1(self, value: Any, level: int) -> str:
+        """Only a dict's keys show which of its parts to hide."""
+        hidden = [name for name, part in named_parts(value) if is_secret(name, part)]
+        return "***" if hidden and (type(value) is not dict or hidden[-1] not in value) else super().repr1(value, level)
 
     def repr_dict(self, items: dict[Any, Any], level: int) -> str:
         return super().repr_dict({key: "***" if _is_hidden(key, item) else item for key, item in items.items()}, level)
@@ -81,7 +79,11 @@ def _is_hidden(name: object, value: Any) -> bool:
 
 def shown(name: str, value: Any) -> str:
     """A parameter as the history keeps it."""
-    return "***" if _is_hidden(name, value) else _Discreet().repr(value)
+    return (
+        "***"
+        if _is_hidden(name, value) or (type(value) is int and holds_secret(value, name))
+        else _Discreet().repr(value)
+    )
 
 
 def dump_node(data: IO, root: Path) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Recognises a secret by its name or its form, and keeps the secrets in URLs out of sight."""
+"""Keeps the secrets in URLs out of sight."""
 
 from __future__ import annotations
 
@@ -6,28 +6,18 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import unquote
 
 from flowline.storage.errors import DataError
 
 #: A name that ends in one of these always names a secret.
-_SURE_WORDS = (
+SECRET_WORDS = (
     "password|passwd|passphrase|pwd|secret|credential|authorization|secret_value|(?:db|user|admin|smtp)_pass"
     r"|(?<![a-z])pw|(?<![\w-])pass"
     "|(?:api|access|account|private|secret)[_-]?key|(?:api|access|auth|bearer|refresh)[_-]?token"
 )
 #: These also name columns and a tokenizer's marks, so outside a URL the value must look random too.
-_UNSURE_WORDS = "key|token|auth|signature|sig"
-_SURE_NAME = re.compile(f"(?:{_SURE_WORDS})s?$", re.IGNORECASE)
-_UNSURE_NAME = re.compile(f"(?:{_UNSURE_WORDS})s?$", re.IGNORECASE)
-_SETTING = re.compile(f"(?:^|[; ])(?:{_SURE_WORDS})=[^; ]", re.IGNORECASE)
-_RANDOM = re.compile(r"(?=.*\d|.*[A-Z].*[A-Z].*[A-Z])(?=.*[a-zA-Z\d]{12})[\w+/=.: -]{16,}", re.ASCII)
-#: The tokens of OpenAI, Anthropic, Hugging Face, GitHub, GitLab, Slack, AWS and Google, JWTs, and private keys.
-_ISSUED = re.compile(
-    r"(Bearer )?((sk-|glpat-|xox[abp]-|AIza)(?=.*[A-Z\d])[\w-]{20,}|(hf|gh[pos])_[a-zA-Z\d]{30,}|github_pat_\w{30,}"
-    r"|A[KS]IA[A-Z\d]{16}|eyJ[\w-]+\.[\w-]+\.[\w-]+)\Z|\s*-----BEGIN [A-Z ]*PRIVATE KEY"
-)
+WORDS_WITH_OTHER_USES = "key|token|auth|signature|sig"
 #: The second group of each is a secret in a URL.
 _SECRETS = (
     # Up to the last "@", since people leave "@" and "/" unescaped. But a port may precede a path or query with "@".
@@ -37,7 +27,7 @@ _SECRETS = (
     re.compile(r"(\bhttps?://)([^/:@?]+(?=@))"),
     # A value ends where the next option starts. An ODBC string has its options escaped, and its password in braces.
     re.compile(
-        rf"((?:^|[?&; ,=]|%3B)[\w-]*(?:{_SURE_WORDS}|{_UNSURE_WORDS})(?:[=:]|%3D))"
+        rf"((?:^|[?&; ,=]|%3B)[\w-]*(?:{SECRET_WORDS}|{WORDS_WITH_OTHER_USES})(?:[=:]|%3D))"
         r"(\{[^}]*}|(?:(?! \w+=)[^&;])+)",
         re.I,
     ),
@@ -53,26 +43,6 @@ def redact(url: str) -> str:
     for pattern in _SECRETS:
         url = pattern.sub(r"\1***", url)
     return url
-
-
-def is_secret_text(text: str) -> bool:
-    """Whether this is a secret under any name: a known kind of token, or a URL or a setting with a password."""
-    if "://" in text and any(redact(word) != word for word in text.split() if "://" in word):
-        return True
-    return bool(_ISSUED.match(text) or ("=" in text and _SETTING.search(text)))
-
-
-def is_secret(name: object, value: Any) -> bool:
-    """Whether `value` is a secret for going by this name. A number or a flag never is."""
-    if not isinstance(name, str) or not isinstance(value, str | bytes | list | tuple | dict):
-        return False
-    # The end of a name is enough, and a vocabulary's keys may be long.
-    is_sure = _SURE_NAME.search(name[-20:])
-    if not (is_sure or _UNSURE_NAME.search(name[-20:])):
-        return False
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-    texts = (part.decode("latin-1") if isinstance(part, bytes) else part for part in parts)
-    return any(isinstance(text, str) and text and (is_sure or _RANDOM.fullmatch(text)) for text in texts)
 
 
 class Redacted(str):

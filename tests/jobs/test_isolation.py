@@ -144,6 +144,31 @@ class Login:
         ("login", Login("ann", "hunter2")),
         ("hub", "hf_" + "hunter2" * 5),
         ("database", "Server=db;Uid=ann;Pwd=hunter2;"),
+        ("password_prod", "hunter2"),
+        ("dbPassword2", "hunter2"),
+        ("secrets", {"db": {"main": ["hunter2"]}}),
+        ("auth", ("ann", "hunter2")),
+        ("request", {"auth": ["ann", "hunter2"]}),
+        ("request", {"auth": "ann:hunter2"}),
+        ("headers", [("Accept", "*/*"), ("X-Api-Key", "hunter2")]),
+        ("headers", [(b"cookie", b"id=hunter2")]),
+        ("headers", ["Authorization: Token hunter2"]),
+        ("header", "Bearer hunter2"),
+        ("env", [{"name": "DB_PASSWORD", "value": "hunter2"}]),
+        ("command", ["mysql", "--user", "ann", "--password", "hunter2"]),
+        ("command", "mysql --password hunter2 shop"),
+        ("config", '{"db": {"password": "hunter2"}}'),
+        ("config", b'{"auth": ["ann", "hunter2"]}'),
+        ("config", "{'password': 'hunter2'}"),
+        ("config", "db:\n  user: ann\n  password: hunter2\n"),
+        ("config", 'USER=ann\nDB_PASSWORD = "hunter2"\n'),
+        ("config", "<db><password>hunter2</password></db>"),
+        ("config", "see https://example.com/a and use password=hunter2"),
+        ("dsn", "ann:hunter2@tcp(db:3306)/shop"),
+        ("dsn", "ann/hunter2@db:1521/shop"),
+        ("note", "use hf_" + "hunter2" * 5 + " for the hub"),
+        ("hook", "https://chat.example.com/services/hunterQ7xB2kLp9Zr4TmW8vYc3N"),
+        ("x", "hunterQ7xB2kLp9Zr4TmW8vYc3NdF"),
     ],
 )
 def test_a_plain_secret_is_used_but_not_stored(name, value):
@@ -168,11 +193,36 @@ def test_a_plain_secret_is_used_but_not_stored(name, value):
         ("second_pass", "beam"),
         ("vocabulary", {"password": 7, "secret": 8}),
         ("model", "sk-learn"),
+        ("model", "org/Qwen2ForSequenceClassification@main"),
+        ("revision", "6b8342b0c1d2e3f4a5b6c7d8e9f0a1b2c3d4e5f6"),
+        ("image", "python:3.11@sha256:6b8342b0"),
+        ("contact", "mailto:ann@example.com"),
+        ("auth", "basic"),
+        ("password_column", "pw_hash"),
+        ("columns", ["user", "password", "email"]),
+        ("prompt", "Basic arithmetic: answer in JSON. Key: a short title. Max tokens: 100."),
+        ("schema", '{"type": "object", "key": "id"}'),
+        ("tokenizer", "meta-llama/Llama-3.1-8B-Instruct"),
     ],
 )
 def test_a_parameter_that_only_sounds_like_a_secret_is_kept(name, value):
     Scenario("a")[Value(name=name)] = value
     assert Scenario("a")[Value(name=name)].load() == value
+
+
+def test_a_number_under_a_secrets_name_is_not_stored():
+    scenario = Scenario("a", task := node(abs, inputs=Value(0, name="password")))
+    scenario["password"] = 98765432
+    scenario.submit()
+    assert not is_stored(b"98765432")
+    with pytest.raises(JobError, match="Assign it again"):
+        Scenario("a", task).submit()
+
+
+def test_a_secret_among_the_parameters_of_a_query_is_not_stored():
+    scenario = Scenario("a")
+    scenario[JSON(name="rows")] = SQL("a.db", query="SELECT :login", params={"login": "ann:hunter2@db"})
+    assert not is_stored(b"hunter")
 
 
 @data_node
