@@ -11,6 +11,7 @@ from flowline import storage
 from flowline.io.base import data_node, digest_of
 from flowline.io.exposed import Documents, ExposedType, require_arrow
 from flowline.io.file import AtPath
+from flowline.storage.listing import whole_pattern
 
 
 @data_node
@@ -25,6 +26,10 @@ class Files(Documents, AtPath):
     """
 
     exposed_type: ExposedType = field(default="pandas", kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._set(path=self.path and whole_pattern(self.path))
+        super().__post_init__()
 
     def _listing(self) -> tuple[storage.Location, list[str]]:
         return storage.find(self._location)

@@ -11,7 +11,7 @@ from pathlib import Path
 from flowline.storage.files import store_of
 from flowline.storage.locations import Locatable, Location, child, locate, split_chain
 from flowline.storage.patterns import Glob, Positions, compiled, has_wildcard, matches
-from flowline.storage.secrets import URL
+from flowline.storage.secrets import URL, Redacted
 
 #: Folders at the top of a disk that only the superuser may read.
 _OF_THE_SYSTEM = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
@@ -30,7 +30,7 @@ def glob(pattern: Locatable) -> list[str]:
 
 def find(pattern: Locatable) -> tuple[Location, list[str]]:
     """Return the folder that a pattern starts in, and the matching names in it."""
-    location = locate(pattern)
+    location = locate(whole_pattern(pattern))
     text, outer = (location.as_posix(), "") if isinstance(location, Path) else split_chain(location)
     folder, rest = location, ""
     # What exists is taken literally, whatever brackets its name has.
@@ -44,8 +44,27 @@ def find(pattern: Locatable) -> tuple[Location, list[str]]:
         folder = locate(text + outer)
         if is_named_file:
             sys.audit("flowline.list", str(location))
-            return folder, [name]
+            return folder, [name, *(f"{name}/{inner}" for inner in _under_object(location))]
     return folder, files_in(folder, rest or "**/*")
+
+
+def whole_pattern(pattern: Locatable) -> Locatable:
+    """Spell out a slash at the end of a pattern, which a `Path` would drop. It means the files in such folders.
+
+    >>> whole_pattern("photos/2024-*/")
+    'photos/2024-*/**'
+    """
+    text = pattern.reveal() if isinstance(pattern, URL) else pattern
+    if isinstance(text, str) and not isinstance(text, Redacted) and text.endswith(("/", os.sep)) and has_wildcard(text):
+        return f"{text}**"
+    return pattern
+
+
+def _under_object(location: Location) -> list[str]:
+    """In an object store, a file's name may be a folder's as well."""
+    if isinstance(location, URL) and (names := store_of(location).all_files()):
+        return sorted(name for name in names if matches(name, "**/*"))
+    return []
 
 
 def paths_in(folder: Locatable, names: Iterable[str]) -> list[str]:
@@ -58,10 +77,11 @@ def paths_in(folder: Locatable, names: Iterable[str]) -> list[str]:
 
 
 def entries(folder: Locatable) -> dict[str, bool]:
-    """Return each name directly in a folder, hidden ones too, and whether it is a folder."""
+    """Return each name directly in a folder, hidden ones too, and whether it is a folder. One that is both is a folder."""
     location = locate(folder)
     sys.audit("flowline.list", str(location).rstrip("/") + "/")
-    return store_of(location).entries()
+    found = store_of(location).entries()
+    return dict(found) | {name: True for name, is_folder in found if is_folder}
 
 
 def files_in(folder: Locatable, pattern: str = "**/*") -> list[str]:
@@ -85,8 +105,11 @@ def _walk(folder: Location, prefix: str, wanted: Glob, at: Positions, above: tup
         if (real := os.path.realpath(folder)) in above:
             return
         above = (*above, real)
-    found = store_of(folder).entries()
-    yield from [prefix + name for name in wanted.files(at, found) if not found[name]]
-    for name, is_folder in found.items():
+    found = (store := store_of(folder)).entries()
+    if ("", True) in found and (names := store.all_files()) is not None:
+        yield from [prefix + name for name in names if wanted.leads_to(at, name)]
+        return
+    yield from [prefix + name for name in wanted.files(at, [name for name, is_folder in found if not is_folder])]
+    for name, is_folder in found:
         if is_folder and name not in _OF_THE_SYSTEM and (inside := wanted.enter(at, name)):
             yield from _walk(child(folder, name), f"{prefix}{name}/", wanted, inside, above)

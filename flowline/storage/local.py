@@ -33,9 +33,9 @@ class Local(Store):
         stamp = (found.st_size, found.st_ino, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
         return Status(stat.S_ISDIR(found.st_mode), stamp)
 
-    def entries(self) -> dict[str, bool]:
+    def entries(self) -> list[tuple[str, bool]]:
         with os.scandir(self._path) as entries:
-            return {entry.name: entry.is_dir() for entry in entries}
+            return [(entry.name, entry.is_dir()) for entry in entries]
 
     def open(self, sparse: bool = False) -> BinaryIO:
         return open_local(self._path)

@@ -21,6 +21,9 @@ _LOCAL_SCHEME = re.compile(r"(?:file|local)://(?:localhost(?=/))?", re.IGNORECAS
 #: In a chain such as `zip://a.csv::s3://bucket/all.zip`, the first link with a path names the file.
 #: The last may be a bare local path. Two colons in the brackets of an IPv6 address are no link.
 _FIRST_LINK = re.compile(r".*?://.*?(?=::(?![\w:.%]*\])|$)", re.DOTALL)
+OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "oci", "lakefs", "hf")
+#: These hold files themselves, so nothing follows them in a chain, and two colons are part of a name.
+_LAST_LINKS = tuple(f"{scheme}://" for scheme in (*OBJECT_STORES, "memory", "http", "https", "ftp", "sftp", "ssh"))
 _WINDOWS = os.name == "nt"
 
 
@@ -87,8 +90,13 @@ def child(folder: Locatable, name: str) -> Location:
 
 def split_chain(url: URL) -> tuple[str, str]:
     """Return the part of a URL that ends in the file's path, and the archive that holds the file, if any."""
-    first = _FIRST_LINK.match(text := url.reveal())
+    first = None if (text := url.reveal()).startswith(_LAST_LINKS) else _FIRST_LINK.match(text)
     return (first[0], text[first.end() :]) if first else (text, "")
+
+
+def is_chain(url: URL) -> bool:
+    """Whether a URL leads through an archive or a cache."""
+    return bool(split_chain(url)[1]) or "::" in url.reveal().partition("://")[0]
 
 
 def suffix(path: Locatable) -> str:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 from http import HTTPStatus
 from typing import Any, BinaryIO, ClassVar
+from urllib.parse import quote, urlencode
 
 from flowline.storage.errors import DataError
 from flowline.storage.remote import SMALL_BYTES, Remote, http_status
@@ -17,9 +19,32 @@ class ObjectStore(Remote):
 
     _options: ClassVar[dict[str, Any]] = {"use_listings_cache": False}
 
+    def status(self) -> Status | None:
+        found = super().status()
+        # An object's name may also start those of others. A slash at the end of the URL asks for them.
+        if found and not found.is_folder and self._url.reveal().endswith("/"):
+            return Status(True, None) if self.entries() else None
+        return found
+
+    def entries(self) -> list[tuple[str, bool]]:
+        if self._prefix.endswith("//"):  # fsspec cannot list such a folder by itself.
+            return [*{(name.partition("/")[0], "/" in name) for name in self.all_files()}]
+        with self._asking():
+            listed = self._system.ls(self._path, detail=True)
+        inside = ((about["name"], about["type"] == "directory") for about in listed)
+        named = ((name[len(self._prefix) :], is_folder) for name, is_folder in inside if name.startswith(self._prefix))
+        return [(name.rstrip("/"), is_folder) for name, is_folder in named if name or is_folder]
+
     def all_files(self) -> list[str]:
         with self._asking():
-            return [self._relative(name) for name in self._system.find(self._path) if not name.endswith("/")]
+            names = self._system.find(self._path)
+        return [name[len(self._prefix) :] for name in names if name.startswith(self._prefix) and not name.endswith("/")]
+
+    @cached_property
+    def _prefix(self) -> str:
+        """What the names of the objects in this folder start with. fsspec drops the slashes at the end of a path."""
+        text = self._url.reveal()
+        return self._path.rstrip("/") + (text[len(text.rstrip("/")) :] or "/")
 
     def _names_a_folder(self) -> bool:
         return super()._names_a_folder() or "/" not in self._path  # That is a bucket.
@@ -32,6 +57,12 @@ class S3(ObjectStore):
     """S3, which writes an object only if it is still the one that was read."""
 
     _MOST_BYTES_IN_ONE_REQUEST = 5 << 30
+    #: What an object is stored with besides its bytes. An update writes a new object, so it must pass them on.
+    _PROPERTIES = (
+        *("ContentType", "ContentEncoding", "ContentLanguage", "ContentDisposition", "CacheControl", "Expires"),
+        *("Metadata", "WebsiteRedirectLocation", "StorageClass"),
+        *("ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled"),
+    )
 
     def _if_small(self) -> bytes | None:
         try:
@@ -50,9 +81,19 @@ class S3(ObjectStore):
         if (size := os.path.getsize(local)) >= self._MOST_BYTES_IN_ONE_REQUEST:
             raise DataError("A file on S3 can be changed up to a size of 5 GiB. Save each batch as a file of its own.")
         condition = {"IfMatch": before.stamp[1]} if before and before.stamp else {"IfNoneMatch": "*"}
+        properties = self._properties() if before else {}
         try:
-            self._system.put_file(local, self._path, chunksize=max(size, 1 << 26), **condition)
+            self._system.put_file(local, self._path, chunksize=max(size, 1 << 26), **condition, **properties)
         except OSError as error:
             if http_status(error) in (HTTPStatus.CONFLICT, HTTPStatus.PRECONDITION_FAILED):
                 raise overtaken() from None
             raise
+
+    def _properties(self) -> dict[str, Any]:
+        bucket, key, _ = self._system.split_path(self._path)
+        head = self._system.call_s3("head_object", Bucket=bucket, Key=key, **self._system.req_kw)
+        properties = {name: head[name] for name in self._PROPERTIES if head.get(name)}
+        with suppress(OSError):  # Reading tags takes a permission of its own, and some stores have none.
+            if tags := self._system.get_tags(self._path):
+                properties["Tagging"] = urlencode(tags, quote_via=quote)
+        return properties

@@ -29,16 +29,15 @@ def matches(name: str, pattern: str) -> bool:
     >>> matches("cats/a.JPG", "**/*.jpg"), matches("cats/a.jpg", "*.jpg"), matches(".git/a.jpg", "**/*.jpg")
     (True, False, False)
     """
-    *folders, file = name.split("/")
     glob = compiled(pattern)
-    return bool(glob.files(reduce(glob.enter, folders, glob.start), [file]))
+    return glob.leads_to(glob.start, name)
 
 
 class Glob:
     """A pattern that is followed one folder at a time, so that a walk can leave out what cannot match."""
 
     def __init__(self, pattern: str) -> None:
-        *self._folders, file = [*pattern.split("/"), *(["*"] if pattern.endswith("**") else [])]
+        *self._folders, file = [*re.split("/+", pattern), *(["*"] if pattern.endswith("**") else [])]
         self._folder_matchers = [_matcher(part) for part in self._folders]
         self._is_file, self._is_folded_file = _matcher(file), _matcher(_with_lower_extension(file))
         self.start = self._past_double_stars([0])
@@ -55,6 +54,11 @@ class Glob:
         if len(self._folders) not in positions:
             return []
         return [name for name in names if self._is_file(name) or self._is_folded_file(_with_lower_extension(name))]
+
+    def leads_to(self, positions: Positions, name: str) -> bool:
+        """Whether a name with slashes matches from here. Two slashes in a row count as one, as on a disk."""
+        *folders, file = name.split("/")
+        return bool(self.files(reduce(self.enter, filter(None, folders), positions), [file]))
 
     def _past_double_stars(self, positions: Iterable[int]) -> Positions:
         reached = set(positions)

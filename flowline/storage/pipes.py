@@ -28,7 +28,7 @@ class Pipe(URL, Store):
     def status(self) -> Status:
         return Status(is_folder=False, stamp=None)
 
-    def entries(self) -> dict[str, bool]:
+    def entries(self) -> list[tuple[str, bool]]:
         raise NotADirectoryError(str(self))
 
     def open(self, sparse: bool = False) -> AbstractContextManager[BinaryIO]:

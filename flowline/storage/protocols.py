@@ -8,7 +8,7 @@ import re
 from contextlib import AbstractContextManager, ExitStack
 from typing import BinaryIO
 
-from flowline.storage.locations import split_chain
+from flowline.storage.locations import OBJECT_STORES, is_chain
 from flowline.storage.object_stores import S3, ObjectStore
 from flowline.storage.remote import Remote
 from flowline.storage.secrets import URL
@@ -47,7 +47,7 @@ class Chained(Remote):
 
 
 _STORES: dict[str, type[Remote]] = {
-    **dict.fromkeys(("gs", "gcs", "az", "abfs", "abfss", "oss", "oci", "lakefs", "hf"), ObjectStore),
+    **dict.fromkeys(OBJECT_STORES, ObjectStore),
     "s3": S3,
     "s3a": S3,
     "memory": Memory,
@@ -57,7 +57,4 @@ _STORES: dict[str, type[Remote]] = {
 
 
 def remote(url: URL) -> Remote:
-    text = url.reveal()
-    if split_chain(url)[1] or "::" in text.partition("://")[0]:
-        return Chained(url)
-    return _STORES.get(text.partition(":")[0], Remote)(url)
+    return (Chained if is_chain(url) else _STORES.get(url.reveal().partition(":")[0], Remote))(url)

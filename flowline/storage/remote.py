@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, ClassVar
 
 from flowline.extras import require
 from flowline.storage.errors import DataError
+from flowline.storage.locations import is_chain
 from flowline.storage.ranges import RangeReader
 from flowline.storage.secrets import URL
 from flowline.storage.store import Status, Store, overtaken, seekable_copy, sent_when_whole
@@ -24,6 +25,7 @@ _ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410
 _ERRNO_OF_CLASS = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES, IsADirectoryError: errno.EISDIR}
 #: A file of up to this size is fetched in one request, without asking for its size first.
 SMALL_BYTES = 1 << 19
+_COLONS = "\ue000"  # A character for private use, which stands in for two colons.
 #: A few locks serve all URLs. A forked process has its own, since it may inherit one that is held.
 _turns: dict[tuple[int, int], threading.Lock] = {}
 
@@ -37,7 +39,10 @@ class Remote(Store):
         self._url, self._path = url, ""
         fsspec = require("fsspec", extra="data")
         with self._asking():
-            self._system, self._path = fsspec.core.url_to_fs(url.reveal(), **self._options)
+            # fsspec would take any "::" for a link of a chain.
+            text = url.reveal() if is_chain(url) else re.sub(r"::(?![\w:.%]*\])", _COLONS, url.reveal())
+            self._system, path = fsspec.core.url_to_fs(text, **self._options)
+            self._path = path.replace(_COLONS, "::")
             self._system.invalidate_cache()
 
     @contextmanager
@@ -73,10 +78,10 @@ class Remote(Store):
             return Status(True, None)
         return Status(False, (about["size"], *(about[key] for key in (*_VERSIONS, "created") if about.get(key))))
 
-    def entries(self) -> dict[str, bool]:
+    def entries(self) -> list[tuple[str, bool]]:
         with self._asking():
             listed = self._system.ls(self._path, detail=True)
-        return {name: about["type"] == "directory" for about in listed if (name := self._relative(about["name"]))}
+        return [(name, about["type"] == "directory") for about in listed if (name := self._relative(about["name"]))]
 
     def _relative(self, name: str) -> str:
         return name.strip("/").removeprefix(self._path.strip("/")).strip("/")

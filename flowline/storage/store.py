@@ -31,8 +31,11 @@ class Store(ABC):
         """Return what is there, or None if nothing is."""
 
     @abstractmethod
-    def entries(self) -> dict[str, bool]:
-        """Return each name in the folder, and whether it is a folder."""
+    def entries(self) -> list[tuple[str, bool]]:
+        """Return each name in the folder, and whether it is a folder.
+
+        In an object store a name may be both, and two slashes in a row enclose a folder whose name is empty.
+        """
 
     def all_files(self) -> list[str] | None:
         """Return every file under the folder if that is faster than listing each subfolder, and otherwise None."""

@@ -227,3 +227,54 @@ def test_a_node_that_reads_through_a_data_node_needs_no_declaration(s3, kind):
     kind(url).save([{"x": 1}])
     task = node(lambda: len(kind(url).load()), outputs=JSON("n.json"), skippable=True, name="task")
     assert [run(task).status["task"] for _ in range(2)] == ["ran", "skipped"]
+
+
+@pytest.mark.parametrize(
+    "key", ["in/a::b.txt", "in/std::vec/b.txt", "in//b.txt", "in/a//b.txt", "in///b.txt", "/b.txt"]
+)
+@pytest.mark.parametrize("pattern", ["", "**/*.txt", "the folder", "stars"])
+def test_every_key_that_is_listed_can_be_read_and_changed(s3, key, pattern):
+    s3.put(key, b"one\n")
+    stars = "/".join("*" for part in key.split("/") if part)
+    pattern = {"the folder": f"{key.rpartition('/')[0]}/*.txt", "stars": stars}.get(pattern, pattern)
+    assert storage.glob(f"{s3.url}/{pattern}") == [url := f"{s3.url}/{key}"]
+    Text(url, lines=True).append(["two"])
+    assert (Text(url).load(), s3.keys()) == ("one\ntwo\n", [key])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "keys"),
+    [
+        ("a/*.txt", "a/b.txt"),
+        ("*/*.txt", "a/b.txt"),
+        ("a/", "a/b.txt"),
+        ("*", "a"),
+        ("a", "a a/b.txt"),
+        ("", "a a/b.txt"),
+    ],
+)
+def test_a_key_that_is_also_a_prefix_hides_nothing(s3, pattern, keys):
+    s3.put("a", b"")
+    s3.put("a/b.txt", b"")
+    assert storage.glob(f"{s3.url}/{pattern}") == [f"{s3.url}/{key}" for key in keys.split()]
+    assert storage.entries(s3.url) == {"a": True}
+
+
+def test_a_pattern_that_ends_in_a_slash_means_the_files_in_those_folders(s3):
+    for name in "day-1/a.txt", "day-2/more/b.txt", "day-3.txt":
+        s3.put(name, b"")
+        Text(f"root/{name}").save("")
+    for root in s3.url, os.path.abspath("root"):
+        expected = [f"{root}/day-1/a.txt", f"{root}/day-2/more/b.txt"]
+        assert storage.glob(f"{root}/day-*/") == Files(f"{root}/day-*/", exposed_type="values").load() == expected
+
+
+def test_an_append_keeps_what_the_object_was_stored_with(s3):
+    where = {"Bucket": s3.url.removeprefix("s3://"), "Key": "log.jsonl"}
+    kept = {"ContentType": "application/x-ndjson", "CacheControl": "no-cache", "Metadata": {"owner": "ann"}}
+    kept |= {"StorageClass": "STANDARD_IA", "ServerSideEncryption": "AES256"}
+    s3.client.put_object(**where, **kept, Body=b"1\n", Tagging="team=data%20eng")
+    JSONLines(f"{s3.url}/log.jsonl").append([2])
+    head = s3.client.head_object(**where)
+    assert ({name: head.get(name) for name in kept}, s3.get("log.jsonl")) == (kept, b"1\n2\n")
+    assert s3.client.get_object_tagging(**where)["TagSet"] == [{"Key": "team", "Value": "data eng"}]
