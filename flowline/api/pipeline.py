@@ -79,10 +79,7 @@ class Pipeline(Drawable):
         """
         prefetch = whole_number(prefetch, "prefetch", "stream", least=0) if prefetch else 0
         runner, tracking = self._runner, self._runner.tracking(seed)
-        stream = runner.stream(runner.source(rows), runner.streaming(rows, prefetch, live, stats, progress), tracking)
-        if isinstance(rows, Stream):
-            stream._ending.follow(rows._ending)
-        return stream
+        return runner.stream(runner.source(rows), runner.streaming(rows, prefetch, live, stats, progress), tracking)
 
     def dataset(
         self,

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from flowline.io.errors import located
 from flowline.io.records import stop
 from flowline.model.annotations import signature
-from flowline.model.run_group import RunGroup, saving
+from flowline.model.run_group import end_saved_rows, saving
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -29,9 +29,9 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(node, **keywords)
         data, *others = arguments
         try:
-            with located(node.place), saving(data), RunGroup(adopts=False) as runs:
+            with located(node.place), saving(data):
                 node._check_saving()
-                return method(node, _checked_at_end(data, runs), *others, **keywords)
+                return method(node, checked_at_end(data), *others, **keywords)
         finally:
             stop(data)
 
@@ -44,14 +44,15 @@ def guards_itself(method: Method) -> Method:
     return method
 
 
-def _checked_at_end(data: Any, runs: RunGroup) -> Any:
+def checked_at_end(data: Any) -> Any:
     """A stream checks itself. A generator or a `map` may hide one, and has no other methods that `save` could miss."""
     if not (isinstance(data, Iterator) and type(data).__module__ in ("builtins", "itertools")):
         return data
 
     def rows() -> Iterator[Any]:
-        for row in data:  # noqa: UP028 (`yield from` would close the caller's generator along with this one.)
+        row = no_row = object()
+        for row in data:  # `yield from` would close the caller's generator along with this one.
             yield row
-        runs.raise_if_incomplete()
+        end_saved_rows(has_rows=row is not no_row)
 
     return rows()

@@ -11,7 +11,7 @@ from typing import Any
 from flowline.io.base import IO
 from flowline.io.errors import brief
 from flowline.io.records import is_lazy, materialised
-from flowline.io.saving import guards_itself
+from flowline.io.saving import checked_at_end, guards_itself
 from flowline.model.run_group import saving
 
 _NOTHING: Any = object()
@@ -52,7 +52,7 @@ class Value(IO):
         """Keep `data`. A generator or a stream is read into a list, so that every load sees all of it."""
         if is_lazy(data):
             with saving(data):
-                data = materialised(data)
+                data = materialised(checked_at_end(data))
         self._held[:] = [data]
 
     def is_missing(self) -> bool:

@@ -39,7 +39,8 @@ _FORMS = re.compile(
 )
 #: A name and its value in a text, as in YAML, TOML, XML, a header, a connection string or a command.
 _SETTING = re.compile(
-    r"""(?<![\w.-])(--[\w.-]{1,64}(?= )|[\w.-]{1,64}(?=["']? ?[:=]|>))(?=["']? ?[:=> ]\s{0,8}["']?([^\s"';,&<]{1,200}))"""
+    r"""(?<![\w.-])(--[\w.-]{1,64}(?= )|[\w.-]{1,64}(?=["']? ?[:=]|>))"""
+    r"""(?=["']? ?[:=> ]\s{0,8}["']?([^\s"';,&<]{1,200}))"""
 )
 _KEY_MATERIAL = re.compile(r"[a-zA-Z\d]{24,}")
 _LONGEST_TOKEN = 300
@@ -150,7 +151,7 @@ def is_secret_text(text: str) -> bool:
 
 
 def _is_key_material(word: str) -> bool:
-    """Whether it switches between capitals, small letters and digits as no name does. A hash or a UUID has no capitals."""
+    """Whether it switches between capitals, small letters and digits as no name, hash or UUID does."""
     if not re.fullmatch(r"[\w+=.-]+", word):
         return False
     for run in _KEY_MATERIAL.findall(word):

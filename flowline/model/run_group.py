@@ -14,6 +14,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import count
+from types import GeneratorType
 from typing import Self
 
 from flowline.errors import IncompleteError
@@ -21,6 +23,8 @@ from flowline.model.failures import MAX_FAILURES, Failure, Outages
 
 _enclosing: ContextVar[tuple[RunGroup, ...]] = ContextVar("run groups", default=())
 _open: set[RunGroup] = set()
+#: Gives a larger number at each call, to tell which of two things happened first.
+tick = count(1).__next__
 
 
 class RunGroup:
@@ -36,6 +40,8 @@ class RunGroup:
         self.outages = Outages()
         self.adopts = adopts
         self._is_cancelled = False
+        self._began = tick()
+        self._has_read_used_up = self._has_rows = False
         self._stoppers: set[Callable[[], object]] = set()
 
     def __enter__(self) -> Self:
@@ -72,9 +78,33 @@ class RunGroup:
             raise IncompleteError("This work was cancelled, so its rows are not complete.")
 
     def raise_if_incomplete(self) -> None:
-        """Raise if the group was cancelled, or a step that skips has failed on every row that it got."""
+        """Raise if it was cancelled, a step that skips has failed on every row, or a used-up stream gave it no rows."""
         self.raise_if_cancelled()
         self.outages.check()
+        if self._has_read_used_up and not self._has_rows:
+            raise used_up("A stream")
+
+
+def used_up(what: str) -> IncompleteError:
+    return IncompleteError(f"{what} has been read to its end already, so saving it would store no rows.")
+
+
+def note_used_up(ended: int) -> None:
+    """Tell the groups that began after the tick at which a stream `ended` that it is being read again."""
+    for group in _enclosing.get():
+        group._has_read_used_up |= group._began > ended
+
+
+def end_saved_rows(has_rows: bool) -> None:
+    """Raise unless the rows that are being saved, which have just ended, are complete.
+
+    With some rows, a used-up stream is no mistake: `chain(first_rows, stream)` reads one if the stream was short.
+    """
+    groups = _enclosing.get()
+    for group in groups:
+        group._has_rows |= has_rows
+    if groups:
+        groups[-1].raise_if_incomplete()
 
 
 def current_groups() -> tuple[RunGroup, ...]:
@@ -92,8 +122,11 @@ def saving(data: object) -> Iterator[None]:
     """Read `data` inside this, and commit only after it has ended without an error.
 
     A stream that is closed or has failed raises by itself when it is read. This also refuses rows that look complete
-    and are not: those of a stream that was already used up, or of a run in which a step skipped every row.
+    and are not: those of a stream or a generator that was already used up, or
+    of a run in which a step skipped every row.
     """
+    if type(data) is GeneratorType and data.gi_frame is None:
+        raise used_up("This generator")
     check = getattr(type(data), "_check_for_saving", lambda data, was_read: None)
     check(data, was_read=False)
     with RunGroup(adopts=False) as group:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import atexit
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice, repeat
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, NamedTuple, NoReturn, Self, overload
 
 from flowline.engine.runtime.counts import RowCounts
 from flowline.engine.runtime.events import Events
 from flowline.engine.runtime.failure_log import FailureLog, Report
 from flowline.engine.runtime.run import Run
-from flowline.errors import IncompleteError
 from flowline.model.failures import Failure
 from flowline.model.iterators import Chained
 from flowline.model.preview import counted, preview
+from flowline.model.run_group import end_saved_rows, note_used_up, tick, used_up
 from flowline.model.step import FunctionStep, Step
 from flowline.model.verbs import InputStep
 
@@ -168,28 +168,39 @@ class Result(_Rows):
 class Ending:
     """Decides what a stream does once its generator has nothing more: end, or raise if that was not really the end."""
 
-    __slots__ = ("_is_being_saved", "_log", "_run", "_was_reached")
+    __slots__ = ("_is_being_saved", "_log", "_run", "_was_reached", "rows")
 
     def __init__(self, run: Run, log: FailureLog) -> None:
         self._run, self._log = run, log
         self._was_reached = self._is_being_saved = False
+        #: What the stream's readers iterate over.
+        self.rows: Callable[[], Chained | None] = lambda: None
 
     def reach(self) -> None:
         self._run.check_complete()
         if self._is_being_saved:  # A writer of the user's own may commit as soon as the rows end.
             self._log.outages.check()
+            end_saved_rows(has_rows=self._run.source.rows_read() > 0)
         self._was_reached = True
-
-    def follow(self, source: Ending) -> None:
-        """A new stream over one that is used up is used up too."""
-        self._was_reached = source._was_reached
+        if (rows := self.rows()) is not None:
+            rows.__class__, vars(rows)["ended"] = _UsedUp, tick()
 
     def check_for_saving(self, was_read: bool) -> None:
         if self._was_reached and not was_read:
-            raise IncompleteError("This stream has been read to its end already, so saving it would store no rows.")
+            raise used_up("This stream")
         self._is_being_saved = True
         if was_read:
             self._log.outages.check()
+
+
+class _UsedUp(Chained):
+    """A stream's iterator takes this class at its end, so that a save hears of it through any generator around it."""
+
+    ended: int
+
+    def __next__(self) -> NoReturn:
+        note_used_up(self.ended)
+        raise StopIteration
 
 
 class Stream(_Rows):
@@ -205,6 +216,7 @@ class Stream(_Rows):
         self._ending = Ending(run, log)
         _open[rows] = weakref.ref(run)
         self._rows = Chained.ending_with(rows, self._ending.reach)
+        self._ending.rows = weakref.ref(self._rows)
 
     def __iter__(self) -> Iterator[Any]:
         return self._rows  # Going through `__next__` would cost more than a cheap step.

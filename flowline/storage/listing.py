@@ -77,7 +77,7 @@ def paths_in(folder: Locatable, names: Iterable[str]) -> list[str]:
 
 
 def entries(folder: Locatable) -> dict[str, bool]:
-    """Return each name directly in a folder, hidden ones too, and whether it is a folder. One that is both is a folder."""
+    """Return each name directly in a folder, hidden ones too, and whether it is a folder, or also one."""
     location = locate(folder)
     sys.audit("flowline.list", str(location).rstrip("/") + "/")
     found = store_of(location).entries()

@@ -37,7 +37,7 @@ class Glob:
     """A pattern that is followed one folder at a time, so that a walk can leave out what cannot match."""
 
     def __init__(self, pattern: str) -> None:
-        *self._folders, file = [*re.split("/+", pattern), *(["*"] if pattern.endswith("**") else [])]
+        *self._folders, file = re.split("/+", f"{pattern}/*" if pattern.endswith("**") else pattern)
         self._folder_matchers = [_matcher(part) for part in self._folders]
         self._is_file, self._is_folded_file = _matcher(file), _matcher(_with_lower_extension(file))
         self.start = self._past_double_stars([0])

@@ -1,6 +1,7 @@
 """No node, the user's own included, keeps the rows of a run that did not give them all."""
 
 from contextlib import suppress
+from itertools import chain, islice
 
 import pytest
 
@@ -131,3 +132,58 @@ def test_a_stream_over_one_that_is_used_up_replaces_nothing():
     with pytest.raises(IncompleteError, match="read to its end already"):
         saved.save(p.stream(p.stream(first)))
     assert saved.load() == [{"n": 1}, {"n": 2}]
+
+
+def passing_on(rows):
+    yield from rows
+
+
+class Counting:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        return passing_on(self.rows)
+
+
+AROUND = {
+    "a generator": passing_on,
+    "an expression": lambda rows: (row for row in rows),
+    "a map": lambda rows: map(abs, rows),
+    "an object": Counting,
+    "a pipeline over a generator": lambda rows: pipe.input("n").output("n").stream(passing_on(rows), prefetch=2),
+}
+
+
+@pytest.mark.parametrize("around", AROUND)
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+def test_a_used_up_stream_replaces_nothing_whatever_is_around_it(around, name):
+    saved = {"a.csv": CSV, "a.jsonl": JSONLines, "a.parquet": Parquet}[name](name, exposed_type="records")
+    stream = pipe.input("n").output("n").stream([1, 2])
+    made_early = AROUND[around](stream)
+    saved.save(stream)
+    for rows in made_early, AROUND[around](stream):
+        with pytest.raises(IncompleteError, match="read to its end already"):
+            saved.save(rows)
+    assert saved.load() == [{"n": 1}, {"n": 2}]
+
+
+@pytest.mark.parametrize("saved", [lambda: JSONLines("a.jsonl"), Value])
+def test_a_used_up_generator_replaces_nothing(saved):
+    saved, rows = saved(), passing_on([1, 2])
+    saved.save(rows)
+    with pytest.raises(IncompleteError, match="read to its end already"):
+        saved.save(rows)
+    assert saved.load() == [1, 2]
+    saved.save(passing_on([]))
+    assert saved.load() == []
+
+
+@pytest.mark.parametrize("saved", [lambda: JSONLines("a.jsonl"), Value])
+def test_a_look_at_the_first_rows_may_reach_the_end_of_a_stream(saved):
+    saved, stream = saved(), pipe.input("n").output("n").stream([1, 2])
+    saved.save(chain(list(islice(stream, 5)), stream))
+    assert saved.load() == [1, 2]
+    empty = pipe.input("n").output("n").stream([])
+    saved.save(chain(empty, empty))
+    assert saved.load() == []

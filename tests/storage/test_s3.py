@@ -237,7 +237,8 @@ def test_every_key_that_is_listed_can_be_read_and_changed(s3, key, pattern):
     s3.put(key, b"one\n")
     stars = "/".join("*" for part in key.split("/") if part)
     pattern = {"the folder": f"{key.rpartition('/')[0]}/*.txt", "stars": stars}.get(pattern, pattern)
-    assert storage.glob(f"{s3.url}/{pattern}") == [url := f"{s3.url}/{key}"]
+    url = f"{s3.url}/{key}"
+    assert storage.glob(f"{s3.url}/{pattern}") == [url]
     Text(url, lines=True).append(["two"])
     assert (Text(url).load(), s3.keys()) == ("one\ntwo\n", [key])
 
