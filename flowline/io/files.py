@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Generator
-from dataclasses import field
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from flowline import storage
-from flowline.io.base import data_node, digest_of
+from flowline.io.base import data_node
+from flowline.io.errors import DataError, brief
 from flowline.io.exposed import Documents, ExposedType, require_arrow
-from flowline.io.file import AtPath
+from flowline.io.patterns import AtPattern
+from flowline.model.iterators import stop
 from flowline.storage.listing import whole_pattern
 
 
 @data_node
-class Files(Documents, AtPath):
-    """A row with a `path` column for each file under a folder, or matching a glob, sorted by path.
+class Files(Documents, AtPattern):
+    """A row with a `path` column for each file under a folder, or matching a pattern, sorted by path.
 
+    >>> import os
     >>> from flowline.io import Text
     >>> for name in ("b.txt", "a.txt", "c.md"):
     ...     Text(f"notes/{name}").save("")
@@ -31,8 +34,20 @@ class Files(Documents, AtPath):
         self._set(path=self.path and whole_pattern(self.path))
         super().__post_init__()
 
+    def flat_map(self, read: Callable[[str], Iterable[Any]]) -> FileRows:
+        """A pipeline's source of the rows that `read` gives for each path, such as `archive.samples(...)`.
+
+        A shuffled dataset reads several of the files at once, where the verb `flat_map` reads one after another.
+        """
+        if not callable(read):
+            raise TypeError(f"flat_map takes a function from a path to its rows, not {read!r}.")
+        return FileRows(self, read)
+
     def _listing(self) -> tuple[storage.Location, list[str]]:
         return storage.find(self._location)
+
+    def _lists_files(self) -> bool:
+        return True
 
     def _documents(self) -> Generator[dict[str, str], None, None]:
         for path in storage.glob(self._location):
@@ -49,38 +64,36 @@ class Files(Documents, AtPath):
 
         return expose_paths([row["path"] for row in self._documents()], self.exposed_type)
 
-    def is_missing(self) -> bool:
+
+@dataclass(frozen=True)
+class FileRows:
+    """What `Files.flat_map` gives."""
+
+    files: Files
+    read: Callable[[str], Iterable[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        for path in self._paths():
+            yield from self.read(path)
+
+    def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
+        for piece in self._pieces():
+            yield from piece(names)
+
+    def _paths(self) -> list[str]:
+        if not (paths := storage.glob(self.files._location)):
+            raise DataError(f"There are no files in {self.files.place}.")
+        return paths
+
+    def _pieces(self) -> list[Callable[[tuple[str, ...]], Iterator[tuple[Any, ...]]]]:
+        return [partial(self._rows_of, path) for path in self._paths()]
+
+    def _rows_of(self, path: str, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
+        rows = iter(self.read(path))
         try:
-            self._listing()
-        except FileNotFoundError:
-            return True
-        return False
-
-    def source_files(self) -> list[str] | None:
-        return storage.glob(self._location) if type(self).fingerprint is Files.fingerprint else None
-
-    def place_prefix(self) -> str:
-        return self._split[0]
-
-    def includes_place(self, place: str) -> bool:
-        start, pattern = self._split
-        return place.startswith(start) and storage.matches(place[len(start) :].replace(os.sep, "/"), pattern)
-
-    @property
-    def _split(self) -> tuple[str, str]:
-        """The folder and the pattern, as far as they can be told before the job has made any of the files."""
-        separator = "/" if "://" in self.place else os.sep
-        parts = self.place.removesuffix(separator).split(separator)
-        literal = len(parts)
-        while storage.has_wildcard(folder := separator.join(parts[:literal])) and not os.path.isdir(folder):
-            literal -= 1
-        return folder + separator, "/".join(parts[literal:]) or "**/*"
-
-    def fingerprint(self) -> str | None:
-        """A digest of the files' names and contents."""
-        try:
-            folder, names = self._listing()
-            digests = [(name, storage.digest(storage.child(folder, name))) for name in names]
-        except FileNotFoundError:
-            return None
-        return digest_of(digests)
+            for row in zip(rows) if len(names) == 1 else rows:
+                if not isinstance(row, tuple | list) or len(row) != len(names):
+                    raise DataError(f"The row {brief(row)} of {path} does not give the columns {', '.join(names)}.")
+                yield tuple(row)
+        finally:
+            stop(rows)

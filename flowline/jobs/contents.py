@@ -13,6 +13,7 @@ from flowline.fingerprint.files import FileDigests
 from flowline.io import IO, Generic, Rows, Value
 from flowline.io.base import digest_of
 from flowline.io.file import AtPath
+from flowline.io.patterns import AtPattern
 from flowline.jobs.places import label, source_of
 
 #: A larger file is not read back. Its stamp must do, so that even the same data, written again, counts as other data.
@@ -49,7 +50,8 @@ def parts_of_node(data: IO, contents: Callable[[IO], str | None]) -> Iterator[An
 
 def is_whole_files(data: IO) -> bool:
     """Whether every byte of its `source_files` counts, and not only a part such as a sheet."""
-    return type(source_of(data)).fingerprint is AtPath.fingerprint or data.place_prefix() is not None
+    is_whole = type(source_of(data)).fingerprint in (AtPath.fingerprint, AtPattern.fingerprint)
+    return is_whole or data.place_prefix() is not None
 
 
 def contents_of(data: IO, digests: FileDigests) -> str | None:

@@ -6,7 +6,7 @@ Each read raises the audit event `flowline.open`, and each listing `flowline.lis
 from flowline.storage.compression import COMPRESSIONS, compression_in, decompressed
 from flowline.storage.errors import DataError
 from flowline.storage.files import digest, exists, is_folder, read_if_small, reading, stamp, updating, writing
-from flowline.storage.listing import entries, files_in, find, glob, list_again, paths_in
+from flowline.storage.listing import entries, files_in, find, glob, is_pattern, list_again, paths_in
 from flowline.storage.locations import Locatable, Location, child, compression_of, local_path, locate, resolve, suffix
 from flowline.storage.locks import locked
 from flowline.storage.patterns import has_wildcard, matches
@@ -34,6 +34,7 @@ __all__ = [
     "glob",
     "has_wildcard",
     "is_folder",
+    "is_pattern",
     "list_again",
     "local_path",
     "locate",

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from flowline.storage.files import store_of
 from flowline.storage.locations import Locatable, Location, child, locate, split_chain
-from flowline.storage.patterns import Glob, Positions, compiled, has_wildcard, matches
+from flowline.storage.patterns import Glob, Positions, compiled, expanded, has_glob, has_wildcard, matches
 from flowline.storage.secrets import URL, Redacted
 
 #: Folders at the top of a disk that only the superuser may read.
 _OF_THE_SYSTEM = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
+_WEB = re.compile(r"(?P<folder>(?:\w+::)*https?://[^/?#]*/(?:[^{?#]*/)?)(?P<name>[^?#]*)(?P<query>.*)", re.DOTALL)
 
 
 def glob(pattern: Locatable) -> list[str]:
@@ -32,6 +35,8 @@ def find(pattern: Locatable) -> tuple[Location, list[str]]:
     """Return the folder that a pattern starts in, and the matching names in it."""
     location = locate(whole_pattern(pattern))
     text, outer = (location.as_posix(), "") if isinstance(location, Path) else split_chain(location)
+    if web := _web_pattern(location):
+        return locate(web["folder"] + outer), [name + web["query"] for name in expanded(web["name"])]
     folder, rest = location, ""
     # What exists is taken literally, whatever brackets its name has.
     while (found := store_of(folder).status()) is None or not found.is_folder:
@@ -45,7 +50,49 @@ def find(pattern: Locatable) -> tuple[Location, list[str]]:
         if is_named_file:
             sys.audit("flowline.list", str(location))
             return folder, [name, *(f"{name}/{inner}" for inner in _under_object(location))]
-    return folder, files_in(folder, rest or "**/*")
+    names = files_in(folder, rest or "**/*")
+    return folder, _all_named(folder, names, rest) if has_wildcard(rest, "") else names
+
+
+def is_pattern(path: Locatable) -> bool:
+    """Whether a path is a pattern, and not the name of something that exists. On the web, only braces make one."""
+    location = locate(path)
+    if isinstance(location, URL) and _WEB.match(split_chain(location)[0]):
+        return bool(_web_pattern(location))
+    text = location.as_posix() if isinstance(location, Path) else split_chain(location)[0]
+    if not has_wildcard(text):
+        return False
+    # The path of a file that is yet to be written may lead through a folder with brackets.
+    while has_wildcard(text) and "/" in text and store_of(_beside(location, text)).status() is None:
+        text, _, name = text.rpartition("/")
+        if has_wildcard(name):
+            return True
+    return False
+
+
+def _beside(location: Location, text: str) -> Location:
+    return locate(text + split_chain(location)[1] if isinstance(location, URL) else text)
+
+
+def _web_pattern(location: Location) -> re.Match[str] | None:
+    """A web server lists nothing, so its files are known only by braces in the path."""
+    found = _WEB.match(split_chain(location)[0]) if isinstance(location, URL) else None
+    return found if found and has_wildcard(found["name"], "") else None
+
+
+def _all_named(folder: Location, names: list[str], pattern: str) -> list[str]:
+    """`names` in the order of the pattern's braces. A file or a folder that those spell out must be there."""
+    if pattern in names:
+        return names
+    parts = list(takewhile(lambda part: not has_glob(part), pattern.split("/")))
+    starts = {name: "/".join(name.split("/")[: len(parts)]).lower() for name in names}
+    spelled, found = expanded("/".join(parts)) if parts else [], set(starts.values())
+    for name in spelled:
+        if name.lower() not in found:
+            problem = "The pattern names this, but no such file is there"
+            raise FileNotFoundError(errno.ENOENT, problem, str(child(folder, name)))
+    places = {name.lower(): place for place, name in enumerate(spelled)}
+    return sorted(names, key=lambda name: places.get(starts[name], 0))
 
 
 def whole_pattern(pattern: Locatable) -> Locatable:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
-from dataclasses import field
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import field, replace
 from typing import Any, BinaryIO
 
 from more_itertools import chunked
 
+from flowline import storage
 from flowline.io.base import data_node
 from flowline.io.decoding import append_lines, as_text, write_text
 from flowline.io.documents.json_reading import decoder, loads
@@ -15,6 +16,7 @@ from flowline.io.documents.json_writing import dumps
 from flowline.io.errors import DataError, brief
 from flowline.io.exposed import Documents
 from flowline.io.file import File
+from flowline.io.patterns import AtPattern
 from flowline.io.records import is_a, is_frame, is_lazy, is_numbered, items_of, one_or_many
 
 
@@ -49,8 +51,8 @@ def _array(rows: Any) -> Iterator[str]:
 
 
 @data_node
-class JSONLines(Documents, File):
-    """A list of JSON values, one to a line.
+class JSONLines(Documents, AtPattern, File):
+    """A list of JSON values, one to a line, in a file or in all that match a pattern.
 
     >>> log = JSONLines("log.jsonl")
     >>> log.save([{"step": 1}])
@@ -65,7 +67,24 @@ class JSONLines(Documents, File):
     #: True writes bytes as Base64, durations as seconds and any key as text, where False refuses them.
     convert: bool = field(default=False, kw_only=True, metadata={"added": True})
 
+    def _files(self) -> list[JSONLines] | None:
+        """A data source for each file of a pattern."""
+        listing = self._listing()
+        return listing and [replace(self, path=storage.child(listing[0], name)) for name in listing[1]]
+
+    def _pieces(self) -> list[Callable[[tuple[str, ...]], Iterator[tuple[Any, ...]]]] | None:
+        return [file.__flowline_rows__ for file in files] if (files := self._files()) else None
+
+    def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
+        if (pieces := self._pieces()) is None:
+            return super().__flowline_rows__(names)
+        return (row for piece in pieces for row in piece(names))
+
     def _documents(self) -> Generator[Any, None, None]:
+        for file in self._files() or [self]:
+            yield from file._parsed_lines()
+
+    def _parsed_lines(self) -> Generator[Any, None, None]:
         parse = decoder.raw_decode
         with self._reading() as file, as_text(file, self.encoding) as text:
             for number, line in enumerate(text, 1):

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from flowline import storage
-from flowline.io.base import data_node, digest_of
+from flowline.io.base import data_node
 from flowline.io.errors import DataError, located
 from flowline.io.exposed import require_arrow
 from flowline.io.file import AtPath
-from flowline.io.parquet.folders import is_part, parts_of
+from flowline.io.parquet.folders import is_part, parts_at
+from flowline.io.patterns import AtPattern
 from flowline.io.table.node import Pick, Table
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+#: Each piece parses its file's footer, which grows with the row groups. Saved positions rely on this number.
+_MOST_PIECES_OF_A_FILE = 64
+
 
 @data_node
-class Parquet(Table, AtPath):
-    """A Parquet file, or a folder of them as one table, where a folder named `year=2024` adds a column.
+class Parquet(Table, AtPattern):
+    """A Parquet file, or those of a folder or a pattern as one table, where a folder named `year=2024` adds a column.
 
     >>> Parquet("scores.parquet").save([{"id": 1, "tags": ["a"]}, {"id": 2, "score": 0.5}])
     >>> Parquet("scores.parquet", exposed_type="records").load()
@@ -66,20 +71,35 @@ class Parquet(Table, AtPath):
             with storage.updating(self._location) as (old, new):
                 files.extend(old, new, spool)
 
-    def place_prefix(self) -> str:
-        return self.place.rstrip("/") + ("/" if "://" in self.place else os.sep)
+    def _listing(self) -> tuple[storage.Location, list[str]] | None:
+        return parts_at(self._location)
+
+    def _lists_files(self) -> bool:
+        return True
 
     def includes_place(self, place: str) -> bool:
-        name = place.removeprefix(self.place_prefix())
-        return name != place and storage.matches(name := name.replace(os.sep, "/"), "**/*") and is_part(name)
+        name = place.removeprefix(self._folder_and_pattern[0]).replace(os.sep, "/")
+        return super().includes_place(place) and is_part(name)
 
-    def source_files(self) -> list[str] | None:
-        if type(self).fingerprint is not Parquet.fingerprint:
+    def _pieces(self) -> list[Callable[[tuple[str, ...]], Iterator[tuple[Any, ...]]]] | None:
+        if type(self).__flowline_rows__ is not Table.__flowline_rows__ or type(self)._scan is not Parquet._scan:
             return None
-        is_folder = storage.is_folder(self._location)
-        return storage.paths_in(self._location, parts_of(self._location)) if is_folder else [str(self._location)]
+        require_arrow()
+        from flowline.io.parquet.files import pieces
 
-    def fingerprint(self) -> str | None:
-        if not storage.is_folder(folder := self._location):
-            return super().fingerprint()
-        return digest_of((name, storage.digest(storage.child(folder, name))) for name in parts_of(folder))
+        with located(self.place):
+            found = pieces(self._location, self.types, _MOST_PIECES_OF_A_FILE)
+        return [
+            _Piece(self.path, types=self.types, exposed_type=self.exposed_type, scan=scan).__flowline_rows__
+            for scan in found
+        ]
+
+
+@data_node
+class _Piece(Table, AtPath):
+    """Some row groups of a Parquet table."""
+
+    scan: Callable[[Pick], Generator[pa.Table, None, None]] = field(kw_only=True)
+
+    def _scan(self, pick: Pick) -> Generator[pa.Table, None, None]:
+        return self.scan(pick)

@@ -16,13 +16,13 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from more_itertools import peekable
+from more_itertools import divide, peekable
 
 from flowline import storage
 from flowline.io.errors import DataError, as_data_error, located
 from flowline.io.formats import FORMATS, check_start
 from flowline.io.names import check_names, match_names
-from flowline.io.parquet.folders import parts_of
+from flowline.io.parquet.folders import parts_at
 from flowline.io.table import inference, spelling
 from flowline.io.table.converting import with_declared_types
 from flowline.io.table.kinds import has_labels, is_plain
@@ -32,6 +32,7 @@ from flowline.io.table.spool import Spool, regrouped
 from flowline.io.table.widening import common_schema, conform
 
 Keys = dict[str, pa.Scalar]
+Piece = Callable[..., Generator[pa.Table, None, None]]
 _GROUP_ROWS, _GROUP_BYTES = 1 << 18, 32 << 20
 _BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
 
@@ -146,8 +147,8 @@ def scan(
 ) -> Generator[pa.Table, None, None]:
     reading: _Reading | None = None
     parts: dict[str, Keys] = {"": {}}
-    if storage.is_folder(location):
-        schema, parts = _folder_schema(location)
+    if listing := parts_at(location):
+        location, (schema, parts) = listing[0], _folder_schema(*listing)
         yield from (reading := _Reading(schema, pick, types)).no_rows()
     for name, keys in parts.items():
         with _opened(location, name) as parquet:
@@ -157,41 +158,49 @@ def scan(
 
 
 def row_count(location: storage.Location) -> int:
-    count = 0
-    for name in parts_of(location) if storage.is_folder(location) else [""]:
+    count, (location, names) = 0, parts_at(location) or (location, [""])
+    for name in names:
         with _opened(location, name) as parquet:
             count += sum(_group_sizes(parquet))
     return count
 
 
-def pieces(location: storage.Location, types: Any) -> list[Callable[[], Iterator[pa.Table]]]:
-    """Split `scan` of all columns into a function for each row group, which another process can call."""
-    if storage.is_folder(location):
-        schema, parts = _folder_schema(location)
+def pieces(location: storage.Location, types: Any, most: int | None = None) -> list[Piece]:
+    """Split `scan` into a function for each row group, or for up to `most` runs of them in each file.
+
+    Another process can call them. Without a `pick`, they give all columns.
+    """
+    if listing := parts_at(location):
+        location, (schema, parts) = listing[0], _folder_schema(*listing)
     else:
         with _opened(location) as parquet:
             schema, parts = _schema(parquet), {"": {}}
-    reading = _Reading(schema, list, types)
-    found: list[Callable[[], Iterator[pa.Table]]] = []
+    found: list[Piece] = []
     for name, keys in parts.items():
         with _opened(location, name) as parquet:
-            filled = (group for group, size in enumerate(_group_sizes(parquet)) if size)
-            found += [partial(_piece, reading, location, name, group, keys) for group in filled]
-    return found or [reading.no_rows]
+            filled = [group for group, size in enumerate(_group_sizes(parquet)) if size]
+        for run in map(list, divide(min(most or len(filled), len(filled)), filled) if filled else ()):
+            found.append(partial(_piece, schema, types, location, name, range(run[0], run[-1] + 1), keys))
+    return found or [partial(_piece, schema, types, location, "", range(0), {})]
 
 
-def _piece(reading: _Reading, location: storage.Location, name: str, group: int, keys: Keys) -> Iterator[pa.Table]:
+def _piece(
+    schema: pa.Schema, types: Any, location: storage.Location, name: str, groups: range, keys: Keys, pick: Pick = list
+) -> Generator[pa.Table, None, None]:
+    reading = _Reading(schema, pick, types)
+    if not groups:
+        yield from reading.no_rows()
+        return
     with _opened(location, name) as parquet:
-        yield from reading.rows(parquet, range(group, group + 1), keys)
+        yield from reading.rows(parquet, groups, keys)
 
 
 def _no_rows(schema: pa.Schema) -> pa.Table:
     return pa.table([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
-def _folder_schema(folder: storage.Location) -> tuple[pa.Schema, dict[str, Keys]]:
+def _folder_schema(folder: storage.Location, parts: list[str]) -> tuple[pa.Schema, dict[str, Keys]]:
     """Return the columns of all the parts, and for each part the values of the keys in the folders' names."""
-    parts = parts_of(folder)
     pairs = [dict(_key_and_value(level) for level in name.split("/")[:-1] if "=" in level) for name in parts]
     keys = {key: _key_values([pair.get(key) for pair in pairs]) for key in dict.fromkeys(chain.from_iterable(pairs))}
     schemas = []
@@ -279,7 +288,7 @@ def extend(old: BinaryIO | None, new: BinaryIO, spool: Spool) -> None:
 
 
 def add_part(folder: storage.Location, spool: Spool) -> None:
-    stored = _folder_schema(folder)[0]
+    stored = _folder_schema(*parts_at(folder) or (folder, []))[0]
     schema, batches = _renamed(spool, stored.names)
     common_schema(stored, schema)  # A part that clashes would make the whole folder unreadable.
     if spool.count:
