@@ -1,31 +1,26 @@
-"""Expands tar and zip shards into their files, without unpacking them to disk."""
+"""Expands tar and zip shards into their files or samples, without unpacking them to disk."""
 
 from __future__ import annotations
 
 import fnmatch
 import lzma
 import re
-import shutil
 import stat
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import IO, Any, Self
+from typing import IO, Any, Literal
 
 from flowline import Operator, storage
 from flowline_ops._arguments import check_count
-from flowline_ops._damage import read_at
 from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, is_system_error, open_source, source_name
+from flowline_ops._tar import Member, tar_members
 
-__all__ = ["members"]
-
-#: A file's name, its size, and a function that reads it.
-_Member = tuple[str, int, Callable[[], bytes]]
+__all__ = ["members", "samples"]
 
 _DAMAGE = (
     tarfile.TarError,
@@ -34,10 +29,11 @@ _DAMAGE = (
     lzma.LZMAError,
     EOFError,
     OSError,
+    OverflowError,
     ValueError,
     RuntimeError,
 )
-_LONGEST_TAR_HEADER = 1 << 24
+_OF_MACOS = re.compile(r"^(\./)?__MACOSX/|(^|/)\._[^/]*$")
 _ZIP_NAME_IS_UTF8 = 0x800
 
 
@@ -72,41 +68,125 @@ class members(Operator):
         self.output_types = (str, bytes)
 
     def __call__(self, source: Source) -> Iterator[tuple[str, bytes]]:
-        with open_source(source, decompress=False) as stored, ExitStack() as opened:
-            start, file = stored.read(4), stored
-            if storage.compression_in(start) == ".zst":  # tarfile undoes the other compressions itself.
-                stored.seek(0)
-                file = opened.enter_context(storage.decompressed(stored, ".zst"))
-            is_zip = start in (b"PK\x03\x04", b"PK\x05\x06")
-            found = _zip_members(file) if is_zip else _tar_members(file, self._wants, self.max_bytes)
-            opened.callback(found.close)  # An error's traceback would keep a temporary file open.
-            name = None
-            try:
-                for name, size, read in found:
-                    if not self._wants(name):
-                        continue
-                    if size > self.max_bytes:
-                        raise FileTooLargeError(
-                            f"{name!r} in the archive {source_name(source)} has {size:,} bytes, more than "
-                            f"the limit of {self.max_bytes:,}. To allow it, pass max_bytes={size:_}."
-                        )
+        with closing(_files(source, self._wants, self.max_bytes)) as files:
+            for name, data in files:
+                if data is not None:
+                    yield name, data
+
+    def _wants(self, name: str) -> object:
+        # `tar -cf shard.tar .` puts "./" before every name.
+        return self._pattern.match(name.removeprefix("./")) or self._pattern.match(name)
+
+
+class samples(Operator):
+    """Read each sample of a WebDataset shard, for `flat_map`: source → key, and the bytes of each of `fields`.
+
+    >>> with zipfile.ZipFile("shard.zip", "w") as shard:
+    ...     shard.writestr("cats/1.cls", b"7")
+    ...     shard.writestr("cats/1.png", b"...")
+    >>> list(samples("jpg;png", "cls")("shard.zip"))
+    [('cats/1', b'...', b'7')]
+
+    A sample is the files that stand together in the archive and share a key: their name up to its first dot.
+    The rest of a name is its field, in any letter case, and "jpg;png" takes whichever of the two is there.
+    Hidden files, and those without a dot, belong to no sample. The archive is any that `members` reads.
+
+    A sample that lacks a field raises `DamagedFileError`, which names it. With `missing="none"` it gives None there.
+    """
+
+    def __init__(self, *fields: str, missing: Literal["raise", "none"] = "raise", max_bytes: int = 1 << 30) -> None:
+        check_count("max_bytes", max_bytes)
+        if not fields or not all(isinstance(field, str) and field for field in fields):
+            raise ValueError(f"samples takes the name of each field, as in samples('jpg', 'cls'), not {fields!r}.")
+        if missing not in ("raise", "none"):
+            raise ValueError(f"missing is 'raise' or 'none', not {missing!r}.")
+        self.fields, self.missing, self.max_bytes = fields, missing, max_bytes
+        self._choices = [[name.lstrip(".") for name in field.lower().split(";")] for field in fields]
+        self._wanted = {name for names in self._choices for name in names}
+        self.thread_safe = True
+        self.output_types = (str, *[bytes if missing == "raise" else bytes | None] * len(fields))
+
+    def __repr__(self) -> str:
+        return f"samples({', '.join(map(repr, self.fields))})"
+
+    def __call__(self, source: Source) -> Iterator[tuple[Any, ...]]:
+        key = ""
+        sample: dict[str, bytes | None] = {}
+        with closing(_files(source, self._wants, self.max_bytes)) as files:
+            for name, data in files:
+                if not (dot := _first_dot(name)):
+                    continue
+                if name[:dot] != key:
+                    if sample:
+                        yield self._row(source, key, sample)
+                    key, sample = name[:dot], {}
+                if (field := name[dot + 1 :].lower()) in sample and data is not None:
+                    raise DamagedFileError(f"The sample {key!r} in {source_name(source)} has {field!r} twice.")
+                sample[field] = data
+        if sample:
+            yield self._row(source, key, sample)
+
+    def _wants(self, name: str) -> object:
+        return (dot := _first_dot(name)) and name[dot + 1 :].lower() in self._wanted
+
+    def _row(self, source: Source, key: str, sample: dict[str, bytes | None]) -> tuple[Any, ...]:
+        row: list[Any] = [key]
+        for names in self._choices:
+            for name in names:
+                if name in sample:
+                    break
+            if (data := sample.get(name)) is None and self.missing == "raise":
+                raise DamagedFileError(
+                    f"The sample {key!r} in {source_name(source)} lacks {';'.join(names)!r}, and has "
+                    f"{', '.join(map(repr, sample))}. A sample's files must stand together, as `tar --sort=name` "
+                    'puts them. To get None for a missing field, pass missing="none".'
+                )
+            row.append(data)
+        return tuple(row)
+
+
+def _first_dot(name: str) -> int:
+    """Where a file's key ends, or 0 if it has none."""
+    start = name.rfind("/") + 1
+    return dot if (dot := name.find(".", start)) > start else 0
+
+
+def _files(
+    source: Source, wants: Callable[[str], object], max_bytes: int
+) -> Generator[tuple[str, bytes | None], None, None]:
+    """The name of each file in an archive, with its contents if they are wanted."""
+    with open_source(source, decompress=False) as stored, ExitStack() as opened:
+        start, file = stored.read(10), stored
+        if extension := storage.compression_in(start):
+            stored.seek(0)
+            file = opened.enter_context(storage.decompressed(stored, extension))
+        is_zip = start[:4] in (b"PK\x03\x04", b"PK\x05\x06")
+        found = _zip_members(file) if is_zip else tar_members(file, wants, max_bytes)
+        opened.callback(found.close)  # An error's traceback would keep a temporary file open.
+        name = None
+        try:
+            for name, size, read in found:
+                if ("._" in name or "__MACOSX/" in name) and _OF_MACOS.search(name):
+                    continue
+                if not wants(name):
+                    yield name, None
+                elif size > max_bytes:
+                    raise FileTooLargeError(
+                        f"{name!r} in the archive {source_name(source)} has {size:,} bytes, more than "
+                        f"the limit of {max_bytes:,}. To allow it, pass max_bytes={size:_}."
+                    )
+                else:
                     yield name, read()
-            except GeneratorExit:  # At Python's exit, this module's names may be gone by now.
+        except GeneratorExit:  # At Python's exit, this module's names may be gone by now.
+            raise
+        except _DAMAGE as error:
+            if isinstance(error, FileTooLargeError) or is_system_error(error):
                 raise
-            except _DAMAGE as error:
-                if isinstance(error, FileTooLargeError) or is_system_error(error):
-                    raise
-                place = "" if name is None else f" at or after {name!r}"
-                raise DamagedFileError(f"Cannot read the archive {source_name(source)}{place}: {error}") from error
-
-    def _wants(self, name: str) -> bool:
-        plain = name.removeprefix("./")  # `tar -cf shard.tar .` puts this before every name.
-        if plain.startswith("__MACOSX/") or name.rpartition("/")[2].startswith("._"):
-            return False
-        return bool(self._pattern.match(plain) or self._pattern.match(name))
+            place = "" if name is None else f" at or after {name!r}"
+            raise DamagedFileError(f"Cannot read the archive {source_name(source)}{place}: {error}") from error
 
 
-def _zip_members(file: IO[bytes]) -> Generator[_Member, None, None]:
+def _zip_members(file: IO[bytes]) -> Generator[Member, None, None]:
     def read(entry: zipfile.ZipInfo) -> bytes:
         with shard.open(entry) as member:
             # With a size, no more is inflated than the entry declares. One byte more reaches the checksum.
@@ -124,87 +204,3 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
         with suppress(UnicodeError):
             return entry.filename.encode("cp437").decode()
     return entry.filename
-
-
-def _tar_members(file: IO[bytes], wants: Callable[[str], bool], max_bytes: int) -> Generator[_Member, None, None]:
-    def read(shard: Any, entry: tarfile.TarInfo) -> bytes:
-        data: bytes = shard.extractfile(entry).read()
-        return data
-
-    copies = None
-    with ExitStack() as opened:
-        for shard, entry in _tar_entries(file):
-            if entry.isfile():
-                yield entry.name, entry.size, partial(read, shard, entry)
-            elif entry.islnk() and wants(entry.name):
-                if copies is None:
-                    copies = opened.enter_context(tempfile.TemporaryFile())
-                    places = _copy_linked_files(file, copies, max_bytes)
-                if entry.offset not in places:
-                    raise ValueError(f"{entry.name!r} is a hard link to {entry.linkname!r}, which is not there")
-                start, size = places[entry.offset]
-                yield entry.name, size, partial(read_at, copies, start, size)
-
-
-def _copy_linked_files(file: IO[bytes], copies: IO[bytes], max_bytes: int) -> dict[int, tuple[int, int]]:
-    """Copy the files that hard links name, and return each copy's start and size by the offset of a link's header.
-
-    A link holds no data, and each step back in a compressed tar would unpack it again from its start.
-    """
-    position = file.tell()
-    linked = {entry.linkname for _, entry in _tar_entries(file) if entry.islnk()}
-    latest: dict[str, tuple[int, int]] = {}
-    places = {}
-    for shard, entry in _tar_entries(file):
-        if entry.islnk() and entry.linkname in latest:
-            places[entry.offset] = latest[entry.name] = latest[entry.linkname]
-        elif entry.isfile() and entry.name in linked:
-            latest[entry.name] = copies.tell(), entry.size
-            if entry.size <= max_bytes:  # A larger one is refused unread.
-                shutil.copyfileobj(shard.extractfile(entry), copies)
-    file.seek(position)
-    return places
-
-
-def _tar_entries(file: IO[bytes]) -> Iterator[tuple[Any, tarfile.TarInfo]]:
-    file.seek(0)
-    shard: Any
-    with _open_tar(file) as shard:
-        while entry := shard.next():
-            shard.members.clear()  # tarfile would keep every header.
-            yield shard, entry
-
-
-def _open_tar(file: IO[bytes]) -> tarfile.TarFile:
-    try:
-        # Reading on past the end marker takes in archives that were joined, and reaches gzip's checksum.
-        return tarfile.open(fileobj=file, ignore_zeros=True, tarinfo=_StrictHeader)
-    except tarfile.ReadError as error:
-        file.seek(0)
-        raise ValueError("it does not begin as a tar or zip archive does" if file.read(1) else "it is empty") from error
-
-
-class _StrictHeader(tarfile.TarInfo):
-    """Raises where tarfile takes a broken or missing header for the end, and so would lose the other files."""
-
-    @classmethod
-    def fromtarfile(cls, shard: Any) -> Self:
-        try:
-            header = super().fromtarfile(shard)
-        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            shard.is_at_end_marker = True
-            raise
-        except tarfile.EmptyHeaderError:  # type: ignore[attr-defined]
-            if getattr(shard, "is_at_end_marker", False):
-                raise
-            raise tarfile.ReadError("it is cut short") from None
-        except tarfile.HeaderError as error:
-            raise tarfile.ReadError(str(error)) from None
-        shard.is_at_end_marker = False
-        return header
-
-    def _proc_member(self, shard: tarfile.TarFile) -> Any:
-        # tarfile reads a long name or an extended header whole, whatever size it claims.
-        if self.type in (b"L", b"K", b"x", b"X", b"g") and self.size > _LONGEST_TAR_HEADER:
-            raise tarfile.ReadError(f"a header claims {self.size:,} bytes")
-        return super()._proc_member(shard)  # type: ignore[misc]

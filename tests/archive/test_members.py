@@ -2,6 +2,8 @@ import gzip
 import io
 import os
 import pickle
+import subprocess
+import sys
 import tarfile
 import tracemalloc
 import zipfile
@@ -180,3 +182,25 @@ def test_a_file_past_the_limit_is_refused_unread_unless_it_is_not_wanted(kind):
 def test_one_file_is_in_memory_at_a_time(kind):
     shard = packed(kind, [(str(number), bytes(100_000)) for number in range(100)])
     assert peak_memory(lambda: sum(1 for _ in archive.members()(shard))) < 1_000_000
+
+
+@pytest.mark.parametrize("layout", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_long_and_odd_names_come_whole_in_each_format(layout):
+    names, file = ["d" * 90 + "/" + "e" * 50 + "/" + "f" * 90, "g" * 100, "naïve = 1.txt", "\udcff"], io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w", format=layout, encoding="utf-8", pax_headers={"comment": "x"}) as shard:
+        for name in names:
+            shard.addfile(entry(name, size=1, mtime=1.5), io.BytesIO(b"x"))
+    assert list(archive.members()(file)) == [(name, b"x") for name in names]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU tar")
+@pytest.mark.parametrize("options", ["-H gnu", "-H gnu -z", "-H pax", "-H pax --sparse-version=0.1"])
+def test_a_sparse_file_has_its_zeros(tmp_path, options):
+    with open(tmp_path / "holes", "wb") as file:
+        for block in range(9):
+            file.seek(block << 16)
+            file.write(b"data")
+    (tmp_path / "next").write_bytes(b"x")
+    command = ["tar", "--sparse", "--hole-detection=raw", *options.split(), "-c", "holes", "next"]
+    shard = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert list(archive.members()(shard)) == [("holes", (tmp_path / "holes").read_bytes()), ("next", b"x")]
