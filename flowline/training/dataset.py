@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,11 +20,12 @@ from flowline.plan.lower import recipe_of
 from flowline.running.results import Outcome, Stream
 from flowline.running.runner import Runner
 from flowline.training.counting import output_count
+from flowline.training.cursors import Pairs, Reading, shared
 from flowline.training.laps import Laps
 from flowline.training.order import Split
 from flowline.training.report import PassReport
 from flowline.training.source import EpochSource
-from flowline.training.state import Position, restored, saved, shape_of
+from flowline.training.state import Position, earlier_weights, restored, saved, shape_of
 
 if TYPE_CHECKING:
     from flowline.training.loader_epochs import LoaderEpochs
@@ -60,6 +62,8 @@ class Dataset(Outcome):
         recipe = recipe_of(runner.output)
         self._shape = shape_of(recipe)
         self._unordered = next((str(step) for step in calling(runner.steps) if not step.options.ordered), None)
+        for inner in self._source.datasets:
+            self._unordered = self._unordered or inner._unordered
         self._position = Position(0)
         self._is_begun = False  # Whether a pass has taken `_position`, or the next one will.
         self._reported = PassReport()
@@ -116,24 +120,51 @@ class Dataset(Outcome):
     def _load(self, state: Mapping[str, Any], in_step: bool) -> None:
         """`in_step` says that all ranks take equally many rows, as those of a process group must."""
         self._source.probe.expire()
-        at = restored(state, self._settings(), self._laps.points)
+        settings = self._settings()
+        at = restored(state, settings, self._laps.points)
         if self._unordered and at.rows and not at.is_finished:
             raise ValueError(f"This state is from within an epoch, and {self._unordered} has ordered=False.")
+        if weights := earlier_weights(state, settings):
+            at = self._reweighted(at, weights)
         if at.is_within and at.split and at.split != self._split:
             at = self._from_shard(at, at.split.shard, in_step)
         self._move_to(at)
 
+    def _reweighted(self, at: Position, earlier: tuple[float, ...]) -> Position:
+        """`at` for a mix whose weights were `earlier`. Those still hold for the rows that a resumed run makes again."""
+        is_under_way = at.mark is not None or at.skip or at.dealt or (at.behind and at.rows)
+        if (at.is_finished and not self._laps.span_epochs) or not is_under_way:
+            return replace(at, bookmark=None)
+        own, bookmark = self._split, at.bookmark
+        if at.dealt or (own.stride > 1 and self._source.has_one_order(own)):
+            reason = "all shards take their rows from one order, and cannot agree where it changes"
+        elif at.split != own:
+            reason = "this state is another shard's"
+        elif bookmark is None or (at.behind and at.rows):
+            reason = "this state does not say how far the mix was read"
+        else:
+            periods = (*bookmark.earlier_weights, (bookmark.unread, earlier))
+            return replace(at, bookmark=bookmark._replace(earlier_weights=periods))
+        raise ValueError(
+            f"This state was saved with mix weights {list(earlier)}. They cannot change here, since {reason}. Keep "
+            'them until the mix has ended, or use until="forever" without uneven=, and give each rank its own state.'
+        )
+
     def _from_shard(self, at: Position, shard: tuple[int, int], in_step: bool) -> Position:
         """This shard's position, when another `shard` stood `at` one and all had given equally many rows."""
         own, used = self._split, self._laps.inputs_used(at)
-        if used is not None and self._steps is None and own.worker[1] == 1 and not at.behind:
+        if at.bookmark and at.bookmark.earlier_weights and not at.is_finished:
+            raise ValueError(f"The mix's weights changed in this epoch, so this state serves only shard {list(shard)}.")
+        has_one_order = self._source.has_one_order(own)
+        if used is not None and self._steps is None and own.worker[1] == 1 and not at.behind and has_one_order:
             return replace(at, mark=None, skip=0, dealt=at.dealt + used * shard[1], split=own)
         if in_step and shard[1] == own.shard[1]:
             return self._after_rows(at, at.rows)
         raise ValueError(
             f"This state was saved within an epoch with shard {list(shard)}, and this dataset has {list(own.shard)}. "
             "The rest of an epoch can be dealt out anew only where each input row gives one output row, or goes in "
-            "order into one batch, without steps_per_epoch or DataLoader workers. Use a state from between epochs."
+            "order into one batch, without steps_per_epoch or DataLoader workers. An endless mix and shuffled files "
+            "also need uneven=. Use a state from between epochs."
         )
 
     def _after_rows(self, at: Position, rows: int) -> Position:
@@ -241,9 +272,24 @@ class Dataset(Outcome):
         title = f"epoch {at.epoch}, worker 1 of {workers}" if workers > 1 else f"epoch {at.epoch}"
         yield from shown(self._rows(), total, initial=at.rows, desc=title)
 
-    def _rows(self) -> Iterator[Any]:
+    def _read_after(self, how: Reading, cursor: Any) -> Pairs:
+        """Its rows as another dataset's source. A share of them is a shard of its own source, where that can be."""
+        own, length = self._split, self._source.length()
+        if how.share[1] > 1:
+            if own != Split() or self._steps or (length is not None and length < how.share[1]):
+                yield from shared(partial(self._read_after, how._replace(share=(0, 1))), how.share, cursor)
+                return
+            own = Split(how.share)
+        if cursor is not None:
+            self._move_to(Position.from_cursor(cursor))
+        at = self._next_position()
+        with closing(self._rows(own)) as rows:
+            for row in rows:
+                yield row, at.cursor()
+
+    def _rows(self, own: Split | None = None) -> Generator[Any, None, None]:
         """A pass takes its epoch only when asked for a row, since libraries call `iter` just to see if they can."""
-        at, own = self._next_position(), self._split
+        at, own = self._next_position(), own or self._split
         self._is_begun, self._reported = True, PassReport()
         if self._copies:
             self._copies.go_to(at.epoch + 1)
@@ -273,6 +319,7 @@ class Dataset(Outcome):
                 with closing(self._laps_after(found, own, quota and owed, lambda lap: None)) as laps:
                     consume(islice(flatten(laps), owed))
             at.lap, at.mark, at.skip, at.borrowed = found.lap, found.mark, found.skip, found.borrowed
+            at.bookmark = found.bookmark
         at.behind, at.split = None, own
 
     def _borrow(self, at: Position, own: Split, note: Callable[[Stream], None]) -> None:
@@ -284,6 +331,7 @@ class Dataset(Outcome):
         with closing(self._laps.after(ahead, own.before(borrowed), taken, note)) as laps:
             consume(flatten(laps))
         at.borrowed, at.lap, at.mark, at.skip = borrowed, ahead.lap, ahead.mark, ahead.skip
+        at.bookmark = ahead.bookmark
 
 
 def _shard(shard: Any) -> tuple[int, int]:

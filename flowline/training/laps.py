@@ -20,7 +20,7 @@ from flowline.running.runner import Runner
 from flowline.running.sources import is_in_memory, open_rows
 from flowline.training.counting import output_count, regular_steps, stride_of
 from flowline.training.order import Split
-from flowline.training.source import EpochSource
+from flowline.training.source import EpochSource, Lap
 from flowline.training.state import Position
 
 #: Where chance decides what passes, `steps_per_epoch` tries so many input rows in vain before it gives up.
@@ -50,11 +50,12 @@ class Laps:
         empty_laps = 0
         while at.rows != quota:
             first, marks, skips = split_mark(self.points or (), at.mark)
-            with self._open(at, split, first, marks, skips) as stream:
+            lap, stream = self._open(at, split, first, marks, skips)
+            with stream:
                 note(stream)
                 rows = iter(stream)
                 self._catch_up(rows, at)
-                rows = self._followed(rows if quota is None else islice(rows, quota - at.rows), at, first)
+                rows = self._followed(rows if quota is None else islice(rows, quota - at.rows), at, first, lap)
                 try:
                     yield rows
                 finally:
@@ -68,6 +69,8 @@ class Laps:
     def jump(self, at: Position, split: Split, rows: int, refills: bool) -> bool:
         """Move the lap and the mark of `at` so many rows on, if that can be done without making those rows."""
         length = self._source.length()
+        if at.bookmark and at.bookmark.earlier_weights and not self._source.is_endless:
+            length = None  # A change of weights may have changed it.
         per_lap = length and self.regular is not None and output_count(self.regular, len(split.positions(length)))
         if per_lap and (self._stride or at.mark is None):
             number = self._first(at) // (self._stride or 1) + at.skip + rows
@@ -94,10 +97,12 @@ class Laps:
             mark = (mark,)
         return mark
 
-    def _open(self, at: Position, split: Split, first: int, marks: dict[Any, Any], skips: dict[Any, int]) -> Stream:
+    def _open(
+        self, at: Position, split: Split, first: int, marks: dict[Any, Any], skips: dict[Any, int]
+    ) -> tuple[Lap, Stream]:
         runner, source = self._runner, self._source
         epoch, lap_number = (at.lap, 0) if self.span_epochs and at.revision else (at.epoch, at.lap)
-        lap = source.open(epoch, lap_number, replace(split, dealt=at.dealt), first)
+        lap = source.open(epoch, lap_number, replace(split, dealt=at.dealt), first, at.bookmark)
         tracking = Tracking(
             seed=(source.seed, epoch, lap_number) if lap_number else (source.seed, epoch),
             first_position=first,
@@ -112,7 +117,7 @@ class Laps:
             source.is_in_memory or is_in_memory(lap.rows),
             lambda position: lap.index_at(first + position),
         )
-        return runner.stream(rows, Streaming(self._prefetch, stats=True), tracking, self._has_marks)
+        return lap, runner.stream(rows, Streaming(self._prefetch, stats=True), tracking, self._has_marks)
 
     def _catch_up(self, rows: Iterator[Any], at: Position) -> None:
         """Pass over the rows that were given before the position was saved."""
@@ -129,7 +134,7 @@ class Laps:
         if self._has_marks:
             at.mark, at.skip = passed.mark, passed.skip
 
-    def _followed(self, rows: Iterator[Any], at: Position, first: int) -> Iterator[Any]:
+    def _followed(self, rows: Iterator[Any], at: Position, first: int, lap: Lap) -> Iterator[Any]:
         """`rows`, with `at` following them. They are counted in C, and the position worked out when it is asked for."""
         unread, before, passed = repeat(True, sys.maxsize), at.rows, at.skip
 
@@ -142,6 +147,8 @@ class Laps:
                 at.mark, at.skip = self._mark_of(first // self._stride + passed + given - 1), 1
             elif given and not self._gives_children:
                 at.skip = 1
+            if lap.bookmark:
+                at.bookmark = lap.bookmark(self._first(at))
 
         at.follower = follow
         if self._has_marks:

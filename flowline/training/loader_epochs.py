@@ -6,6 +6,7 @@ import os
 import pickle
 import zlib
 from collections import Counter
+from dataclasses import replace
 from threading import get_ident
 from typing import Any
 from weakref import WeakSet
@@ -85,6 +86,8 @@ class LoaderEpochs:
     def leave_for_worker(self, position: Position) -> None:
         """Spare the worker that takes this one's place from running the earlier epochs to find `position`."""
         note, data = self._note(), pickle.dumps(position)
+        if len(data) > note[2:].nbytes and position.bookmark:  # Without a cursor, the source is read from its start.
+            data = pickle.dumps(replace(position, bookmark=position.bookmark._replace(row=0, cursor=None)))
         if len(data) <= note[2:].nbytes:
             note[2:].view("u1")[: len(data)] = memoryview(data)
             note[:2] = zlib.crc32(data), len(data)

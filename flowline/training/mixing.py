@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from fractions import Fraction
-from functools import partial
-from itertools import count
-from typing import Any, Literal
+from functools import lru_cache, partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal
 
 from flowline.errors import SchemaError
-from flowline.model.iterators import stop
 from flowline.model.options import amount, one_of, whole_number
-from flowline.running.sources import open_rows
-from flowline.training.indexing import column_reader, is_indexable, length_of, reader
-from flowline.training.order import Permutation
+from flowline.training.indexing import Reader, is_indexable, length_of
+from flowline.training.order import Order, Permutation, Split
 
-_DRAWS_AT_ONCE = 256
-_END = object()
+if TYPE_CHECKING:
+    from flowline.training.cursors import EarlierWeights, Pairs, Reading
+
 _ENDLESS = 1 << 44  # The rows of a mix without an end: months of reading, and still exact as a float.
+#: A share of a small source can be empty by chance. It counts as empty after so many passes for each other share.
+_PATIENCE = 32
 
 
 def mix(
@@ -50,103 +53,144 @@ def mix(
 
 
 class Mix:
-    """What `mix` gives. It can be iterated as often as its sources can."""
+    """What `mix` gives. It can be iterated as often as its sources can.
+
+    Where all sources can be indexed, the row at any place is computed. Otherwise rows are drawn one by one.
+    """
 
     until = "all"  # For those that were pickled without one.
 
     def __init__(self, sources: list[Any], weights: list[float], seed: int, until: str = "all") -> None:
         self.sources, self.weights, self.seed, self.until = sources, weights, seed, until
 
-    def counts(self, lengths: list[Any]) -> list[int]:
+    def __iter__(self) -> Iterator[Any]:
+        return self._rows(())
+
+    def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[Any]:
+        with closing(self._rows(names)) as rows:
+            yield from zip(rows) if len(names) == 1 else rows
+
+    def counts(self, lengths: Sequence[Any], weights: Sequence[float]) -> list[int]:
         """How many rows it takes from sources of these lengths."""
         if self.until == "all":
-            return lengths
-        shares = [*map(Fraction, self.weights)]
+            return list(lengths)
+        shares = [*map(Fraction, weights)]
         if self.until == "first":
             end = min(length / share for length, share in zip(lengths, shares, strict=True))
-        elif 0 in lengths:
-            raise _empty(lengths.index(0))
         else:
             end = _ENDLESS / sum(shares)
         return [round(end * share) for share in shares]
 
-    def order(self, part: int, length: int, lap: int, key: Any = 0) -> Permutation:
-        """That of a source when it has started again `lap` times. `key` is that of a shuffled epoch."""
-        return Permutation((self.seed, "again", key, part, lap), length)
+    def order(
+        self, lengths: list[int], key: Any, earlier: EarlierWeights = (), share: tuple[int, int] = (0, 1)
+    ) -> tuple[int, Callable[[Any], Any]]:
+        """Its length, and a function from places to indexes in the sources, as if those were joined end to end.
 
-    def __iter__(self) -> Iterator[Any]:
-        return self._rows(iter, None)
-
-    def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[Any]:
-        rows = self._rows(lambda source: open_rows(source, names), names)
-        try:
-            yield from zip(rows) if len(names) == 1 else rows
-        finally:
-            stop(rows)
-
-    def _rows(self, open_source: Callable[[Any], Iterator[Any]], names: tuple[str, ...] | None) -> Iterator[Any]:
-        opened: list[Iterator[Any]] = []
-        try:
-            if self.until == "forever":
-                opened += map(partial(self._endless, open_source, names), range(len(self.sources)))
-            else:
-                opened += map(open_source, self.sources)
-            if all(map(is_indexable, self.sources)):
-                from flowline.training.turns import Turns
-
-                lengths = [length_of(source, names) if names else len(source) for source in self.sources]
-                for choice in Turns(self.counts(lengths), self.weights, (self.seed, "mix", 0)):
-                    yield next(opened[choice])
-            else:
-                yield from self._drawn(list(opened))
-        finally:
-            stop(*opened)
-
-    def _endless(
-        self, open_source: Callable[[Any], Iterator[Any]], names: tuple[str, ...] | None, part: int
-    ) -> Iterator[Any]:
+        `key` is that of a shuffled epoch, or 0. A `share` of an endless mix takes every so many rows of each source.
+        """
         import numpy as np
 
-        source, first_epoch = self.sources[part], getattr(self.sources[part], "epoch", 0)
-        rows: Iterator[Any]
-        for lap in count():
-            if lap and is_indexable(source):
-                length = (length_of(source, names) or 0) if names else len(source)
-                order = self.order(part, length, lap)
-                read = reader(source, names) if names else column_reader(source)
-                blocks = (np.arange(at, min(at + _DRAWS_AT_ONCE, length)) for at in range(0, length, _DRAWS_AT_ONCE))
-                rows = (row for block in blocks for row in read(order.at(block)))
-            else:
-                if lap and hasattr(source, "set_epoch"):
-                    source.set_epoch(first_epoch + lap)
-                rows = open_source(source)
-            try:
-                if (row := next(rows, _END)) is _END:
-                    raise _empty(part)
-                yield row
-                yield from rows
-            finally:
-                stop(rows)
+        from flowline.training.turns import ChangingTurns
 
-    def _drawn(self, live: list[Iterator[Any]]) -> Iterator[Any]:
-        """For sources whose ends show only when they are reached."""
+        if self.until == "forever" and 0 in lengths:
+            raise _empty(lengths.index(0))
+        turns_key = (self.seed, "mix", key) if share == (0, 1) else (self.seed, "mix", key, share)
+        turns = ChangingTurns(lengths, [*earlier, (sys.maxsize, self.weights)], self.counts, turns_key)
+        offsets = np.cumsum([0, *lengths])
+
+        @lru_cache(2 * len(lengths))
+        def shuffled(part: int, restarts: int) -> Permutation:
+            own_key = (self.seed, "again", key, part, restarts) if restarts else (key, "order", part)
+            return Permutation(own_key, lengths[part])
+
+        def indexes_at(places: Any) -> Any:
+            parts, numbers = turns.at(places)
+            for part, at in _places_by_part(parts) if key or self.until == "forever" else ():
+                passes, own = np.divmod(share[0] + numbers[at] * share[1], lengths[part])
+                for later, of_pass in _places_by_part(passes - passes.min()):
+                    if (restarts := int(passes.min()) + later) or key:
+                        own[of_pass] = shuffled(part, restarts).at(own[of_pass])
+                numbers[at] = own
+            return offsets[parts] + numbers
+
+        return turns.length, indexes_at
+
+    def reader(self, lengths: list[int], names: tuple[str, ...]) -> Reader:
+        """Gives the rows at the indexes that `order` gives."""
         import numpy as np
 
-        from flowline.engine.runtime.randomness import fractions
+        from flowline.training.cursors import row_reader
 
-        weights = list(self.weights)
-        for block in count():
-            if not live:
-                return
-            edges = np.cumsum(weights)
-            draws = fractions((self.seed, "mix", 0), block * _DRAWS_AT_ONCE, _DRAWS_AT_ONCE) * edges[-1]
-            for choice in np.searchsorted(edges[:-1], draws, side="right").tolist():
-                if (row := next(live[choice], _END)) is _END:
-                    if self.until == "first":
-                        return
-                    del live[choice], weights[choice]
-                    break
+        readers, offsets = [row_reader(part, names) for part in self.sources], np.cumsum([0, *lengths])
+
+        def read(indexes: Any) -> Iterable[Any]:
+            parts = np.searchsorted(offsets, indexes, "right") - 1
+            rows = {part: iter(readers[part](indexes[at] - offsets[part])) for part, at in _places_by_part(parts)}
+            return map(next, map(rows.__getitem__, parts.tolist()))
+
+        return read
+
+    def _rows(self, names: tuple[str, ...]) -> Generator[Any, None, None]:
+        from flowline.running.sources import open_rows
+        from flowline.training.cursors import Reading
+
+        for source in filter(is_indexable, self.sources if names else ()):
+            open_rows(source, names)  # It refuses a table that lacks a column.
+        with closing(self._read_after(Reading(names), None)) as pairs:
+            for row, _ in pairs:
                 yield row
+
+    def _read_after(self, how: Reading, cursor: Any, earlier: EarlierWeights = ()) -> Pairs:
+        from flowline.training.cursors import drawn, numbered, read
+
+        if all(map(is_indexable, self.sources)):
+            lengths = [length_of(source, how.names) or 0 if how.names else len(source) for source in self.sources]
+            length, indexes_at = self.order(lengths, how.order_key or 0)
+            blocks = Order(length, Split(how.share), None, None).index_blocks(cursor or 0)
+            rows = map(self.reader(lengths, how.names), map(indexes_at, map(_as_array, blocks)))
+            yield from numbered(chain.from_iterable(rows), cursor or 0)
+            return
+        sources = []
+        for part, source in enumerate(self.sources):
+            own = how._replace(shuffle_key=how.shuffle_key and (*how.shuffle_key, part))
+            sources.append(
+                partial(_endless, part, source, own) if self.until == "forever" else partial(read, source, own)
+            )
+        key = (self.seed, "mix", how.draw_key)
+        yield from drawn(sources, self.weights, key, cursor, ends_with_first=self.until == "first", earlier=earlier)
+
+
+def _endless(part: int, source: Any, how: Reading, cursor: Any) -> Pairs:
+    """Pass after pass over a source. The shares move on by one each time, since some may be smaller than others."""
+    from flowline.training.cursors import read
+
+    restarts, within = cursor or (how.restarts, None)
+    (index, shares), in_vain = how.share, -(within is not None)
+    while in_vain <= _PATIENCE * (shares - 1):
+        own = how._replace(restarts=restarts, share=((index + restarts) % shares, shares))
+        in_vain += 1
+        with closing(read(source, own, within)) as pairs:
+            for row, after in pairs:
+                in_vain = 0
+                yield row, (restarts, after)
+        restarts, within = restarts + 1, None
+    raise _empty(part)
+
+
+def _as_array(block: range) -> Any:
+    import numpy as np
+
+    return np.arange(block.start, block.stop, block.step)
+
+
+def _places_by_part(parts: Any) -> Iterator[tuple[int, Any]]:
+    """Each number in an array, with the places at which it stands."""
+    import numpy as np
+
+    counts = np.bincount(parts)
+    present = np.flatnonzero(counts)
+    places = np.argsort(parts.astype(np.min_scalar_type(len(counts))), kind="stable")  # Small integers sort by radix.
+    return zip(present.tolist(), np.split(places, np.cumsum(counts[present])[:-1]), strict=True)
 
 
 def _empty(part: int) -> SchemaError:

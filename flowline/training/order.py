@@ -61,6 +61,12 @@ class Split:
         evened = rows if self.uneven is None or self.shard[1] == 1 else self._evened(rows)
         return itertools.islice(evened, self.start + first * self.stride, None, self.stride)
 
+    def following(self, rows: Iterator[Any]) -> Iterator[Any]:
+        """Its rows among those that follow one of its own. It cannot pad."""
+        rows = itertools.chain(itertools.repeat(None, self.start + 1), rows)
+        evened = rows if self.uneven is None or self.shard[1] == 1 else self._evened(rows)
+        return itertools.islice(evened, self.start + self.stride, None, self.stride)
+
     def _evened(self, rows: Iterator[Any]) -> Iterator[Any]:
         from more_itertools import chunked
 

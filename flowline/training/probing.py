@@ -35,7 +35,7 @@ class Probe:
         self._is_current = False
         if not self._seen:
             for number, source in enumerate(self._sources):
-                if isinstance(source, list | tuple | Mapping):
+                if isinstance(source, list | tuple | Mapping) or "flowline.Mix" in kinds_of(source):
                     self._of_source(source, number)
 
     def digest(self) -> str | None:
@@ -53,7 +53,13 @@ class Probe:
             return columns if any(columns) else None
         if "flowline.Dataset" in kinds:
             source._source.probe.expire()
-            return source._source.probe.digest()
+            return [value for name, value in source._settings().items() if name not in ("shard", "worker")]
+        if "flowline.Mix" in kinds:
+            parts = [self._of_source(part, (key, number)) for number, part in enumerate(source.sources)]
+            return source.weights, source.seed, source.until, parts
+        if "flowline.FileRows" in kinds:
+            paths = source.files.source_files() or ()
+            return _of_node(source.files, ()), [*map(os.path.getsize, filter(os.path.isfile, paths))]
         if hasattr(source, "source_files"):
             return _of_node(source, self._names)
         if getattr(type(source), "__getitem__", None) in (list.__getitem__, tuple.__getitem__, range.__getitem__):

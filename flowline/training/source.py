@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import lru_cache
-from itertools import chain, count
+from itertools import chain, compress, count, repeat
+from operator import length_hint
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from flowline.errors import SchemaError
-from flowline.model.iterators import stop
-from flowline.running.sources import is_in_memory, open_rows
-from flowline.training.indexing import Reader, is_indexable, is_torch_stream, length_of, reader
+from flowline.model.iterators import Chained, stop
+from flowline.running.sources import is_in_memory, kinds_of, open_rows
+from flowline.training.bookmarks import Bookmark, Trail
+from flowline.training.cursors import Pairs, Reading, pieces_of, read
+from flowline.training.indexing import is_indexable, is_torch_stream, length_of, reader
 from flowline.training.mixing import Mix
 from flowline.training.order import Order, Permutation, Split
 from flowline.training.probing import Probe
@@ -22,34 +29,30 @@ class Lap(NamedTuple):
     rows: Iterator[Any]
     identities: Iterator[int]
     index_at: Callable[[int], int]
+    #: Gives the bookmark for a run that starts at an input row, where its number is not all that such a run needs.
+    bookmark: Callable[[int], Bookmark] | None = None
 
 
 class EpochSource:
     def __init__(self, source: Any, names: tuple[str, ...], shuffle: bool, seed: int) -> None:
+        self.probe = Probe(source.sources if isinstance(source, Mix) else [source], names)
+        source = _prepared(source, names, shuffle)
         self._source, self._names, self.shuffle, self.seed = source, names, shuffle, seed
         self._parts = source.sources if isinstance(source, Mix) else [source]
         self._is_indexable = all(map(is_indexable, self._parts))
         self.is_in_memory = all(is_in_memory(part) or isinstance(part, dict) for part in self._parts)
         self.is_endless = isinstance(source, Mix) and source.until == "forever"
+        self.datasets = [part for part in _unmixed(source) if "flowline.Dataset" in kinds_of(part)]
         self._was_opened = self._had_rows = False
-        self.probe = Probe(_unmixed(source), names)
-        for part in self._parts:
-            if is_indexable(part) or not hasattr(part, "__iter__"):
-                open_rows(part, names)  # It refuses what is no source, and a table that lacks a column.
-            if isinstance(part, set | frozenset):
-                raise SchemaError("A set's order differs between processes, so shards would overlap. Pass sorted(it).")
-            if shuffle and not is_indexable(part):
-                raise SchemaError(
-                    f"shuffle=True needs a source with a length and indexing, which a {type(part).__name__} lacks. "
-                    "Make a list of it, or mix its rows through a buffer with the verb .shuffle(...)."
-                )
 
     def length(self) -> int | None:
         """That of an endless mix is more than anyone reads."""
         lengths, source = self._lengths(), self._source
+        if self.shuffle and not self._is_indexable:
+            return None  # A shard's part of it may not follow from the whole.
         if not isinstance(source, Mix) or source.until == "all":
             return None if None in lengths else sum(lengths)
-        return sum(source.counts(lengths)) if self._is_indexable else None
+        return sum(source.counts(lengths, source.weights)) if self._is_indexable else None
 
     def mixture(self) -> list[Any] | None:
         source = self._source
@@ -57,20 +60,54 @@ class EpochSource:
             return None
         return [source.weights, source.seed, self._lengths(), *([] if source.until == "all" else [source.until])]
 
+    def has_one_order(self, split: Split) -> bool:
+        """Whether all splits deal out the rows of one order. If not, each reads its share of every source."""
+        return split.uneven is not None or not (self.is_endless or (self.shuffle and not self._is_indexable))
+
     def _lengths(self) -> list[Any]:
         return [length_of(part, self._names) for part in self._parts]
 
-    def open(self, epoch: int, lap: int, split: Split, first: int) -> Lap:
+    def open(self, epoch: int, lap: int, split: Split, first: int, saved: Bookmark | None = None) -> Lap:
         """The split's rows from its `first` on."""
+        shards = (number for dataset in self.datasets for number in dataset._split.shard)
+        name = (epoch, lap, split.start, split.stride, split.dealt, *shards)
+        start = saved if saved and saved.lap == name else Bookmark(name)
         if self._is_indexable:
-            lap_key = ((self.seed, epoch), "lap", lap) if self.shuffle and lap else None
-            lengths = self._lengths()
-            if isinstance(self._source, Mix) and self._source.until != "all":
-                return self._open_weighted(epoch, lengths, split, first, lap_key)
-            split.refuse_empty_shards(sum(lengths))
-            order = Order(sum(lengths), split, self._indexes_at(epoch, lengths), lap_key)
-            rows = chain.from_iterable(map(self._reader(lengths), order.index_blocks(first)))
+            opened = self._open_indexed(epoch, lap, split, first, start)
+        else:
+            opened = self._open_stream(epoch, lap, split, first, start)
+        return _counting_rows(opened, first, start) if isinstance(self._source, Mix) else opened
+
+    def _open_indexed(self, epoch: int, lap: int, split: Split, first: int, start: Bookmark) -> Lap:
+        source, lengths, key = self._source, self._lengths(), (self.seed, epoch)
+        lap_key = (key, "lap", lap) if self.shuffle and lap else None
+        if not isinstance(source, Mix):
+            split.refuse_empty_shards(lengths[0])
+            shuffled = _epoch_order((key, "order"), lengths[0]).at if self.shuffle else None
+            order = Order(lengths[0], split, shuffled, lap_key)
+            # A new reader for each lap, since a source may change between epochs.
+            rows = chain.from_iterable(map(reader(source, self._names), order.index_blocks(first)))
             return Lap(rows, order.identities(first), order.index_at)
+
+        # A lap that shuffles its split's rows again has no place at which weights could change, so it keeps its first.
+        earlier = [(sys.maxsize, weights) for _, weights in start.earlier_weights] if lap_key else start.earlier_weights
+        share, dealing = ((0, 1), split) if self.has_one_order(split) else ((split.start, split.stride), Split())
+        length, indexes_at = source.order(lengths, key if self.shuffle else 0, earlier, share)
+        dealing.refuse_empty_shards(length)
+        gather = source.reader(lengths, self._names)
+        if source.until == "all":
+            order = Order(length, split, indexes_at, lap_key)
+            rows = chain.from_iterable(map(gather, order.index_blocks(first)))
+            return Lap(rows, order.identities(first), order.index_at)
+        # This mix takes more or fewer rows than its sources have, so a row is known by its place in it.
+        places = Order(length, dealing, np.asarray, lap_key)
+        return Lap(
+            chain.from_iterable(map(gather, map(indexes_at, places.index_blocks(first)))),
+            places.identities(first) if dealing is split else count(split.start + first * split.stride, split.stride),
+            lambda number: int(indexes_at(np.array([places.index_at(number)]))[0]),
+        )
+
+    def _open_stream(self, epoch: int, lap: int, split: Split, first: int, start: Bookmark) -> Lap:
         for part in _unmixed(self._source):
             if self._was_opened and isinstance(part, Iterator):
                 raise _used_up("is an iterator, which can be read only once")
@@ -82,75 +119,32 @@ class EpochSource:
             if hasattr(part, "set_epoch"):  # Left to count for itself, it would be in another epoch after a restart.
                 part.set_epoch(epoch)
         self._was_opened = True
-        start = split.dealt + split.start
-        identities = count(start + first * split.stride, split.stride)
-        return Lap(self._read(split, first), identities, lambda number: start + number * split.stride)
+        origin = split.dealt + split.start
+        identities = count(origin + first * split.stride, split.stride)
+        opened = Lap(iter(()), identities, lambda number: origin + number * split.stride)
+        if not (hasattr(self._source, "_read_after") or hasattr(self._source, "_pieces")):
+            return opened._replace(rows=self._dealt(lambda: open_rows(self._source, self._names), split, first))
+        how = Reading(self._names, epoch, (self.seed, epoch) if self.shuffle else (), lap=lap)
+        # The rows that pad a shard are the epoch's first, which no cursor leads back to.
+        can_jump = split.uneven != "pad" or split.shard[1] == 1
+        start = start if can_jump and start.row <= first else start._replace(row=0, cursor=None)
+        trail = Trail(start)
+        rows = trail.rows(self._pairs(how, split, start), first)
+        return opened._replace(rows=rows, bookmark=trail.before if can_jump else None)
 
-    def _open_weighted(
-        self, epoch: int, lengths: list[int], split: Split, first: int, lap_key: tuple[Any, ...] | None
-    ) -> Lap:
-        """For a mix that takes more or fewer rows than its sources have. A row is known by its place in the mix."""
-        import numpy as np
+    def _pairs(self, how: Reading, split: Split, start: Bookmark) -> Pairs:
+        def after(how: Reading) -> Pairs:
+            if isinstance(self._source, Mix):
+                return self._source._read_after(how, start.cursor, start.earlier_weights)
+            return read(self._source, how, start.cursor)
 
-        from flowline.training.turns import Turns
+        if not self.has_one_order(split):
+            return after(how._replace(share=(split.start, split.stride)))
+        how = how._replace(lap=0)  # Another order would deal other rows to this split.
+        return _following(after(how), split) if start.row else self._dealt(lambda: after(how), split, 0)
 
-        source, key = self._source, (self.seed, epoch) if self.shuffle else 0
-        counts, offsets = source.counts(lengths), np.cumsum([0, *lengths])
-        split.refuse_empty_shards(sum(counts))
-        turns = Turns(counts, source.weights, (source.seed, "mix", key))
-        places, order = Order(sum(counts), split, np.asarray, lap_key), lru_cache(2 * len(lengths))(source.order)
-
-        def indexes_at(block: Any) -> Any:
-            parts, numbers = turns.at(block)
-            for part, at in _places_by_part(parts):
-                laps, own = np.divmod(numbers[at], lengths[part])
-                for later, of_lap in _places_by_part(laps - laps.min()):
-                    if (lap := int(laps.min()) + later) or self.shuffle:
-                        own[of_lap] = order(part, lengths[part], lap, key).at(own[of_lap])
-                numbers[at] = own
-            return offsets[parts] + numbers
-
-        rows = chain.from_iterable(map(self._reader(lengths), map(indexes_at, places.index_blocks(first))))
-        return Lap(rows, places.identities(first), lambda at: int(indexes_at(np.array([places.index_at(at)]))[0]))
-
-    def _indexes_at(self, epoch: int, lengths: list[int]) -> Callable[[Any], Any] | None:
-        """The epoch's order. The rows of a mix are numbered as if its sources were joined end to end."""
-        source, key = self._source, (self.seed, epoch)
-        if not isinstance(source, Mix):
-            return _epoch_order((key, "order"), lengths[0]).at if self.shuffle else None
-        import numpy as np
-
-        from flowline.training.turns import Turns
-
-        turns = Turns(lengths, source.weights, (source.seed, "mix", key if self.shuffle else 0))
-        orders = [Permutation((key, "order", part), length) for part, length in enumerate(lengths) if self.shuffle]
-        offsets = np.cumsum([0, *lengths])
-
-        def indexes_at(places: Any) -> Any:
-            parts, numbers = turns.at(places)
-            for part, at in _places_by_part(parts) if orders else ():
-                numbers[at] = orders[part].at(numbers[at])
-            return offsets[parts] + numbers
-
-        return indexes_at
-
-    def _reader(self, lengths: list[int]) -> Reader:
-        """A new one for each lap, since a source may change between epochs."""
-        if len(self._parts) == 1:
-            return reader(self._parts[0], self._names)
-        import numpy as np
-
-        readers, offsets = [reader(part, self._names) for part in self._parts], np.cumsum([0, *lengths])
-
-        def read(indexes: Any) -> Iterable[Any]:
-            parts = np.searchsorted(offsets, indexes, "right") - 1
-            rows = {part: iter(readers[part](indexes[at] - offsets[part])) for part, at in _places_by_part(parts)}
-            return map(next, map(rows.__getitem__, parts.tolist()))
-
-        return read
-
-    def _read(self, split: Split, first: int) -> Iterator[Any]:
-        rows = open_rows(self._source, self._names)
+    def _dealt(self, open_whole: Callable[[], Iterator[Any]], split: Split, first: int) -> Pairs:
+        rows = open_whole()
         try:
             for row in rows:
                 self._had_rows = True
@@ -162,14 +156,46 @@ class EpochSource:
             stop(rows)
 
 
-def _places_by_part(parts: Any) -> Iterator[tuple[int, Any]]:
-    """Each number in an array, with the places at which it stands."""
-    import numpy as np
+def _following(pairs: Pairs, split: Split) -> Pairs:
+    with closing(pairs):
+        yield from split.following(pairs)
 
-    counts = np.bincount(parts)
-    present = np.flatnonzero(counts)
-    places = np.argsort(parts.astype(np.min_scalar_type(len(counts))), kind="stable")  # Small integers sort by radix.
-    return zip(present.tolist(), np.split(places, np.cumsum(counts[present])[:-1]), strict=True)
+
+def _counting_rows(lap: Lap, first: int, start: Bookmark) -> Lap:
+    """`lap`, with bookmarks that say how far it has been read. The rows are counted in C."""
+    unread = repeat(True, sys.maxsize)
+    rows = Chained(compress(lap.rows, unread))
+    rows.close = lambda: stop(lap.rows)
+
+    def bookmark(number: int) -> Bookmark:
+        found = lap.bookmark(number) if lap.bookmark else start
+        # One more, since finding that the mix has ended also decides the output.
+        return found._replace(unread=max(start.unread, first + sys.maxsize - length_hint(unread) + 1))
+
+    return lap._replace(rows=rows, bookmark=bookmark)
+
+
+def _prepared(source: Any, names: tuple[str, ...], shuffle: bool) -> Any:
+    """The source as it is read. It refuses one that cannot be read as asked."""
+    if isinstance(source, Mix):
+        parts = [_prepared(part, names, shuffle) for part in source.sources]
+        return Mix(parts, source.weights, source.seed, source.until)
+    if "flowline.Rows" in kinds_of(source):
+        source = source.source
+    if shuffle and "flowline.Files" in kinds_of(source):
+        return list(open_rows(source, names))
+    if is_indexable(source) or not (hasattr(source, "__iter__") or hasattr(source, "__flowline_rows__")):
+        open_rows(source, names)  # It refuses what is no source, and a table that lacks a column.
+    if isinstance(source, set | frozenset):
+        raise SchemaError("A set's order differs between processes, so shards would overlap. Pass sorted(it).")
+    shuffles_itself = "flowline.Dataset" in kinds_of(source) and source._source.shuffle
+    if shuffle and not (is_indexable(source) or shuffles_itself) and len(pieces_of(source, names) or ()) < 2:
+        raise SchemaError(
+            "shuffle=True needs a source with a length and indexing, or of several files or row groups, which this "
+            f"{type(source).__name__} is not. Make a list of it, or mix its rows through a buffer with the verb "
+            ".shuffle(...)."
+        )
+    return source
 
 
 def _unmixed(source: Any) -> list[Any]:

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from hashlib import blake2b
+from operator import attrgetter
 from typing import Any
 
 from flowline.model.verbs import ShuffleStep, TimeWindowStep
 from flowline.plan.lower import Recipe
 from flowline.plan.resuming import ResumePoint, split_mark
+from flowline.training.bookmarks import Bookmark
 from flowline.training.order import Split
 
-#: A position also depends on `order`, `randomness.hashes`, `shuffling`, `mixing` and `turns` giving the same order.
-VERSION = 1
+#: A position also depends on `order`, `randomness.hashes`, `shuffling`, `mixing`, `turns` and `cursors` giving the
+#: same order.
+VERSION = 2
+#: What version 2 added, with the values that describe a state of version 1.
+_SINCE_VERSION_1 = {"borrowed": 0, "dealt": 0, "behind": None, "revision": 0, "probe": None, "bookmark": None}
 #: The fields of the verbs' records that go into `shape_of`, each with what stands for it where a verb lacks it.
 _SHAPE_FIELDS: dict[str, object] = {
     "kept": (), "kept_as": (), "per": None, "key": None, "size": None, "step": None, "partial": True, "stamp": None,
@@ -39,8 +45,9 @@ class Position:
     behind: tuple[int, int] | None = None
     #: In an epoch of revision 0, all shards share a shuffle's draws, and `steps_per_epoch` starts at the first row.
     revision: int = 1
+    bookmark: Bookmark | None = None
     split: Split | None = None  # Whose position it is. A state has this among its settings.
-    #: While a lap is under way, `rows`, `mark` and `skip` are right only after `update`, which calls this.
+    #: While a lap is under way, `rows`, `mark`, `skip` and `bookmark` are right only after `update`, which calls this.
     follower: Callable[[], None] | None = None
 
     def update(self) -> None:
@@ -49,7 +56,18 @@ class Position:
 
     def stored(self) -> dict[str, Any]:
         self.update()
-        return {field.name: getattr(self, field.name) for field in fields(self)[:-2]}
+        return dict(zip(_STORED, _stored_values(self), strict=True))
+
+    def cursor(self) -> tuple[Any, ...]:
+        """The position as the cursor of a dataset that is another's source."""
+        self.update()
+        return _stored_values(self)
+
+    @classmethod
+    def from_cursor(cls, cursor: Sequence[Any]) -> Position:
+        position = cls(*cursor)
+        position.bookmark = position.bookmark and Bookmark(*position.bookmark)
+        return position
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Position, (*self.stored().values(), self.split)
@@ -57,6 +75,10 @@ class Position:
     @property
     def is_within(self) -> bool:
         return bool(self.rows or self.is_finished)
+
+
+_STORED = [field.name for field in fields(Position)[:-2]]
+_stored_values = attrgetter(*_STORED)
 
 
 def shape_of(recipe: Recipe) -> str:
@@ -74,17 +96,33 @@ def shape_of(recipe: Recipe) -> str:
 
 def saved(settings: Mapping[str, Any], position: Position) -> dict[str, Any]:
     """In JSON's own types, so that a state equals itself after a trip through a file."""
-    return json.loads(json.dumps({"version": VERSION, **settings, **position.stored()}))  # type: ignore[no-any-return]
+    state = {"version": VERSION, **settings, **position.stored()}
+    if bookmark := state["bookmark"]:  # Only its reader knows what a cursor may hold, so a checksum guards it.
+        state["bookmark"] = [*bookmark, _checksum(bookmark)]
+    return json.loads(json.dumps(state))  # type: ignore[no-any-return]
+
+
+def _checksum(bookmark: Sequence[Any]) -> int:
+    return zlib.crc32(json.dumps(bookmark, default=repr).encode())
+
+
+def _restored_bookmark(stored: Any, is_same_source: bool) -> Bookmark | None:
+    if stored is None:
+        return None
+    if not (isinstance(stored, list | tuple) and stored and stored[-1] == _checksum(stored[:-1])):
+        raise ValueError(f"This state is damaged: its bookmark is {stored!r}.")
+    bookmark = Bookmark(*_as_tuples(stored[:-1]))
+    # The same rows in another form, such as other files, have other cursors.
+    return bookmark if is_same_source else bookmark._replace(row=0, cursor=None)
 
 
 def restored(state: Any, settings: Mapping[str, Any], points: Sequence[ResumePoint] | None) -> Position:
     """The position in `state`, if it was saved by a dataset with these `settings`, on any shard."""
     if not isinstance(state, Mapping) or not isinstance(state.get("version"), int):
         raise ValueError("This is not a state from a flowline dataset's state_dict().")
-    if state["version"] != VERSION:
-        raise ValueError(f"This state has format version {state['version']}, and this flowline reads {VERSION}.")
-    # Not every state of this version has these.
-    state = {"borrowed": 0, "dealt": 0, "behind": None, "revision": 0, "probe": None, **state}
+    if state["version"] not in (1, VERSION):
+        raise ValueError(f"This state has format version {state['version']}, and this flowline reads up to {VERSION}.")
+    state = {**(_SINCE_VERSION_1 if state["version"] == 1 else {"probe": None}), **state}
     expected = saved(settings, Position(0))
     if missing := expected.keys() - state.keys():
         raise ValueError(f"This state is damaged: it lacks {', '.join(sorted(missing))}.")
@@ -100,6 +138,7 @@ def restored(state: Any, settings: Mapping[str, Any], points: Sequence[ResumePoi
         mark=_as_tuples(state["mark"]),
         is_finished=bool(state["is_finished"]),
         behind=pairs["behind"],
+        bookmark=_restored_bookmark(state["bookmark"], state["probe"] == expected["probe"]),
         split=Split(pairs["shard"], state["uneven"], pairs["worker"]),
     )
     if state["pipeline"] != expected["pipeline"]:
@@ -109,7 +148,8 @@ def restored(state: Any, settings: Mapping[str, Any], points: Sequence[ResumePoi
     if not _is_mark(position.mark, points):
         raise ValueError(f"This state is damaged: {state['mark']!r} is no position in this pipeline.")
     within = ("uneven", "worker", "steps_per_epoch") if position.is_within else ()
-    for name in ("seed", "shuffle", "source_length", "mix", *within):
+    is_reweighted = earlier_weights(state, expected) is not None
+    for name in ("seed", "shuffle", *(() if is_reweighted else ("source_length", "mix")), *within):
         if _as_tuples(state[name]) != _as_tuples(expected[name]):
             what = name.replace("_", " ") if name == "source_length" else name
             raise ValueError(f"This state was saved with {what} {state[name]}, and this dataset has {expected[name]}.")
@@ -119,6 +159,16 @@ def restored(state: Any, settings: Mapping[str, Any], points: Sequence[ResumePoi
             'repeated. If they are the same rows in another form, such as files that have moved, delete state["probe"].'
         )
     return position
+
+
+def earlier_weights(state: Mapping[str, Any], settings: Mapping[str, Any]) -> tuple[float, ...] | None:
+    """The weights in `state`, if it is of a mix that differs in nothing else."""
+    then, now = _as_tuples(state["mix"]), _as_tuples(settings["mix"])
+    if isinstance(then, tuple) and now and then != now and then[1:] == now[1:]:
+        weights = then[0] if isinstance(then[0], tuple) else ()
+        if len(weights) == len(now[0]) and all(type(weight) is float and weight > 0 for weight in weights):
+            return weights
+    return None
 
 
 def _are_counts(values: Iterable[Any]) -> bool:

@@ -249,7 +249,7 @@ def test_a_state_from_elsewhere_is_refused_with_the_reason(other, reason):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"version": 2}, "format version 2"),
+        ({"version": 3}, "format version 3"),
         ({"version": None}, "not a state"),
         ({"skip": "1"}, "damaged"),
         ({"mark": ["x"]}, "damaged"),

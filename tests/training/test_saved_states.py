@@ -29,7 +29,7 @@ def test_an_unbroken_epoch_still_passes_through_that_state(name):
     rows = iter(ds)
     taken(rows, state["rows"])
     # Where it had no mark, it may have one now.
-    same = state.keys() - ({"mark", "skip"} if state["mark"] is None else set())
+    same = state.keys() - {"version"} - ({"mark", "skip"} if state["mark"] is None else set())
     assert {name: ds.state_dict()[name] for name in same} == {name: state[name] for name in same}
     assert taken(rows, 8) == SAVED[name]["next"]
 
