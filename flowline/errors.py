@@ -5,6 +5,10 @@ class SchemaError(ValueError):
     """A chain cannot be built as written, or a value does not fit its column."""
 
 
+class MisshapenError(SchemaError):
+    """A vectorized function did not give a value for each row. That is no row's fault, so none is skipped for it."""
+
+
 class UnpairedRowError(ValueError):
     """A step met a row that has only some of its inputs."""
 

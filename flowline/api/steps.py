@@ -19,11 +19,13 @@ from flowline.model.column_types import clashes, is_type, type_name
 from flowline.model.operator import Operator
 from flowline.model.options import one_of, parse_options
 from flowline.model.schema import Columns, Schema, parse, refuse_repeats
-from flowline.model.step import FunctionStep, Step, calling, describe, with_inner_steps
+from flowline.model.step import FunctionStep, Step, Vectorized, calling, describe, with_inner_steps
 from flowline.model.verbs import FlatMapStep, GatheringStep, ReduceStep
 
 S = TypeVar("S", bound=Step)
 F = TypeVar("F", bound=FunctionStep)
+#: A vectorized step gathers so many rows where they do not come in blocks. They may be whole images.
+_VECTORIZED_ROWS = 256
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -65,6 +67,7 @@ class Draft(Generic[S]):
             fields |= {"inner_steps": func.steps, "needs_outer_run": _needs_outer_run(func.steps)}
         operator = _operator(func)
         given = {keyword: value for keyword, value in keywords.items() if keyword not in ("name", "on_empty", "random")}
+        has_batch_size, vectorized = given.get("batch_size") is not None, _vectorized(given, kind, func, who)
         options = parse_options(
             given, kind.may_batch, who, bool(operator and operator.thread_safe and kind is not ReduceStep)
         )
@@ -84,6 +87,8 @@ class Draft(Generic[S]):
         if is_random:
             _need_rng(func, who)
         takes, gives = _annotations(kind, func, is_batch, is_random, len(inputs), len(outputs), who)
+        if vectorized:  # Its annotations describe arrays, and say nothing of a row's value.
+            takes, gives = [Any] * len(inputs), [Any] * len(outputs)
         step = self.finish(
             inputs=inputs.annotated(takes),
             outputs=outputs.annotated(gives),
@@ -93,6 +98,8 @@ class Draft(Generic[S]):
             operator=operator,
             is_async=callables.is_async(func),
             is_random=is_random,
+            vectorized=vectorized,
+            has_batch_size=has_batch_size,
             **fields,
         )
         if options.cache and any(inner.may_leave_out_rows for inner in with_inner_steps(step.inner_steps)):
@@ -110,6 +117,23 @@ def _refuse_non_function(func: object, who: str) -> None:
         raise SchemaError(f"{who} needs a function, not {func!r}.{hint}")
     if isinstance(func, type) and issubclass(func, Operator):
         raise SchemaError(f"{who} got the class {func.__name__}. Pass an instance: {func.__name__}().")
+
+
+def _vectorized(given: dict[str, Any], kind: type[FunctionStep], func: object, who: str) -> Vectorized:
+    """Take `vectorized=` out of the options that were `given`, and add what it implies."""
+    if not kind.may_batch:
+        return False
+    vectorized: Vectorized = one_of(given.pop("vectorized", None) or False, "vectorized", (False, True, "arrow"), who)
+    if vectorized and isinstance(func, InnerPipeline):
+        raise SchemaError(f"{who} is a pipeline, which takes rows. Put vectorized= on its own steps.")
+    if vectorized and given.get("cache"):
+        raise SchemaError(
+            f"{who} cannot have both vectorized= and cache=, which looks each row up by itself. "
+            "To cache its rows, use batch_size= with a function of lists. To skip the whole table, use a job."
+        )
+    if vectorized and given.get("batch_size") is None:
+        given["batch_size"] = _VECTORIZED_ROWS
+    return vectorized
 
 
 def _needs_outer_run(steps: Sequence[Step]) -> bool:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from flowline.engine.runtime.reducing import in_other_loops
 from flowline.engine.workers.backends.registry import worker_count
 from flowline.engine.workers.bounds import BUDGET, MAX_CHILDREN, MAX_ROWS, most_in_flight
 from flowline.model import ops
+from flowline.model.blocks import BlockFlow, CallOnBlocks
 from flowline.model.column_types import type_name
 from flowline.model.ops import Flow, Line, Stage
 from flowline.model.step import Step, calling, with_inner_steps
@@ -15,13 +17,42 @@ from flowline.model.verbs import FlatMapStep, TimeWindowStep, WindowStep
 from flowline.plan.columns import INPUT_ROW, Node
 from flowline.plan.levels import describe
 
+BlockPlan: TypeAlias = tuple[BlockFlow, Line] | None
 
-def explain(last: Node, line: Line) -> str:
+
+def explain(last: Node, line: Line, to_rows: BlockPlan, to_table: BlockPlan) -> str:
+    """`line` runs rows. A table runs in blocks as `to_rows` says, or as `to_table` does if it is to become a table."""
     growth = list(dict.fromkeys(_growth(line))) or ["nothing"]
     sections = {"Stages": _stages(line), "Columns": _columns(last), "Can grow with the input": growth}
+    if to_rows:
+        sections["From a table"] = _blocks(*to_rows)
+    if to_table:
+        sections["From a table to a table"] = _blocks(*to_table)
     if caches := list(_caches(last)):
         sections["Caches"] = caches
     return "\n".join(f"{title}\n" + "\n".join(f"  {text}" for text in lines) for title, lines in sections.items())
+
+
+def _blocks(flow: BlockFlow, line: Line) -> Iterator[str]:
+    yield f"blocks of {_names(flow.read.names)}"
+    for op in flow.ops:
+        if isinstance(op, CallOnBlocks):
+            where = f" ({worker_count(op.step)} {op.step.backend.many})" if op.step.has_workers else ""
+            yield f"{_label(op.step)}, on blocks{where}"
+            continue
+        yield f"blocks to rows of {_names(op.reads)}"
+        yield from (f"  {text}" for text in _stages(op.line))
+        yield f"rows to blocks of {_names(op.writes)}"
+    if flow.gives_blocks:
+        yield "output, in blocks"
+        return
+    made = f"slices of {flow.rows.window.size}" if flow.rows.window else "rows"
+    yield f"blocks to {made} of {_names(flow.rows.outputs[1:])}"
+    yield from _stages(line)
+
+
+def _names(columns: Sequence[str]) -> str:
+    return f"({', '.join(columns)})"
 
 
 def _caches(last: Node) -> Iterator[str]:
@@ -71,6 +102,8 @@ def _queue(queue: ops.Queue) -> str:
     facts = [where, "in order" if queue.ordered else "as rows finish"]
     if options.batch_size:
         facts.append(f"batches of {options.batch_size}")
+    if step.vectorized:
+        facts.append("rows to arrays and back")
     facts.append(f"at most {rows} or about {BUDGET >> 20} MB")
     if isinstance(step, FlatMapStep) and step.is_lazy:
         facts.append(f"{MAX_CHILDREN} children for each")

@@ -119,6 +119,10 @@ class IO(ABC):
         """Give a pipeline a tuple of the named columns for each row."""
         return cells_by_name(self._rows, names, self.place)
 
+    def _column_batches(self, names: tuple[str, ...], wanted: tuple[str, ...]) -> Generator[Any, None, None] | None:
+        """Give a pipeline Arrow tables in place of those tuples, if this is a table."""
+        return None
+
     def _row_count(self) -> int | None:
         """The total of a progress bar, where no row has to be read for it."""
         return None
@@ -214,6 +218,9 @@ class Rows(IO):
 
     def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
         return self.source.__flowline_rows__(names)
+
+    def _column_batches(self, names: tuple[str, ...], wanted: tuple[str, ...]) -> Generator[Any, None, None] | None:
+        return self.source._column_batches(names, wanted)
 
     def __repr__(self) -> str:
         return f"{self.source!r}.rows()"

@@ -56,6 +56,10 @@ class _WatchedRows(Rows):
     def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
         return _passed_on(self.source.__flowline_rows__(names))
 
+    def _column_batches(self, names: tuple[str, ...], wanted: tuple[str, ...]) -> Generator[Any, None, None] | None:
+        batches = self.source._column_batches(names, wanted)
+        return batches and _passed_on(batches)
 
-def _passed_on(rows: Iterator[Any]) -> Iterator[Any]:
+
+def _passed_on(rows: Iterator[Any]) -> Generator[Any, None, None]:
     yield from rows

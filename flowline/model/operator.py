@@ -21,6 +21,10 @@ class Operator:
     #: Otherwise its calls take turns, whatever runs and pipelines share it.
     thread_safe: bool = False
 
+    #: Whether, as a window's function, it gives the same for a NumPy array of a column's rows as for a list of them.
+    #: A table's rows then reach it as slices of the table's columns.
+    takes_arrays: bool = False
+
     __call__: Callable[..., Any]
 
     def setup(self) -> None:

@@ -58,6 +58,8 @@ class RowOptions(StepOptions, total=False):
 
     #: Call the function with a list of up to so many values for each column.
     batch_size: int
+    #: Call it with a NumPy array for each column, or with "arrow" an Arrow array, and expect arrays back.
+    vectorized: bool | Literal["arrow"]
     #: The seconds after which a batch is sent though it is short.
     max_wait: float
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from flowline.errors import SchemaError
 from flowline.model.backends import THREAD, BackendKind, kind_of
 from flowline.model.cache import Cache
 from flowline.model.preview import preview
 from flowline.model.schema import Columns
+
+Vectorized: TypeAlias = bool | Literal["arrow"]
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,10 @@ class FunctionStep(Step):
     operator: Any = None  # What must be set up before `func` is called.
     is_async: bool = False
     is_random: bool = False
+    #: Whether `func` takes and gives an array for each column, and of which library.
+    vectorized: Vectorized = False
+    #: Whether the user chose `batch_size=`. For a vectorized step, the options have one in any case.
+    has_batch_size: bool = False
     #: The steps of the pipeline that is its function, if it is one.
     inner_steps: tuple[Step, ...] = ()
     #: Whether that pipeline reports rows to the outer run, or shares its event loop.

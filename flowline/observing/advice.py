@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from flowline.model.blocks import BlockFlow, CallOnBlocks
 from flowline.model.cores import usable_cores
 from flowline.model.step import FunctionStep, calling, with_inner_steps
 from flowline.model.verbs import FilterStep
@@ -56,7 +57,8 @@ class Verdict(NamedTuple):
     keywords: dict[str, Any]
 
 
-def diagnose(parts: Sequence[Part], start: float, seconds: float, waited: float) -> Verdict:
+def diagnose(parts: Sequence[Part], start: float, seconds: float, waited: float, flow: BlockFlow | None) -> Verdict:
+    """`flow` is the flow of blocks that the run had, if any."""
     part = _bottleneck(parts, seconds, waited)
     if part.step is None:
         advice, keywords = _for_source(parts) if part.measured.verb == "source" else _for_consumer(parts)
@@ -65,11 +67,32 @@ def diagnose(parts: Sequence[Part], start: float, seconds: float, waited: float)
         advice, keywords = _for_step(part, part.step, start, seconds, cores_used)
         if _would_gain_from_a_cache(part, part.step):
             advice += " If the same rows come again, as in epochs or reruns, cache=True would spare their calls."
+    if sum(other.seconds for other in parts) < seconds / 2:  # The meters see no conversion, only the time that is left.
+        advice += _about_conversions(parts, flow)
     return Verdict(part.measured.name, advice, keywords)
 
 
+def _about_conversions(parts: Sequence[Part], flow: BlockFlow | None) -> str:
+    on_blocks = {op.step for op in flow.ops if isinstance(op, CallOnBlocks)} if flow else set()
+    on_rows = [(part.measured.name, part.step) for part in parts if part.step and part.step not in on_blocks]
+    if name := next((name for name, step in on_rows if step.vectorized), None):
+        return (
+            f" Much of the time goes into making arrays of single rows for {name!r}. It would get a table's blocks "
+            "if the source were a table, and only maps and filters came before it."
+        )
+    if not on_blocks:
+        return ""
+    if name := next((name for name, step in on_rows if step.may_batch), None):
+        return f" Much of the time goes into making rows of blocks for {name!r}, which vectorized=True would spare."
+    if on_rows:
+        return ""
+    return " Much of the time goes into making rows of the output, which to_arrow() or a table's save would spare."
+
+
 def _would_gain_from_a_cache(part: Part, step: FunctionStep) -> bool:
-    is_allowed = step.may_cache and not (step.options.cache or step.is_random or step.needs_outer_run)
+    is_allowed = step.may_cache and not (
+        step.options.cache or step.vectorized or step.is_random or step.needs_outer_run
+    )
     has_result = bool(step.outputs) or isinstance(step, FilterStep)  # Otherwise it is called for its effect.
     return is_allowed and has_result and part.measured.seconds > _WORTH_CACHING_SECONDS * max(part.measured.rows_in, 1)
 
@@ -146,7 +169,7 @@ def _for_step(
             return _without_workers(step, "Its calls are quicker than handing them to a worker.")
         if options.batch_size or not step.may_batch:
             return "Its calls are quick already, so workers would not help.", {}
-        return "Its calls are too quick for workers. Give it batch_size= and a function that works on a whole list.", {}
+        return "Its calls are too quick for workers. Give it vectorized=True and a function of whole arrays.", {}
     if part.is_aside and measured.busy < 0.5:
         return _for_idle_workers(part, step, seconds)
     holds_gil = is_local and not step.is_async and _holds_gil(part)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -21,7 +22,7 @@ from flowline.observing.report import Calls, Profile, StepProfile
 from flowline.observing.watching import copy_of, watched
 from flowline.running.results import Stream, Streaming
 from flowline.running.runner import Runner
-from flowline.running.sources import is_in_memory, open_rows
+from flowline.running.sources import is_in_memory, open_rows, table_opener
 
 #: The timeline keeps about so many spans, which make a file of 20 MB.
 _MAX_SPANS = 200_000
@@ -48,8 +49,11 @@ def profile(
     before, gil = perf_counter(), GilProbe()
     copy = copy_of(runner, metered, runner.resources)
     # Timing the rows of a list would cost far more than reading them does.
-    timed = rows if type(rows) in (list, tuple, range) else _timed(rows, copy.names, meters[_SOURCE])
-    source, tracking = Source(iter(timed), is_in_memory(rows)), copy.tracking(seed)
+    timed = (
+        rows if type(rows) in (list, tuple, range) else _timed(partial(open_rows, rows, copy.names), meters[_SOURCE])
+    )
+    table = partial(_timed_table, table_opener(rows, copy.names), meters[_SOURCE])
+    source, tracking = Source(iter(timed), is_in_memory(rows), None, table), copy.tracking(seed)
     source_is_aside = (live or copy.is_live) and not source.is_ready
     try:
         with copy.stream(source, Streaming(prefetch, live, stats=True), tracking, probes=probes) as stream:
@@ -93,7 +97,7 @@ def profile(
     if consumer:
         parts.append(part(_CONSUMER, "consumer", {"rows_in": delivered, "rows_out": delivered}, prefetch > 0))
     overhead = cost * sum(part.meter.span_count for part in parts)
-    verdict = diagnose(parts, start, seconds, waited["anything"])
+    verdict = diagnose(parts, start, seconds, waited["anything"], source.flow)
     measured = [part.measured for part in parts]
     timeline = [Calls(part.meter.spans[:], part.meter.span_count) for part in parts]
     return Profile(measured, delivered, seconds, start - before, overhead, *verdict, timeline)
@@ -109,12 +113,17 @@ def _timeouts(step: FunctionStep | None, meter: Meter, report: Report) -> int:
     return max(skipped - meter.errors, 0)
 
 
-def _timed(rows: Any, names: tuple[str, ...], meter: Meter) -> Iterator[Any]:
+def _timed_table(open_table: Callable[..., Any], meter: Meter, *how: Any) -> Iterator[Any] | None:
+    parts = open_table(*how)
+    return parts and _timed(lambda: parts, meter)
+
+
+def _timed(open_source: Callable[[], Iterator[Any]], meter: Meter) -> Iterator[Any]:
     source = None
     try:
         while True:
             with (watch := meter()):
-                source = open_rows(rows, names) if source is None else source
+                source = open_source() if source is None else source
                 row = next(source, _END)
             if row is _END:
                 return

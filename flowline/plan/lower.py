@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from flowline.errors import SchemaError
 from flowline.markers import EMPTY, STREAM
 from flowline.model import verbs
+from flowline.model.blocks import FromBlocks
 from flowline.model.column_types import clashes, type_name
 from flowline.model.ops import (
     ALWAYS,
@@ -93,8 +94,8 @@ def lower_all(recipe: Recipe, numbering: Numbering | None = None) -> Node:
 
 def _input(node: Node, step: verbs.InputStep) -> None:
     rows = Expansion(step, node.numbering.flag())
-    track_input(rows)
     slots = [Slot() for _ in step.outputs]
+    track_input(rows, slots[0])
     node.ops.append(Input(step=step, expansion=rows, outs=[rows.exists, *slots]))
     level, guard = (frozenset([rows]),), Guard.of(rows.exists)
     _write(node, level, slots, guard, 0)
@@ -163,6 +164,9 @@ def _filter(node: Node, step: verbs.FilterStep) -> None:
 
 def _gather(node: Node, step: verbs.GatheringStep) -> None:
     """Lowers all four verbs that gather rows."""
+    if isinstance(before := node.parents[0].step, FromBlocks) and before.window is step:
+        _map(node, step)  # Its windows come ready cut.
+        return
     names = (*step.inputs, *step.grouping_columns)
     rows = _join(node, names)
     scope = _scope(node, step, rows)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from flowline.engine.runtime import tracking
+from flowline.model.blocks import FromBlocks
 from flowline.model.ops import Choose, Guard, IsNot, Slot, Track, Value
 from flowline.model.verbs import TimeWindowStep
 from flowline.plan.columns import INPUT_ROW, Mask, Node
@@ -44,16 +45,21 @@ def top_mark(node: Node, level: Level, guard: Guard) -> Slot:
     return Track(make=make, guard=guard, args=sides, outs=[Slot()]).result
 
 
-def track_input(rows: Expansion) -> None:
-    rows.identity = _tracked(tracking.input_identity, Guard.of(rows.exists))
-    rows.mark = _tracked(tracking.input_mark, Guard.of(rows.exists))
+def track_input(rows: Expansion, first_column: Slot) -> None:
+    guard, step = Guard.of(rows.exists), rows.step
+    if not isinstance(step, FromBlocks):
+        rows.identity, rows.mark = _tracked(tracking.input_identity, guard), _tracked(tracking.input_mark, guard)
+        return
+    hidden = [_tracked(make, guard, first_column) for make in (tracking.identity_at, tracking.mark_at)]
+    rows.identity, rows.mark = [_tracked(tracking.window_of, guard, slot) for slot in hidden] if step.window else hidden
 
 
 def gate_input(node: Node) -> None:
     """In a resumed run, the steps after `node` see no input row that was done before."""
     level = node.ancestry()[0].written[INPUT_ROW].level
     (rows,) = level[0]
-    passed, flag = _gate(node, Guard.of(rows.exists)), node.numbering.flag(Guard.of(rows.exists).bits)
+    gate = partial(tracking.input_gate, step_number=node.numbering.number(node.step))
+    passed, flag = _tracked(gate, Guard.of(rows.exists), rows.mark), node.numbering.flag(Guard.of(rows.exists).bits)
     IsNot(marker=None, guard=Guard.of(rows.exists), args=[Value(passed)], outs=[flag])
     node.drop(Mask(level, flag))
 

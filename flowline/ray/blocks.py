@@ -40,6 +40,17 @@ def column_names(block: Any) -> list[str]:
     return list(block.column_names if isinstance(block, pa.Table) else block.columns)
 
 
+def as_table(block: Any, found: Sequence[str], names: Sequence[str]) -> dict[str, Any] | None:
+    """The columns `found` under their `names`, unless one has a type of Ray's own, which only rows can give."""
+    columns = {name: block[own] for name, own in zip(names, found, strict=True)}
+    kinds = (column.type if isinstance(block, pa.Table) else column.dtype for column in columns.values())
+    return None if any(map(_is_of_ray, kinds)) else columns
+
+
+def _is_of_ray(kind: Any) -> bool:
+    return type(kind).__module__.startswith("ray.")
+
+
 def rows_of(block: Any, names: Sequence[str]) -> Iterator[Any]:
     """Bare values for one name, and tuples for several. The block is an Arrow table or a pandas frame."""
     columns = [values_in(block[name]) for name in names]
@@ -57,9 +68,7 @@ def values_in(column: Any) -> Iterator[Any]:
 def _values_of(array: Any) -> Iterable[Any]:
     from flowline.io.table.values import values_of
 
-    if (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)) and not array.null_count:
-        return array.to_numpy().tolist()  # type: ignore[no-any-return]
-    if array.type.__class__.__module__.startswith("ray."):
+    if _is_of_ray(array.type):
         return map(_own, (scalar.as_py() for scalar in array))
     return values_of(array)
 

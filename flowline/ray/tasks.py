@@ -31,12 +31,12 @@ from flowline.model import cores
 from flowline.model.failures import unpaired
 from flowline.model.step import calling, with_inner_steps
 from flowline.ray import reports
-from flowline.ray.blocks import column_names, pa, rows_of, tables_of
+from flowline.ray.blocks import as_table, column_names, pa, rows_of, tables_of
 from flowline.ray.keys import stable_hash
 from flowline.ray.segments import Segment
 from flowline.ray.shipping import dumps
 from flowline.running.runner import Runner
-from flowline.running.sources import open_rows
+from flowline.running.sources import open_rows, table_opener
 
 #: Hidden columns: what a row's number follows from, the group that rows go to, their place in the output, and they.
 TAG, GROUP, ORDER, ROWS = "flowline tag", "flowline group", "flowline order", "flowline rows"
@@ -118,7 +118,7 @@ class Engine:
             task, position = _first_tag(block)
             first = self._job.firsts[task] + position
         with _BlockRun(self._job, self._segment, runner, first) as run:
-            rows = run.start(rows_of(block, names), count(first or 0))
+            rows = run.start(rows_of(block, names), count(first or 0), as_table(block, names, runner.names))
             for table in tables_of(rows, runner.columns, of_this_task(self._job.token, {})):
                 run.report()
                 yield table
@@ -207,8 +207,10 @@ class _BlockRun:
         self._reported: Counter[object] = Counter()
         self._number_at: Any = (lambda position: -1 - position) if first is None else first.__add__
 
-    def start(self, rows: Iterator[Any], identities: Iterator[Any]) -> Iterator[Any]:
-        source = Source(open_rows(rows, self._runner.names), is_in_memory=True, number_at=self._number_at)
+    def start(self, rows: Iterator[Any], identities: Iterator[Any], table: Any = None) -> Iterator[Any]:
+        """`table` holds the same rows, for steps that take blocks."""
+        names = self._runner.names
+        source = Source(open_rows(rows, names), True, self._number_at, table_opener(table, names))
         tracking = Tracking(self._job.seed, identities=identities)
         self._events = self._runner.start(self._runner.new_run(source, self._outbox, tracking=tracking))
         return self._events

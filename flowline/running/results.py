@@ -6,6 +6,7 @@ import atexit
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from inspect import GEN_CREATED, getgeneratorstate
 from itertools import islice, repeat
 from typing import Any, NamedTuple, NoReturn, Self, overload
 
@@ -13,6 +14,7 @@ from flowline.engine.runtime.counts import RowCounts
 from flowline.engine.runtime.events import Events
 from flowline.engine.runtime.failure_log import FailureLog, Report
 from flowline.engine.runtime.run import Run
+from flowline.extras import require
 from flowline.model.failures import Failure
 from flowline.model.iterators import Chained
 from flowline.model.preview import counted, preview
@@ -107,6 +109,32 @@ class _Rows(Outcome):
             return map(dict, map(zip, repeat(self.columns), self))
         names = self.columns  # Not in a generator, which would look finished after an error.
         return map(lambda value: {names[0]: value} if names else {}, self)  # noqa: C417
+
+    def to_arrow(self) -> Any:
+        """The remaining rows, as an Arrow table. Blocks that reach the output are never made into rows."""
+        require("pyarrow", extra="data")
+        from flowline.io.table.incoming import Incoming
+
+        return Incoming(self).table()
+
+    def to_pandas(self) -> Any:
+        """The remaining rows, as a pandas DataFrame."""
+        return self._exposed("pandas")
+
+    def to_polars(self) -> Any:
+        """The remaining rows, as a Polars DataFrame."""
+        return self._exposed("polars")
+
+    def _exposed(self, library: str) -> Any:
+        require(library, extra="data")
+        table = self.to_arrow()
+        from flowline.io.table.exposing import expose
+
+        return expose(table, library)
+
+    def _blocks(self) -> Iterator[dict[str, Any]] | None:
+        """All rows as the columns of one block after another, if they can be had so."""
+        return None
 
 
 class Result(_Rows):
@@ -209,9 +237,17 @@ class Stream(_Rows):
     Reading one that was closed before its end, or has failed, raises `IncompleteError`.
     """
 
-    __slots__ = ("__weakref__", "_ending", "_generator", "_log", "_rows", "_run", "columns")
+    __slots__ = ("__weakref__", "_ending", "_generator", "_in_blocks", "_log", "_rows", "_run", "columns")
 
-    def __init__(self, rows: Events, columns: tuple[str, ...], run: Run, log: FailureLog) -> None:
+    def __init__(
+        self,
+        rows: Events,
+        columns: tuple[str, ...],
+        run: Run,
+        log: FailureLog,
+        in_blocks: Callable[[], Events | None] | None = None,
+    ) -> None:
+        self._in_blocks = in_blocks
         self.columns, self._run, self._log, self._generator = columns, run, log, rows
         self._ending = Ending(run, log)
         _open[rows] = weakref.ref(run)
@@ -226,6 +262,15 @@ class Stream(_Rows):
 
     def _take(self) -> Any:
         return next(self._rows, _END)
+
+    def _blocks(self) -> Iterator[dict[str, Any]] | None:
+        has_begun = getgeneratorstate(self._generator) != GEN_CREATED
+        if has_begun or not (blocks := self._in_blocks and self._in_blocks()):
+            return None
+        self._generator.close()
+        self._generator, _open[blocks] = blocks, weakref.ref(self._run)
+        whole = Chained.ending_with(blocks, self._ending.reach)
+        return ({name: block.columns[name] for name in self.columns} for block in whole)
 
     def _report(self) -> Report:
         return self._log.report()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import AsyncIterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
 
 from flowline.engine.codegen.program import Program, Variant
 from flowline.engine.runtime.counts import RowCounts, label_steps
@@ -17,22 +18,26 @@ from flowline.engine.runtime.resources import Resources
 from flowline.engine.runtime.run import Run, Settings
 from flowline.engine.runtime.source import Source
 from flowline.engine.runtime.tracking import Tracking
+from flowline.model.blocks import BlockFlow
 from flowline.model.ops import Line
 from flowline.model.options import whole_number
 from flowline.model.step import FunctionStep, Step, calling
 from flowline.model.verbs import ShuffleStep
+from flowline.plan.blocks import split_off_blocks, takes_arrays
 from flowline.plan.columns import Node, Numbering
 from flowline.plan.layout import Layout
-from flowline.plan.lower import lower_all, recipe_of
+from flowline.plan.lower import Recipe, lower_all, recipe_of
 from flowline.plan.resuming import resume_points
 from flowline.plan.stages import make_line
 from flowline.running.results import Result, Stream, Streaming
-from flowline.running.sources import is_in_memory, known_length, open_rows
+from flowline.running.sources import is_in_memory, known_length, open_rows, table_opener
 
 if TYPE_CHECKING:
     from flowline.running.async_stream import AsyncStream
+    from flowline.running.block_program import BlockProgram
 
 _UNTRACKED, _PLAIN = Tracking(), Variant()
+_BLOCK_ENDS: Final = "to rows", "to output"
 
 
 class Runner:
@@ -49,6 +54,8 @@ class Runner:
         self.is_live = any(step.options.max_wait is not None for step in calling(steps))
         self._has_workers = any(step.is_queued or not step.runs_on_any_thread for step in calling(steps))
         self._programs: dict[Variant, Program] = {}
+        self._block_programs: dict[Variant, BlockProgram | None] = {}
+        self._may_take_blocks = any(step.vectorized or takes_arrays(step) for step in calling(steps))
         self.plain = self.program(Variant(for_calls=True))
         #: The run that all one-row calls share, if they leave nothing in it.
         self.shared_run = (
@@ -66,12 +73,20 @@ class Runner:
         gate = points[-1].step if points[-1].is_gate else None
         return Numbering(self.random_steps, [point.step for point in points], gate)
 
-    def line(self, variant: Variant = _PLAIN) -> Line:
+    def line(self, variant: Variant = _PLAIN, recipe: Recipe | None = None) -> Line:
+        """That of the whole chain, or of the `recipe` that follows a flow of blocks."""
         output = self.output
-        if self.random_steps or variant.has_marks:  # Only the whole chain shows which hidden columns it needs.
-            output = lower_all(recipe_of(output), self.numbering(variant.has_marks))
+        if recipe or self.random_steps or variant.has_marks:  # Only a whole chain shows which hidden columns it needs.
+            output = lower_all(recipe or recipe_of(output), self.numbering(variant.has_marks))
         layout = Layout(output, variant.run_per_row)
         return make_line(layout.ops, layout.root)
+
+    def block_plan(self, variant: Variant) -> tuple[BlockFlow, Line] | None:
+        """How a table would run in blocks, if it can."""
+        if not self._may_take_blocks or variant.run_per_row:
+            return None
+        found = split_off_blocks(self.output, for_table=variant.blocks == "to output")
+        return found and (found[0], self.line(variant, found[1]))
 
     def program(self, variant: Variant) -> Program:
         if variant not in self._programs:
@@ -81,7 +96,7 @@ class Runner:
     def explain(self) -> str:
         from flowline.display.explain import explain
 
-        return explain(self.output, self.line())
+        return explain(self.output, self.line(), *(self.block_plan(Variant(blocks=end)) for end in _BLOCK_ENDS))
 
     def tracking(self, seed: int | None) -> Tracking:
         if seed is not None:
@@ -91,14 +106,16 @@ class Runner:
         return Tracking((int.from_bytes(os.urandom(16)) if seed is None else seed, 0))
 
     def source(self, rows: Any) -> Source:
-        return Source(open_rows(rows, self.names), is_in_memory(rows))
+        return Source(open_rows(rows, self.names), is_in_memory(rows), None, table_opener(rows, self.names))
 
     def new_run(self, source: Source, sink: Sink, counts: RowCounts | None = None, **settings: Any) -> Run:
         return Run(self.resources, source, sink, Settings(has_workers=self._has_workers, **settings), counts)
 
     def start(self, run: Run, variant: Variant = _PLAIN, live: bool = False) -> Events:
         """The run's output rows. Nothing happens until the first is asked for."""
-        program = self.program(variant if current_reads() is None else variant._replace(notes_arguments=True))
+        if self._may_take_blocks and (blocks := self._start_in_blocks(run, variant._replace(blocks="to rows"), live)):
+            return blocks
+        program = self.program(_as_recorded(variant))
         rows = run.source.rows
         if isinstance(rows, AsyncIterable) and not hasattr(rows, "__next__"):
             from flowline.running.async_stream import read_async
@@ -108,6 +125,20 @@ class Runner:
             rows = read_live(rows, run, program.takes_idle)
         is_counted = not program.numbers_rows or bool(run.counts and not program.takes_idle)
         return program.start(run.source.feed(rows, is_counted), run)
+
+    def _start_in_blocks(self, run: Run, variant: Variant, live: bool) -> Events | None:
+        """The run's output, if its source is a table whose blocks the chain can take."""
+        source, variant = run.source, _as_recorded(variant)
+        # A row of a live source must not wait for others to fill its block.
+        if not source.open_table or ((live or self.is_live) and not source.is_ready):
+            return None
+        if variant not in self._block_programs:
+            from flowline.running.block_program import BlockProgram
+
+            plan = self.block_plan(variant)
+            self._block_programs[variant] = plan and BlockProgram(*plan, variant)
+        program = self._block_programs[variant]
+        return program.start(run) if program else None
 
     def call(self, values: Sequence[Any], log: FailureLog, seed: int | None = None, is_inner: bool = False) -> Events:
         """The output rows of a run of its own over one input row."""
@@ -135,7 +166,13 @@ class Runner:
         probes: Mapping[Step, Any] = {},
     ) -> Stream:
         rows, run, log = self._streamed(source, how, has_marks, tracking=tracking, probes=probes)
-        return Stream(prefetched(rows, run, how.prefetch) if how.prefetch else rows, self.columns, run, log)
+        in_blocks = partial(self._stream_of_blocks, run, how) if self._may_take_blocks and not has_marks else None
+        return Stream(prefetched(rows, run, how.prefetch) if how.prefetch else rows, self.columns, run, log, in_blocks)
+
+    def _stream_of_blocks(self, run: Run, how: Streaming) -> Events | None:
+        """The output of a stream that has not begun, as blocks, if they can reach it."""
+        blocks = self._start_in_blocks(run, _variant(how)._replace(blocks="to output"), how.live)
+        return blocks and _with_progress(blocks, run, how)
 
     def astream(self, rows: Any, how: Streaming, seed: int | None, is_call: bool = False) -> AsyncStream:
         from flowline.running.async_stream import AsyncStream
@@ -150,18 +187,29 @@ class Runner:
     ) -> tuple[Events, Run, FailureLog]:
         log, counts = FailureLog(self.names), RowCounts(self.labels, source, has_steps=how.stats or how.progress)
         run = self.new_run(source, log, counts, **settings)
-        variant = Variant(False, how.prefetch > 0, has_marks, counting="steps" if counts.has_steps else "input")
-        rows = self.start(run, variant, how.live)
-        if how.progress:
-            from flowline.running.progress import of_stream
-
-            rows = of_stream(rows, how.length, counts)
-        return rows, run, log
+        rows = self.start(run, _variant(how)._replace(has_marks=has_marks), how.live)
+        return _with_progress(rows, run, how), run, log
 
     def streaming(self, rows: Any, prefetch: int, live: bool, stats: bool, progress: bool) -> Streaming:
         return Streaming(
             prefetch, live, bool(stats), bool(progress), known_length(rows, self.names) if progress else None
         )
+
+
+def _variant(how: Streaming) -> Variant:
+    return Variant(stoppable=how.prefetch > 0, counting="steps" if how.stats or how.progress else "input")
+
+
+def _as_recorded(variant: Variant) -> Variant:
+    return variant if current_reads() is None else variant._replace(notes_arguments=True)
+
+
+def _with_progress(rows: Events, run: Run, how: Streaming) -> Events:
+    if not (how.progress and run.counts):
+        return rows
+    from flowline.running.progress import of_stream
+
+    return of_stream(rows, how.length, run.counts)
 
 
 def _draws_numbers(step: Step) -> bool:

@@ -36,7 +36,7 @@ def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
         return hugging_face_reader(rows, names)(range(len(rows)))
     if "datasets.IterableDataset" in kinds_of(rows) and len(names) == 1:
         return (_cell(row, names) for row in rows)
-    if (columns := _table_columns(rows, names)) is not None:
+    if (columns := table_columns(rows, names)) is not None:
         return _values(columns[0]) if len(columns) == 1 else zip(*map(_values, columns), strict=True)
     if "polars.LazyFrame" in kinds_of(rows):
         raise SchemaError("rows is a LazyFrame, which has no rows yet. Pass its .collect().")
@@ -46,12 +46,23 @@ def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
     raise SchemaError(f"rows must be an iterable of input rows, not a {type(rows).__name__}. {hint}")
 
 
+def table_opener(rows: Any, names: tuple[str, ...], indexes: Callable[[], Any] = lambda: None) -> Callable[..., Any]:
+    """What a `Source` needs to read `rows` by columns. Only a chain that takes blocks calls it, and imports NumPy."""
+
+    def open_table(wanted: tuple[str, ...], as_rows: bool) -> Any:
+        from flowline.running import tables
+
+        return tables.open_table(rows, names, wanted, as_rows, indexes())
+
+    return open_table
+
+
 def hugging_face_reader(table: Any, names: tuple[str, ...]) -> Callable[[Sequence[int]], Iterator[Any]]:
     """Gives the named columns of a Hugging Face Dataset at some indexes, in the format that it is set to."""
     # A transform can make columns of its own, and may treat a row differently among others, as by padding it.
     count = 1 if table.format["type"] == "custom" else _HUGGING_FACE_ROWS
     if count > 1:
-        _require(
+        require_columns(
             names, table.column_names, " For whole rows as dicts, stream range(len(table)) and index it in a step."
         )
         table = table.select_columns(list(names))  # So that no other column is decoded.
@@ -62,7 +73,7 @@ def hugging_face_reader(table: Any, names: tuple[str, ...]) -> Callable[[Sequenc
 
 def _cell(row: Mapping[str, Any], names: tuple[str, ...]) -> Any:
     if names[0] not in row:
-        _require(names, list(row))
+        require_columns(names, list(row))
     return row[names[0]]
 
 
@@ -70,7 +81,7 @@ def known_length(rows: Any, names: tuple[str, ...]) -> int | None:
     """The number of input rows, if it can be had without reading them."""
     if hasattr(rows, "__flowline_rows__"):
         return getattr(rows, "_row_count", lambda: None)()
-    columns = _table_columns(rows, names)
+    columns = table_columns(rows, names)
     try:
         length = length_hint(rows if columns is None else columns[0], -1)
     except OverflowError:  # As for range(10**20).
@@ -111,17 +122,17 @@ def _from_tuples(rows: Iterator[tuple[Any, ...]], width: int) -> Iterator[Any]:
         getattr(rows, "close", stop)()
 
 
-def _table_columns(table: Any, names: tuple[str, ...]) -> list[Iterable[Any]] | None:
+def table_columns(table: Any, names: tuple[str, ...]) -> list[Iterable[Any]] | None:
     """The named columns, if `table` is one: a DataFrame, an Arrow table, a record array or a dict of columns."""
     kinds = kinds_of(table)
     if kinds & _ARROW_TABLES:
-        _require(names, table.column_names)
+        require_columns(names, table.column_names)
     elif kinds & _FRAMES:
-        _require(names, list(table.columns))
+        require_columns(names, list(table.columns))
     elif _NUMPY_ARRAY in kinds and table.dtype.names:
-        _require(names, table.dtype.names)
+        require_columns(names, table.dtype.names)
     elif isinstance(table, Mapping):
-        _require(names, list(table), " A dict as rows holds a list for each column; for one row, use p(**row).")
+        require_columns(names, list(table), " A dict as rows holds a list for each column; for one row, use p(**row).")
         columns = [table[name] for name in names]
         if not all(_is_column(column) and len(column) == len(columns[0]) for column in columns):
             raise SchemaError(
@@ -146,7 +157,7 @@ def _values(column: Any) -> Iterator[Any]:
     return chain.from_iterable(getattr(column.slice(at, 1024), convert)() for at in range(0, len(column), 1024))
 
 
-def _require(names: tuple[str, ...], present: Sequence[Any], hint: str = "") -> None:
+def require_columns(names: tuple[str, ...], present: Sequence[Any], hint: str = "") -> None:
     for name in names:
         if (count := present.count(name)) != 1:
             listed = ", ".join(map(str, present if len(present) <= 50 else [*present[:50], "..."]))

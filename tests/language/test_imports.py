@@ -19,6 +19,7 @@ LAYERS = [
     "model",
     "fingerprint",
     "cache io",
+    "blocks",
     "engine.__init__ engine.runtime",
     "engine.workers",
     "engine.codegen",

@@ -8,6 +8,7 @@ from flowline.engine.codegen.stage_writer import StageWriter
 from flowline.engine.codegen.writer import listed, packed
 from flowline.engine.runtime.events import IDLE
 from flowline.model import ops
+from flowline.model.blocks import FromBlocks
 
 _END = object()
 _NO_ROWS = iter(())
@@ -25,6 +26,11 @@ def write_loop(code: StageWriter, op: ops.Loop) -> None:
 
 def _loop(code: StageWriter, loop: ops.Loop, source: ops.Rows) -> None:
     code.enter(source.guard)
+    if isinstance(source, ops.Input) and isinstance(source.step, FromBlocks):  # These rows need no check.
+        with code.block(f"for {listed(['row', *map(code.variable, source.columns)])} in events:"):
+            code.write_row(loop.flow.place())
+            code.write_checkpoint()
+        return
     item, info = _item(code, source), _info(code, source)
     rows = "events" if isinstance(source, ops.Input) else _iterable(code, source)
     targets = item

@@ -16,7 +16,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from flowline.engine.codegen.stage import StageCode
 from flowline.engine.codegen.stage_writer import Conventions
@@ -47,17 +47,20 @@ class Variant(NamedTuple):
     for_calls: bool = False  # Its source is one row in a tuple.
     counting: Counting = "nothing"
     notes_arguments: bool = False  # A job records what it reads.
+    #: Whether its source is read in blocks, which are turned into rows on the way or else reach the output.
+    blocks: Literal[None, "to rows", "to output"] = None
 
 
 class Program:
     """A program is the compiled form of a line. It holds no state, and serves any number of runs at once."""
 
-    def __init__(self, line: Line, variant: Variant) -> None:
+    def __init__(self, line: Line, variant: Variant, is_part: bool = False) -> None:
+        """With `is_part`, it runs within a flow of blocks, and the run goes on after its end."""
         stages = list(line.all_stages())
         every_op = [op for stage in stages for op in stage.ops]
         calls = [call for op in every_op for call in (op.calls if isinstance(op, ops.Queue) else [op])]
         steps = [op.step for op in calls if isinstance(op, ops.StepOp)]
-        lags = any(isinstance(op, ops.Queue | ops.Pack) for op in every_op)
+        lags = bool(variant.blocks) or any(isinstance(op, ops.Queue | ops.Pack) for op in every_op)
         lags |= any(isinstance(stage.boundary, ops.StreamingReduce) and len(stage.leaving) > 1 for stage in line.stages)
         row: Any = "position" if lags or any(step.may_leave_out_rows for step in steps) else "none"
         row = "values" if any(step.skips or step.needs_outer_run for step in calling(steps)) else row
@@ -71,7 +74,7 @@ class Program:
             or any(isinstance(step, ReduceStep | ShuffleStep) for step in steps)
             or any(step.is_supervised or step.operator or step.is_random for step in calling(steps))
         )
-        owns_run = not (variant.for_calls and self.is_stateless)
+        owns_run = not (is_part or (variant.for_calls and self.is_stateless))
         self._conventions = Conventions(
             row, variant.stoppable, variant.counting, variant.notes_arguments, owns_run, self._fork
         )

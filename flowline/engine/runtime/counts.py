@@ -59,6 +59,7 @@ class RowCounts:
         self.waited: dict[object, float] = defaultdict(float)
         self.caches: dict[Step, StepCache] = {}
         self._readers: dict[Counters, Callable[[], Sequence[float]]] = {}
+        self._in_blocks: Counter[tuple[Step, Side]] = Counter()
         self._unreached: list[tuple[Step, Side]] = []
         self._queues: list[WatchedQueue] = []
         self._first_dropped = sys.maxsize
@@ -71,6 +72,10 @@ class RowCounts:
     def watch(self, counters: Counters, read: Callable[[], Sequence[float]]) -> None:
         self._readers[counters] = read
 
+    def add(self, step: Step, side: Side, rows: int) -> None:
+        """Count the rows of a block."""
+        self._in_blocks[step, side] += rows
+
     def cut_short(self, counters: Counters, line: int) -> None:
         """A stage has ended at `line`, so its last row never reached the steps after it."""
         for step, side, _, since, reached in counters.counted:
@@ -78,7 +83,7 @@ class RowCounts:
                 self._unreached.append((step, side))
 
     def totals(self) -> Counter[tuple[Step, Side]]:
-        totals: Counter[tuple[Step, Side]] = Counter()
+        totals = Counter(dict(self._in_blocks))
         for counters, read in list(self._readers.items()):
             values = read()
             for step, side, counter, _, _ in counters.counted:

@@ -9,6 +9,7 @@ from operator import length_hint
 from typing import Any
 
 from flowline.engine.runtime.events import Origin, unpack_origin
+from flowline.model.blocks import BlockFlow
 from flowline.model.iterators import stop
 
 _KNOW_THEIR_LENGTH: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
@@ -23,9 +24,19 @@ class Source:
     ('a', 'b', 2, (1, ()))
     """
 
-    __slots__ = ("_feed", "_number_at", "is_in_memory", "is_ready", "rows", "rows_read")
+    __slots__ = ("_feed", "_number_at", "flow", "is_in_memory", "is_ready", "open_table", "rows", "rows_read")
 
-    def __init__(self, rows: Any, is_in_memory: bool = False, number_at: Callable[[int], int] | None = None) -> None:
+    def __init__(
+        self,
+        rows: Any,
+        is_in_memory: bool = False,
+        number_at: Callable[[int], int] | None = None,
+        open_table: Callable[[tuple[str, ...], bool], Any] | None = None,
+    ) -> None:
+        #: Reads the same rows by columns, if they are a table's. See `running.tables.open_table`.
+        self.open_table = open_table
+        #: How the run has read them in blocks, if it has.
+        self.flow: BlockFlow | None = None
         #: The user's own iterator, until the run starts.
         self.rows = rows
         #: Whether its rows all exist already, so that making one cannot change another.
@@ -55,7 +66,7 @@ class Source:
 
     def start(self) -> None:
         """From here on the feed owns the user's iterator."""
-        self.rows = None
+        self.rows = self.open_table = None
 
     def close(self) -> None:
         """Close the feed and, if the run never started, the user's iterator. Only the run's own thread may."""

@@ -16,7 +16,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain, count, repeat
+from itertools import chain, count, islice, repeat
 from typing import Any, NamedTuple
 
 from flowline.markers import EMPTY
@@ -45,6 +45,33 @@ def input_identity(tracking: Tracking) -> Callable[[], Any]:
 
 def input_mark(tracking: Tracking) -> Callable[[], int]:
     return count(tracking.first_position).__next__
+
+
+def identity_at(tracking: Tracking) -> Callable[[int], Any]:
+    """The identity of the input row at a position, where blocks have dropped some rows before it."""
+    identities, read = tracking.identities, 0
+
+    def identity(position: int) -> Any:
+        nonlocal read
+        passed, read = position - read, position + 1
+        return next(islice(identities, passed, None)) if identities else position
+
+    return identity
+
+
+def mark_at(tracking: Tracking) -> Callable[[int], int]:
+    return tracking.first_position.__add__
+
+
+def window_of(tracking: Tracking) -> Callable[[Any], Any]:
+    """The identity or mark of a window that is cut from blocks, as `first_row` would give it."""
+    return lambda first: (first,)
+
+
+def input_gate(tracking: Tracking, step_number: int) -> Callable[[int], int | None]:
+    """Gives an input row's mark or, in a resumed run, None if the row was done before."""
+    done = tracking.skips.get(step_number, 0)
+    return lambda mark: None if mark < done else mark
 
 
 def gate(tracking: Tracking, step_number: int) -> Callable[[], int | None]:

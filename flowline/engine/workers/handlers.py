@@ -118,6 +118,16 @@ class BatchHandler(Handler):
         self._finish(jobs, outcomes)
 
 
+class BlockHandler(Handler):
+    """Calls a vectorized function for each block."""
+
+    async def _do(self, caller: Caller, jobs: list[Event]) -> None:
+        from flowline.engine.workers.vectorized import in_pieces
+
+        (job,) = jobs
+        self._finish(jobs, [await in_pieces(self._policy.rows, caller, self._task.args_of(job), job[1])])
+
+
 class ParentHandler(Handler):
     """Expands each parent into its channel."""
 

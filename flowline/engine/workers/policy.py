@@ -64,6 +64,10 @@ class Policy:
 
     async def batch(self, caller: Caller, columns: Sequence[Sequence[Any]], origins: Sequence[Origin]) -> list[Any]:
         """The outcome of each row of a batch."""
+        if self._step.vectorized:
+            from flowline.engine.workers.vectorized import row_outcomes
+
+            return await row_outcomes(self.rows, caller, columns, origins)
         count = len(origins)
         if count == len(self._step.outputs) > 1 and not self._has_seen_columns:
             # With as many rows as outputs, a tuple for each row looks just like a sequence for each column. A batch of

@@ -83,7 +83,7 @@ class Queue(Machinery):
         assignment = Assignment(task, run, size, self._backlog, handler)
         self._workers = backend.start_workers(assignment)
         self._strategy = strategy(assignment, self._workers, buffer)
-        batch = task.step.options.batch_size or 1
+        batch = task.jobs_a_call
         self._limit = ReadAheadLimit(strategy.depth * size * batch, (size + 1) * batch, most_in_flight(size, batch))
         self._pace = Pace() if strategy is Rows and task.step.backend.is_local else None
         self._has_input_ended = self._has_waited = self._awaits_children = False

@@ -20,7 +20,7 @@ from flowline.model.iterators import stop
 from flowline.model.step import FunctionStep
 
 
-def _caller_and_policy(task: Task, run: Run) -> tuple[Caller, Policy]:
+def caller_and_policy(task: Task, run: Run) -> tuple[Caller, Policy]:
     """Made once for each run, since a branch of a fork starts anew for each row of its scope."""
 
     def make() -> tuple[Caller, Policy]:
@@ -36,7 +36,7 @@ def _caller_and_policy(task: Task, run: Run) -> tuple[Caller, Policy]:
 
 def supervisor(task: Task, run: Run) -> Callable[..., Any]:
     """A function of a row's origin and arguments that gives its outcome."""
-    caller, policy = _caller_and_policy(task, run)
+    caller, policy = caller_and_policy(task, run)
 
     def call(origin: Origin, *args: Any) -> Any:
         return complete(policy.rows(caller, [args], [origin]))[0]
@@ -55,7 +55,7 @@ def supervisor(task: Task, run: Run) -> Callable[..., Any]:
 
 def recoverer(task: Task, run: Run) -> Callable[..., Any]:
     """The same, for generated code that makes the first attempt itself. That attempt's error comes first."""
-    caller, policy = _caller_and_policy(task, run)
+    caller, policy = caller_and_policy(task, run)
 
     def recover(error: Exception, origin: Origin, *args: Any) -> Any:
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Its stage must not be kept alive.
@@ -98,7 +98,7 @@ def inline_batches(events: Events, run: Run, task: Task) -> Events:
     """
     step, error, is_full = task.step, None, True
     try:
-        caller, policy = _caller_and_policy(task, run)
+        caller, policy = caller_and_policy(task, run)
         filling = next(events)
         while is_full:
             try:

@@ -12,7 +12,7 @@ from flowline.engine.runtime.channel import Channel
 from flowline.engine.runtime.events import Event
 from flowline.engine.runtime.weight import Machinery
 from flowline.engine.workers.bounds import BUDGET, MAX_CHILDREN
-from flowline.engine.workers.handlers import BatchHandler, Handler, Parent, ParentHandler, RowHandler
+from flowline.engine.workers.handlers import BatchHandler, BlockHandler, Handler, Parent, ParentHandler, RowHandler
 from flowline.engine.workers.reorder_buffer import ReorderBuffer
 from flowline.engine.workers.task import Task
 from flowline.engine.workers.worker_group import Assignment, WorkerGroup
@@ -63,6 +63,12 @@ class Rows(Machinery):
 
     def close(self, host: Host) -> None:
         host.stop_workers()
+
+
+class Blocks(Rows):
+    """Submits each job, which is a whole block, as it comes."""
+
+    handler, depth = BlockHandler, 2
 
 
 class Batches(Rows):
@@ -158,4 +164,6 @@ class Parents(Rows):
 
 
 def strategy_for(task: Task) -> type[Rows]:
+    if task.takes_blocks:
+        return Blocks
     return Batches if task.is_batch else Parents if task.is_lazy else Rows

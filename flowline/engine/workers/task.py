@@ -10,7 +10,7 @@ from flowline.engine.runtime.snapshot import snapshot
 from flowline.engine.workers import results
 from flowline.engine.workers.exclusive import function_of
 from flowline.engine.workers.results import Awaiter, awaited, checked_row
-from flowline.errors import IncompleteError, SchemaError
+from flowline.errors import IncompleteError, MisshapenError, SchemaError
 from flowline.model.failures import Failed
 from flowline.model.iterators import stop
 from flowline.model.ops import Queue
@@ -30,7 +30,8 @@ class Task:
     """Calls one step, or several that follow each other on one row. An attempt gives an outcome.
 
     An *outcome* is a `Failed` or a result: the value of one output column or a tuple for several, a filter's verdict,
-    a flat_map's children, or for a batch a list with each row's outcome. For several steps, `wiring` says where each
+    a flat_map's children, for a batch a list with each row's outcome, or a vectorized step's list of columns.
+    For several steps, `wiring` says where each
     finds its arguments in a list of the task's own arguments and the results so far, and `keep` which of those make
     the task's result.
 
@@ -46,6 +47,7 @@ class Task:
         wiring: Sequence[Sequence[int]] = (),
         keep: Sequence[int] = (),
         width: int = 0,
+        takes_blocks: bool = False,
     ) -> None:
         self.steps, self._wiring, self._keep = tuple(steps), tuple(map(tuple, wiring)), tuple(keep)
         self.step = step = steps[0]
@@ -54,6 +56,8 @@ class Task:
         #: Equal for tasks that do the same, in whichever compiled form of their pipeline.
         self.key = (self.steps, self._wiring, self._keep)
         self.is_batch = step.options.batch_size is not None
+        #: Whether each job is a whole block, and otherwise how many jobs make one piece of work.
+        self.takes_blocks, self.jobs_a_call = takes_blocks, 1 if takes_blocks else step.options.batch_size or 1
         self.is_timed = step.options.timeout is not None
         self.is_lazy = isinstance(step, FlatMapStep) and step.is_lazy
         self._copies_lists = self.is_batch or bool(step.options.retries and not step.takes_rows)
@@ -143,11 +147,16 @@ class Task:
             return self.failed(error, args)
 
     def failed(self, error: BaseException, args: Args, call: int = 0) -> Failed:
-        return Failed(error, preview_row(self.steps[call].inputs, args), call, isinstance(error, IncompleteError))
+        is_fatal = isinstance(error, IncompleteError | MisshapenError)
+        return Failed(error, preview_row(self.steps[call].inputs, args), call, is_fatal)
 
     def _start(self, index: int, args: Args) -> Any:
         """Check the arguments, and call the function."""
         step = self.steps[index]
+        if step.vectorized:
+            from flowline.blocks.calling import arguments
+
+            return self._functions[index](*arguments(step, args))
         if step.inputs.checks and step.takes_rows:
             for at, declared in step.inputs.checks.items():
                 for value in args[at] if self.is_batch else (args[at],):
@@ -156,6 +165,10 @@ class Task:
         return self._functions[index](*(map(list, args) if self._copies_lists else args))
 
     def _checked(self, step: FunctionStep, result: Any, args: Args) -> Any:
+        if step.vectorized:
+            from flowline.blocks.calling import result_columns
+
+            return result_columns(step, result, len(args[0]))
         if self.is_batch:
             return self._checked_batch(step, result, args)
         if isinstance(step, FilterStep):

@@ -93,6 +93,24 @@ def column_of(values: list[Any], *, flat: bool = False) -> pa.Array:
         raise NoCommonTypeError(f"holds values that no one type keeps unchanged ({error})") from error
 
 
+def array_column(values: Any) -> pa.Array:
+    """Return a list, or the rows of a NumPy array, as the column that `column_of` would make of them."""
+    if type(values) is list:
+        return column_of(values)
+    if values.dtype.kind not in "biuf" or not values.size:
+        return column_of(values.tolist() if values.ndim == 1 and values.dtype.kind in "OUST" else list(values))
+    items = pa.array(values.astype(values.dtype.newbyteorder("="), copy=False).reshape(-1))
+    if values.ndim == 2:
+        offsets = np.arange(len(values) + 1) * values.shape[1]
+        return pa.LargeListArray.from_arrays(offsets, items, array_type(items.type))
+    return items if values.ndim == 1 else _tensors(items, values.shape[1:])
+
+
+def _tensors(items: pa.Array, shape: tuple[int, ...]) -> pa.Array:
+    flat = pa.FixedSizeListArray.from_arrays(items, int(np.prod(shape)))
+    return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(items.type, shape), flat)
+
+
 def _whole(array: Any) -> pa.Array:
     """Arrow cuts a column of more than 2 GB into chunks, unless it has 64-bit offsets."""
     if isinstance(array, pa.ChunkedArray):
@@ -213,8 +231,7 @@ def _array_column(values: list[Any], arrays: list[Any]) -> pa.Array:
                 raise NoCommonTypeError("holds arrays of floats, and of integers too large for them")
     shape = arrays[0].shape
     if len(shape) > 1 and items.size and len(arrays) == len(values) and all(a.shape == shape for a in arrays):
-        flat = pa.FixedSizeListArray.from_arrays(pa.array(np.asarray(items)), arrays[0].size)
-        return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type.value_type, shape), flat)
+        return _tensors(pa.array(np.asarray(items)), shape)
     column = pa.array(np.asarray(items))
     for axis in range(len(shape) - 1, 0, -1):
         lengths = np.repeat([a.shape[axis] for a in arrays], [np.prod(a.shape[:axis]) for a in arrays])

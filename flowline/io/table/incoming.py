@@ -15,14 +15,14 @@ from flowline.io.base import IO
 from flowline.io.errors import DataError, brief
 from flowline.io.names import check_names, numbered
 from flowline.io.records import as_record, is_a, is_frame, is_output, items_of
-from flowline.io.table.columns import column_of, json_column, text_column
+from flowline.io.table.columns import array_column, column_of, json_column, text_column
 from flowline.io.table.converting import convert
 from flowline.io.table.declared import declared_types
 from flowline.io.table.kinds import is_nested, is_plain
 from flowline.io.table.rows import tables_of, without_index
 from flowline.io.table.spool import Spool, for_width
 from flowline.io.table.values import values_of
-from flowline.io.table.widening import in_column
+from flowline.io.table.widening import concatenate, in_column
 
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 4 << 20
@@ -45,6 +45,10 @@ class Incoming:
             spool.add(self._typed(batch), in_memory=self._in_memory)
         spool.unnamed, spool.sparse = self._unnamed, spool.sparse or self._sparse
 
+    def table(self) -> pa.Table:
+        """All of it, in memory."""
+        return concatenate(list(self._untyped(self._data)))
+
     def _typed(self, batch: pa.Table) -> pa.Table:
         if not self._types and (not self._flat or all(map(is_plain, batch.schema.types))):
             return batch
@@ -64,7 +68,10 @@ class Incoming:
         if is_a(data, "polars", "Series") or is_a(data, "pandas", "Series"):
             self._unnamed = data.name in (None, "")
             data = data.to_frame(_VALUE if self._unnamed else data.name)
-        if is_output(data):
+        if is_output(data) and (blocks := data._blocks()) is not None:
+            yield self._from_columns(next(blocks, {name: [] for name in data.columns}))
+            yield from map(self._from_columns, blocks)
+        elif is_output(data):
             yield from self._from_rows(iter(data), list(data.columns))
         elif isinstance(data, IO) and hasattr(data, "_batches"):  # A table data source.
             with closing(data._batches()) as batches:
@@ -108,8 +115,9 @@ class Incoming:
         if type(values) is not list:
             if isinstance(values, pa.Array | pa.ChunkedArray):
                 return values
-            if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
-                return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
+            is_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+            if is_numbers and (values.ndim == 1 or not (self._flat or declared or np.ma.is_masked(values))):
+                return array_column(values)
             if is_a(values, "pandas", "Series"):
                 return self._from_pandas(values.reset_index(drop=True).to_frame(name))[name]
             values = list(values)

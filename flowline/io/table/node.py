@@ -74,14 +74,20 @@ class Table(Exposed):
         with located(self.place), closing(self._scan(list)) as batches:
             yield from chain.from_iterable(map(convert, in_slices(batches)))
 
+    def _column_batches(self, names: tuple[str, ...], wanted: tuple[str, ...]) -> Generator[pa.Table, None, None]:
+        """Yield the `wanted` ones of the columns `names`, which must all exist."""
+
+        def pick(present: list[str]) -> list[str]:
+            found = columns_to_read(names, present, self.place, by_position=self._unnamed) if present else []
+            return [found[names.index(name)] for name in wanted] if found else []
+
+        return self._batches(pick)
+
     def __flowline_rows__(self, names: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
         require_arrow()
         from flowline.io.table.rows import as_tuples, in_slices
 
-        def pick(present: list[str]) -> list[str]:
-            return columns_to_read(names, present, self.place, by_position=self._unnamed) if present else []
-
-        batches = self._batches(pick)
+        batches = self._column_batches(names, names)
         rows: Any = _ClosingChain.from_iterable(map(as_tuples, in_slices(batches)))
         rows.close = batches.close
         return rows  # type: ignore[no-any-return]

@@ -17,6 +17,8 @@ from flowline.io.table.kinds import holds_arrays, is_json, is_list, is_plain, is
 def values_of(column: pa.Array | pa.ChunkedArray, name: str = "") -> list[Any]:
     """Return a column's Python values, with None for the missing ones. `name` is for errors."""
     kind = column.type
+    if (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and len(column) > 64 and not column.null_count:
+        return column.to_numpy().tolist()  # type: ignore[no-any-return]
     if is_plain(kind):
         return column.to_pylist()  # type: ignore[no-any-return]
     if isinstance(column, pa.ChunkedArray):

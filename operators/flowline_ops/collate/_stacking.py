@@ -26,7 +26,11 @@ class stack(Operator):
     tuple of batches. Anything else, such as text, stays a list. A row whose shape differs is an error that names it.
     """
 
-    def __call__(self, *columns: Sequence[Any]) -> Any:
+    takes_arrays = True
+
+    def __call__(self, *columns: Any) -> Any:
+        if all(type(rows) is np.ndarray and rows.size and rows.dtype.kind in "biuf" for rows in columns):
+            return columns[0] if len(columns) == 1 else columns
         batches = batch_columns(columns, stacked)
         return batches[0] if len(batches) == 1 else tuple(batches)
 

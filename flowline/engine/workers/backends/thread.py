@@ -83,7 +83,7 @@ class _ThreadsOrInline(ThreadGroup):
             self._work_here()
         if self._trial and self._last and not has_ended:
             last, self._last = self._last, (len(self._backlog), perf_counter(), process_time())
-            batch = self._task.step.options.batch_size or 1
+            batch = self._task.jobs_a_call
             backlog, seconds, cpu_seconds = (now - before for now, before in zip(self._last, last, strict=True))
             self._trial.add(rows / batch - backlog, seconds, cpu_seconds)
             self._is_inline = self._trial.is_inline

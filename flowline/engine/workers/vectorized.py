@@ -1,0 +1,82 @@
+"""Calls a vectorized function on many rows, and finds the rows that are to blame when it raises."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from flowline.blocks.arguments import declared_types, typed, uniform_parts
+from flowline.blocks.columns import Column, take, values
+from flowline.engine.runtime.events import Origin
+from flowline.engine.workers.caller import Caller
+from flowline.engine.workers.task import Args, WithFailures
+from flowline.model.failures import Failed
+from flowline.model.preview import preview_row
+
+#: Makes attempts under a step's policy, as `Policy.rows` does.
+Attempt = Callable[[Caller, Sequence[Args], Sequence[Origin]], Awaitable[list[Any]]]
+
+
+class Piece(NamedTuple):
+    """The outcome of some rows: a column for each of the step's outputs, or a `Failed`."""
+
+    rows: slice
+    outcome: Any
+
+
+async def in_pieces(attempt: Attempt, caller: Caller, columns: Sequence[Column], origin: Origin) -> list[Piece]:
+    """The outcomes of all rows in their order, or of those up to the first that ends the run."""
+    step, pieces = caller.task.step, list[Piece]()
+    goes_on = step.skips or getattr(step.options, "shared", False)
+
+    async def narrow(args: Sequence[Column], start: int, stop: int) -> bool:
+        """Add the pieces of these rows, by halves if they fail, and tell whether to go on."""
+        (outcome,) = await attempt(caller, [args], [origin])
+        if type(outcome) is Failed and outcome.is_ordinary and stop - start > 1:
+            before, half = len(pieces), (stop - start) // 2
+            for rows in slice(0, half), slice(half, stop - start):
+                if not await narrow([take(column, rows) for column in args], start + rows.start, start + rows.stop):
+                    return False
+            if goes_on:
+                return True
+            del pieces[before:]  # No single row brings the error back, so it stands for them all.
+        elif type(outcome) is Failed and stop - start == 1:
+            outcome = outcome._replace(view=preview_row(step.inputs, [_shown(column) for column in args]))
+        pieces.append(Piece(slice(start, stop), outcome))
+        return type(outcome) is not Failed or (goes_on and outcome.is_ordinary)
+
+    named = len(step.inputs)  # A random step's keys come after its columns.
+    for part in uniform_parts(columns[:named], step.vectorized):
+        args = [take(column, part) for column in columns]
+        if step.vectorized == "arrow":  # Before any halving, so that a missing value alone still has its column's type.
+            known = caller.run.once((step, "types"), partial(declared_types, step.inputs))
+            args[:named] = map(typed, args, step.inputs, repeat(known))
+        if not await narrow(args, part.start, part.stop):
+            break
+    return pieces
+
+
+def _shown(column: Column) -> Any:
+    try:
+        return values(column)[0]
+    except ValueError:  # Python cannot hold it.
+        return column[0]
+
+
+async def row_outcomes(
+    attempt: Attempt, caller: Caller, columns: Sequence[Sequence[Any]], origins: Sequence[Origin]
+) -> list[Any]:
+    """The outcome of each row, for a step whose rows come one by one rather than in a table's blocks."""
+    outcomes: list[Any] = []
+    failure = None
+    for rows, outcome in await in_pieces(attempt, caller, [*map(list, columns)], origins[0]):
+        count = rows.stop - rows.start
+        if type(outcome) is Failed:
+            outcomes += [failure := outcome] * count
+        elif len(outcome) == 1:
+            outcomes += values(outcome[0])
+        else:
+            outcomes += zip(*map(values, outcome), strict=True) if outcome else [None] * count
+    return WithFailures(outcomes + [failure] * (len(origins) - len(outcomes))) if failure else outcomes
