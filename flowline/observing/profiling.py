@@ -22,7 +22,7 @@ from flowline.observing.report import Calls, Profile, StepProfile
 from flowline.observing.watching import copy_of, watched
 from flowline.running.results import Stream, Streaming
 from flowline.running.runner import Runner
-from flowline.running.sources import is_in_memory, open_rows, table_opener
+from flowline.running.sources import is_in_memory, open_rows
 
 #: The timeline keeps about so many spans, which make a file of 20 MB.
 _MAX_SPANS = 200_000
@@ -52,7 +52,7 @@ def profile(
     timed = (
         rows if type(rows) in (list, tuple, range) else _timed(partial(open_rows, rows, copy.names), meters[_SOURCE])
     )
-    table = partial(_timed_table, table_opener(rows, copy.names), meters[_SOURCE])
+    table = (opener := copy.table_opener(rows)) and partial(_timed_table, opener, meters[_SOURCE])
     source, tracking = Source(iter(timed), is_in_memory(rows), None, table), copy.tracking(seed)
     source_is_aside = (live or copy.is_live) and not source.is_ready
     try:

@@ -36,7 +36,7 @@ from flowline.ray.keys import stable_hash
 from flowline.ray.segments import Segment
 from flowline.ray.shipping import dumps
 from flowline.running.runner import Runner
-from flowline.running.sources import open_rows, table_opener
+from flowline.running.sources import open_rows
 
 #: Hidden columns: what a row's number follows from, the group that rows go to, their place in the output, and they.
 TAG, GROUP, ORDER, ROWS = "flowline tag", "flowline group", "flowline order", "flowline rows"
@@ -209,8 +209,7 @@ class _BlockRun:
 
     def start(self, rows: Iterator[Any], identities: Iterator[Any], table: Any = None) -> Iterator[Any]:
         """`table` holds the same rows, for steps that take blocks."""
-        names = self._runner.names
-        source = Source(open_rows(rows, names), True, self._number_at, table_opener(table, names))
+        source = Source(open_rows(rows, self._runner.names), True, self._number_at, self._runner.table_opener(table))
         tracking = Tracking(self._job.seed, identities=identities)
         self._events = self._runner.start(self._runner.new_run(source, self._outbox, tracking=tracking))
         return self._events

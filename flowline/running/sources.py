@@ -46,17 +46,6 @@ def open_rows(rows: Any, names: tuple[str, ...]) -> Iterator[Any]:
     raise SchemaError(f"rows must be an iterable of input rows, not a {type(rows).__name__}. {hint}")
 
 
-def table_opener(rows: Any, names: tuple[str, ...], indexes: Callable[[], Any] = lambda: None) -> Callable[..., Any]:
-    """What a `Source` needs to read `rows` by columns. Only a chain that takes blocks calls it, and imports NumPy."""
-
-    def open_table(wanted: tuple[str, ...], as_rows: bool) -> Any:
-        from flowline.running import tables
-
-        return tables.open_table(rows, names, wanted, as_rows, indexes())
-
-    return open_table
-
-
 def hugging_face_reader(table: Any, names: tuple[str, ...]) -> Callable[[Sequence[int]], Iterator[Any]]:
     """Gives the named columns of a Hugging Face Dataset at some indexes, in the format that it is set to."""
     # A transform can make columns of its own, and may treat a row differently among others, as by padding it.

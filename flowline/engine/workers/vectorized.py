@@ -14,6 +14,7 @@ from flowline.engine.workers.caller import Caller
 from flowline.engine.workers.task import Args, WithFailures
 from flowline.model.failures import Failed
 from flowline.model.preview import preview_row
+from flowline.model.step import FunctionStep
 
 #: Makes attempts under a step's policy, as `Policy.rows` does.
 Attempt = Callable[[Caller, Sequence[Args], Sequence[Origin]], Awaitable[list[Any]]]
@@ -29,33 +30,43 @@ class Piece(NamedTuple):
 async def in_pieces(attempt: Attempt, caller: Caller, columns: Sequence[Column], origin: Origin) -> list[Piece]:
     """The outcomes of all rows in their order, or of those up to the first that ends the run."""
     step, pieces = caller.task.step, list[Piece]()
-    goes_on = step.skips or getattr(step.options, "shared", False)
-
-    async def narrow(args: Sequence[Column], start: int, stop: int) -> bool:
-        """Add the pieces of these rows, by halves if they fail, and tell whether to go on."""
-        (outcome,) = await attempt(caller, [args], [origin])
-        if type(outcome) is Failed and outcome.is_ordinary and stop - start > 1:
-            before, half = len(pieces), (stop - start) // 2
-            for rows in slice(0, half), slice(half, stop - start):
-                if not await narrow([take(column, rows) for column in args], start + rows.start, start + rows.stop):
-                    return False
-            if goes_on:
-                return True
-            del pieces[before:]  # No single row brings the error back, so it stands for them all.
-        elif type(outcome) is Failed and stop - start == 1:
-            outcome = outcome._replace(view=preview_row(step.inputs, [_shown(column) for column in args]))
-        pieces.append(Piece(slice(start, stop), outcome))
-        return type(outcome) is not Failed or (goes_on and outcome.is_ordinary)
-
     named = len(step.inputs)  # A random step's keys come after its columns.
     for part in uniform_parts(columns[:named], step.vectorized):
         args = [take(column, part) for column in columns]
         if step.vectorized == "arrow":  # Before any halving, so that a missing value alone still has its column's type.
             known = caller.run.once((step, "types"), partial(declared_types, step.inputs))
             args[:named] = map(typed, args, step.inputs, repeat(known))
-        if not await narrow(args, part.start, part.stop):
+        pieces += await _narrowed(attempt, caller, args, origin, part.start)
+        if _ends_run(step, pieces[-1]):
             break
     return pieces
+
+
+async def _narrowed(attempt: Attempt, caller: Caller, args: Sequence[Column], origin: Origin, start: int) -> list[Piece]:
+    """One piece for these rows or, if they fail, the pieces of each half of them."""
+    step, count = caller.task.step, len(args[0])
+    (outcome,) = await attempt(caller, [args], [origin])
+    if type(outcome) is Failed and count == 1:
+        outcome = outcome._replace(view=preview_row(step.inputs, [*map(_shown, args)]))
+    elif type(outcome) is Failed and outcome.is_ordinary:
+        pieces = []
+        for half in slice(0, count // 2), slice(count // 2, count):
+            halves = [take(column, half) for column in args]
+            pieces += await _narrowed(attempt, caller, halves, origin, start + half.start)
+            if _ends_run(step, pieces[-1]):
+                return pieces
+        if _isolates(step):  # Otherwise no single row has brought the error back, and it stands for them all.
+            return pieces
+    return [Piece(slice(start, start + count), outcome)]
+
+
+def _isolates(step: FunctionStep) -> bool:
+    """Whether the rows after one that has failed are still wanted."""
+    return step.skips or getattr(step.options, "shared", False)
+
+
+def _ends_run(step: FunctionStep, piece: Piece) -> bool:
+    return type(piece.outcome) is Failed and not (_isolates(step) and piece.outcome.is_ordinary)
 
 
 def _shown(column: Column) -> Any:
