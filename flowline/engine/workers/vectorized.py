@@ -42,7 +42,9 @@ async def in_pieces(attempt: Attempt, caller: Caller, columns: Sequence[Column],
     return pieces
 
 
-async def _narrowed(attempt: Attempt, caller: Caller, args: Sequence[Column], origin: Origin, start: int) -> list[Piece]:
+async def _narrowed(
+    attempt: Attempt, caller: Caller, args: Sequence[Column], origin: Origin, start: int
+) -> list[Piece]:
     """One piece for these rows or, if they fail, the pieces of each half of them."""
     step, count = caller.task.step, len(args[0])
     (outcome,) = await attempt(caller, [args], [origin])
