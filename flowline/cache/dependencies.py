@@ -13,7 +13,8 @@ import hashlib
 import marshal
 import os
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -23,6 +24,7 @@ from flowline.fingerprint.attached import Attached
 from flowline.fingerprint.errors import Opaque
 from flowline.fingerprint.files import FileDigests
 from flowline.fingerprint.hashing import Hasher
+from flowline.fingerprint.native import NativeReads, Seen
 from flowline.fingerprint.observing import Kind, stamp_of
 from flowline.fingerprint.reads import Reads, unrecorded
 from flowline.fingerprint.snapshot import Snapshot, take_snapshot
@@ -183,12 +185,16 @@ class CallReads(Reads):
 
     def note_arguments(self) -> None:
         """Native code may open the files that they name unseen, and a memo may hold what an earlier call read."""
-        self._is_noting_arguments = True
-        self.note_values([value for row in self._rows for value in row])
-        self._is_noting_arguments = False
+        self.for_own_rows(lambda: self.note_values([value for row in self._rows for value in row]))
         if self._shared.by_name:
             for name in (*self.names, *self.of("named")):
                 self._own.update(self._shared.by_name.get(name, ()))
+
+    def for_own_rows(self, note: Callable[[], None]) -> None:
+        """Whatever `note` notes counts for this call's rows alone."""
+        self._is_noting_arguments = True
+        note()
+        self._is_noting_arguments = False
 
     @property
     def names(self) -> set[str]:
@@ -206,6 +212,8 @@ class CallReads(Reads):
 
     def noted(self, read: Read, state: Any) -> None:
         kind, path = read
+        if kind == "named folder":
+            return
         if kind not in _PLACES:
             self._shared.add(read, state)
         elif self._is_noting_arguments or (not self._may_have_memo and ("named", path) in self._own):
@@ -265,6 +273,36 @@ def _names_in(values: Iterable[Any], depth: int) -> Iterator[str]:
             yield name if not is_long and len(name := str(value)) <= _LONGEST_NAME else "\0"
         else:
             yield "\0"
+
+
+class NativeFiles:
+    """Adds what native code may open unseen to the calls of one run. `named` is what the settings name."""
+
+    def __init__(self, native: NativeReads, named: Reads, setup: Reads) -> None:
+        self._native, self._before = native, (named, setup)
+        #: The places that neither have been seen to be read, nor count whole for every row yet.
+        self._places = native.places(named.of("named folder"))
+        self._is_first = True
+
+    def before_call(self, seen: CallReads) -> None:
+        if places := self._places:
+            seen.for_own_rows(lambda: seen.note_values(self._native.guesses(places, seen.names)))
+
+    def after_call(self, seen: CallReads) -> None:
+        native, in_rows = self._native, self._native.among(seen.of("named folder"))
+        if not (self._is_first or self._places or in_rows):
+            return
+        known = Seen.by(seen, *self._before)
+        if self._is_first:
+            native.note_stores(seen)
+            self._is_first = False
+        for place in in_rows:
+            seen.for_own_rows(partial(native.note, seen, place, known))
+        # Unless a row names a file that the call did not open itself, any that fits may be what it read.
+        if not any(isinstance(stamp, tuple) and path not in known.opened for path, stamp in seen.of("named").items()):
+            for place in self._places:
+                native.note(seen, place, known)
+            self._places = []
 
 
 class Checker:

@@ -21,6 +21,7 @@ from flowline.errors import SchemaError
 from flowline.fingerprint.attached import Attached
 from flowline.fingerprint.errors import Opaque
 from flowline.fingerprint.hashing import Hasher, Rules
+from flowline.fingerprint.native import NativeReads
 from flowline.fingerprint.parts import parts_of
 from flowline.fingerprint.reads import Reads, recording, unrecorded
 from flowline.model.operator import Operator
@@ -72,6 +73,7 @@ class Identity:
         self._code, hasher = self._take()
         #: The texts among its settings, any of which may name a file, and the modules that it covers.
         self.values, self.code_files = hasher.values, hasher.code_files
+        self.native = NativeReads(hasher)
         self._functions, self._arrays, self._has_memo = hasher.own_functions, hasher.arrays, hasher.has_memo
         self._watch()
         # A setting that was changed after `setup` has not reached what that made.

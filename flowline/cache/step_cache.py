@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from flowline.cache import folder
-from flowline.cache.dependencies import NONE, CallReads, Checker, Shared, Snapshots, entry_of
+from flowline.cache.dependencies import NONE, CallReads, Checker, NativeFiles, Shared, Snapshots, entry_of
 from flowline.cache.identity import Identity
 from flowline.cache.store import Store, packed
 from flowline.cache.values import Unstorable, decode, encode
@@ -73,6 +73,7 @@ class StepCache:
         self._snapshots = Snapshots(shared, kept.attached, identity.code_files, self._cache.version is not None)
         self._checker = Checker(self._store, shared, self._snapshots)
         self._stored_shared = b""
+        self._native: NativeFiles | None = None
         self._is_prepared = self._has_warned = self._is_off = False
         self._exit = ExitStack()
 
@@ -121,7 +122,9 @@ class StepCache:
         self._exit.enter_context(reads.listening())
         named = reads.Reads()
         with reads.unrecorded():
-            named.note_values(self._identity.values)  # Native code may open these unseen.
+            named.note_values(
+                [*self._identity.values, *self._identity.native.quoted]
+            )  # Native code may open these unseen.
         # An operator that is about to be set up reads them anew.
         may_be_kept = self._is_set_up() if self._set_up else self._identity.may_keep_state
         for read, state in named.items():
@@ -132,6 +135,8 @@ class StepCache:
             self._set_up()
             for read, state in setup.items() if (setup := self._identity.setup_reads) else ():
                 self._shared.add(read, state)
+        if native := self._identity.native:
+            self._native = NativeFiles(native, named, self._identity.setup_reads or reads.Reads())
         self._is_prepared = True
 
     def begin(self, rows: Sequence[Sequence[Any]]) -> tuple[list[bytes | None], CallReads]:
@@ -141,6 +146,8 @@ class StepCache:
         """
         seen = CallReads(self._shared, rows, self._identity.has_users_code)
         seen.note_arguments()
+        if self._native:
+            self._native.before_call(seen)
         return [*map(self.key_of, rows)], seen
 
     def end(self, keys: Sequence[bytes | None], seen: CallReads, outcomes: Sequence[Any]) -> None:
@@ -149,6 +156,9 @@ class StepCache:
         if not (done and self._is_usable()):
             return
         try:
+            if self._native:
+                with self._shared.lock:
+                    self._native.after_call(seen)
             if self._shared.by_name and not seen.has_own_files and self._identity.can_keep_reads:
                 self._shared.share_named()
             files, rest = seen.own(outcomes, self._snapshots)

@@ -72,6 +72,9 @@ class Hasher:
         self.functions: dict[str, str] = {}
         #: Those functions themselves.
         self.own_functions: list[FunctionType] = []
+        #: The names of the modules that it met, and whether the user has built an extension module among them.
+        self.modules: set[str] = set()
+        self.has_own_extension = False
 
     def digest(self, root: Any, lenient: bool = False) -> str:
         """Raises `Opaque` if some part cannot be read. If `lenient`, such a part counts by its class alone."""
@@ -112,6 +115,7 @@ class Hasher:
     def _is_installed(self, module: str | None) -> bool:
         found = versions(module) if module else None
         self.packages.update(found or ())
+        self.modules.add(module or "builtins")
         if found is None and (file := getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__")):
             self.code_files.add(os.path.abspath(file))
         return found is not None
@@ -164,6 +168,7 @@ class Hasher:
         """The file of an extension module that the user has built."""
         file = getattr(module, "__file__", None) or ""
         is_own = module and not self._is_installed(module.__name__) and file.endswith(tuple(EXTENSION_SUFFIXES))
+        self.has_own_extension |= bool(is_own)
         return Path(file).read_bytes() if is_own else None
 
     def _function(self, func: FunctionType) -> Iterator[Any]:

@@ -2,15 +2,15 @@
 
 Python's audit events tell of opened files, listed folders, executed modules and started programs. There is no event
 for `os.stat` and its kin, which are behind `exists` and `getsize`, nor for reading `os.environ`, nor for importing a
-loaded module by its name. So those are wrapped, for as long as some recording is open. So is `os.path.expanduser`,
-which is the last that Python sees of a path before Arrow or Polars opens it natively, and
+loaded module by its name or looking for one. So those are wrapped, for as long as some recording is open. So is
+`os.path.expanduser`, which is the last that Python sees of a path before Arrow or Polars opens it natively, and
 `asyncio.run_coroutine_threadsafe`, through which fsspec makes each request to a remote store.
 """
 
 from __future__ import annotations
 
 import glob
-import importlib
+import importlib.util
 import os
 import sys
 import threading
@@ -19,7 +19,7 @@ from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
-from flowline.fingerprint.observing import Kind, real_access
+from flowline.fingerprint.observing import Kind, origin_of, real_access, target_of
 
 #: These only pass a request on, so the code that called them is the one that asked.
 _RELAYS = frozenset(
@@ -73,6 +73,9 @@ class Hooks:
                 self._wrap(type(os.environ), "__getitem__", _on_variable)
                 self._wrap(type(os.environ), "__iter__", _on_variable)
                 self._wrap(vars(importlib)["_bootstrap"], "_gcd_import", _on_import_by_name)
+                for owner in (vars(importlib)["_bootstrap"], importlib.util):
+                    self._wrap(owner, "_find_spec", _on_find_module)
+                self._wrap(os, "open", lambda *_: None)  # Only for `dir_fd=`, which its audit event leaves out.
             self._users += 1
 
     def __exit__(self, *error: object) -> None:
@@ -99,7 +102,10 @@ class Hooks:
 
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             if (notes := current()) is not None:
-                _tell(handler, notes, arguments)
+                if keywords.get("dir_fd") is None:
+                    _tell(handler, notes, arguments)
+                elif not _is_library(sys._getframe(1)):
+                    _tell(_on_folder_descriptor, notes, (keywords["dir_fd"], *arguments))
             return original(*arguments, **keywords)
 
         wrapper.__module__, wrapper.__qualname__ = owner.__name__, name  # So that pickle finds it by that name.
@@ -179,6 +185,13 @@ def _on_stat(notes: Notes, frame: FrameType, path: Any, *_: Any) -> None:
             notes.note_path("status", path)
 
 
+def _on_folder_descriptor(notes: Notes, frame: FrameType, folder: int, path: Any, *_: Any) -> None:
+    if (name := target_of(f"/proc/self/fd/{folder}")) is None:  # Only Linux tells.
+        notes.note("declarable", "opened a file with dir_fd=")
+    else:
+        notes.note_path("file", os.path.join(name, os.fsdecode(path)))
+
+
 def _on_readlink(notes: Notes, frame: FrameType, path: Any, *_: Any) -> None:
     if _matters(frame, "flowline.storage"):
         notes.note_path("link", os.fsdecode(path))
@@ -192,7 +205,11 @@ def _on_scan(notes: Notes, frame: FrameType, path: Any) -> None:
 
 
 def _on_expand(notes: Notes, frame: FrameType, path: Any) -> None:
-    if not _matters(frame, "flowline.storage") or "://" in (path := os.fsdecode(path)):
+    if not _matters(frame, "flowline.storage"):
+        return
+    if "://" in (path := os.fsdecode(path)):
+        if not path.startswith(("file:", "memory:")):
+            _on_request(notes, frame)
         return
     notes.note_values([path])
     if _module(_asker(frame)).startswith(("pyarrow.", "polars.")):  # They also take a folder or a glob as one table.
@@ -253,7 +270,7 @@ def _on_request(notes: Notes, frame: FrameType | None, *_: Any) -> None:
     while frame and _is_library(frame):
         if _module(frame).startswith("flowline.storage"):  # It reports the URL, and can check it.
             return
-        if (package := _module(frame).partition(".")[0]) in ("fsspec", "pandas"):
+        if (package := _module(frame).partition(".")[0]) in ("fsspec", "pandas", "pyarrow", "polars"):
             reader = package
         frame = frame.f_back
     if reader:
@@ -291,6 +308,21 @@ def _on_import(notes: Notes, frame: FrameType, name: str, extension_file: str | 
 def _on_import_by_name(notes: Notes, frame: FrameType, name: str, package: Any = None, level: int = 0) -> None:
     if not level and name in sys.modules:  # Any other is about to be executed.
         _on_find_class(notes, frame.f_back or frame, name, "")
+
+
+def _on_find_module(notes: Notes, frame: FrameType, name: str, folders: Iterable[str] | None = None, *_: Any) -> None:
+    """A module that the user's code does not find may appear later: in one of these folders, or by being installed."""
+    while frame.f_back and (_module(frame).startswith(("importlib", "_frozen_importlib", "pkgutil", __name__))):
+        frame = frame.f_back
+    if _is_library(frame) or (folders is None and origin_of(name)):
+        return
+    if folders is None:
+        notes.note("absent module", name)
+    for folder in sys.path if folders is None else folders:
+        stem = os.path.join(folder, name.rpartition(".")[2])
+        for path in (stem, f"{stem}.py"):
+            if not real_access(path, os.F_OK):
+                notes.note_path("file", path)
 
 
 def _on_find_class(notes: Notes, frame: FrameType, module: str, name: str) -> None:

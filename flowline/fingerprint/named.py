@@ -20,7 +20,7 @@ _NO_PATHS = frozenset({int, float, bool, bytes, type(None)})
 
 
 def paths_among(values: Iterable[Any]) -> Iterator[str]:
-    """Yield the values that name a file, or a missing one in a folder that exists, also from containers and tables."""
+    """Yield the values that name a file, a folder or a missing file in one, also from containers and tables."""
     return _paths(values, {}, _DEEPEST)
 
 
@@ -57,11 +57,16 @@ def _names_a_file(text: str) -> bool:
         return False
     try:
         if real_access(text, os.F_OK):  # Several times faster than a `stat` that raises.
-            return isinstance(stamp_of(text), tuple)
+            return isinstance(stamp_of(text), tuple) or names_a_folder(text)
         folder = text.replace(os.sep, "/").rpartition("/")[0]
         return bool(folder) and real_access(folder, os.F_OK)
     except ValueError:
         return False
+
+
+def names_a_folder(text: str) -> bool:
+    """A text of only dots and slashes is more likely a separator."""
+    return bool(text.strip("./\\")) and stamp_of(text) == "folder"
 
 
 def _items_of(value: Any) -> Iterable[Any]:

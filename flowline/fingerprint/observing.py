@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
 Kind = Literal[
     "file",  # A local path that was opened or looked for.
     "named",  # A local path that a value holds, or that a library looked at. Native code may read or write it.
-    "status",  # A local path whose size or time the user's code may have asked for.
+    "named folder",  # A local folder that a value holds.
+    "status",  # A local path whose size, time, mode or owner the user's code may have asked for.
     "link",  # A symbolic link whose target was asked for.
     "written",  # A local path that the call made, changed or removed.
     "folder",  # A local folder that was listed.
@@ -20,6 +22,7 @@ Kind = Literal[
     "variable",  # An environment variable that was read. The empty name stands for the list of their names.
     "assigned",  # An environment variable that the call set or removed.
     "module",  # The file of a module whose code was run.
+    "absent module",  # The name of a top-level module that the user's code looked for in vain.
     "object",  # A `module:qualname` that was looked up by name, as by pickle.
     "declarable",  # In words, a use of a program or a remote store, whose reads only the user can declare.
     "unseen",  # Something else whose reads were not recorded, in words.
@@ -44,7 +47,19 @@ def stamp_of(path: str) -> Stamp:
 
 
 def status_of(path: str) -> str | None:
-    return f"{stamp[1]} {stamp[2]}" if isinstance(stamp := stamp_of(path), tuple) else stamp
+    try:
+        status = _real_stat(path)
+    except (OSError, ValueError):
+        return None
+    # A folder's size and time change with whatever is written into it.
+    contents = f"{status.st_size} {status.st_mtime_ns} " if stat.S_ISREG(status.st_mode) else ""
+    return f"{contents}{status.st_mode:o} {status.st_uid}:{status.st_gid}"
+
+
+def origin_of(module: str) -> str | None:
+    """Where a top-level module would be imported from, if anywhere."""
+    specs = (finder.find_spec(module, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return next((str(spec.origin) for spec in specs if spec), None)
 
 
 def target_of(link: str) -> str | None:
@@ -107,6 +122,7 @@ OBSERVERS: dict[Kind, Callable[[str], Any]] = {
     "module": stamp_of,
     "status": status_of,
     "link": target_of,
+    "absent module": origin_of,
     "url": remote_stamp,
     "folder": entries_in,
     "listing": listed_by,

@@ -63,6 +63,8 @@ class Reads:
         """Note the files that these values name, also inside containers and tables, since native code opens unseen."""
         for path in paths_among(values):
             self.note_path("named", path)
+            if self._seen.get(("named", whole := absolute(path))) == "folder":
+                self.note("named folder", whole)
 
     def merge(self, other: Reads) -> None:
         for key, state in other._seen.copy().items():
@@ -93,6 +95,12 @@ class _ForAll(Reads):
         for reads in _open.copy():
             if reads.adopts_this_thread():
                 reads.note(kind, name)
+
+    def note_values(self, values: Iterable[Any]) -> None:
+        paths = list(paths_among(values))
+        for reads in _open.copy():
+            if reads.adopts_this_thread():
+                reads.note_values(paths)
 
     def merge(self, other: Reads) -> None:
         for reads in _open.copy():

@@ -24,6 +24,11 @@ _UNSTEADY = "unsteady"
 _OF_THE_SYSTEM = ("/proc/", "/sys/")
 #: These stores give each write of an object a new version. Other servers tell only a time, in whole seconds.
 _VERSIONED = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
+_CHANGED_FACTS = {
+    "status": "the size, time or permissions of {} changed",
+    "link": "the target of {} changed",
+    "absent module": "the module {} appeared",
+}
 
 
 @dataclass
@@ -36,7 +41,7 @@ class Snapshot:
     made: list[str] = field(default_factory=list)
     #: Its kind, the folder or pattern, a digest of its entries, and the call's own entries, which are left out.
     listings: list[tuple[Any, str, str | None, list[str]]] = field(default_factory=list)
-    #: Its kind, the path and its state, for each size, time or link's target that was asked for.
+    #: Its kind, the path and its state, for each status, link's target or absent module that was asked for.
     facts: list[tuple[Any, str, str | None]] = field(default_factory=list)
     #: The salted digests that each may have.
     variables: dict[str, list[str]] = field(default_factory=dict)
@@ -68,7 +73,7 @@ class Snapshot:
                 return f"the listing of {place} changed"
         for kind, path, state in self.facts:
             if OBSERVERS[kind](path) != state:
-                return f"the {'target' if kind == 'link' else 'size or time'} of {path} changed"
+                return _CHANGED_FACTS[kind].format(path)
         for path, _, found in _states(self.files, digests):
             if (was := self.files[path]) != found:
                 return f"the file {path} {_what_happened(was, found)}"
@@ -85,10 +90,12 @@ def take_snapshot(
     code_files: Collection[str] = (),
     made: Collection[str] = (),
     is_ignored: Callable[[str], bool] = lambda path: False,
+    to_come: Collection[str] = (),
 ) -> Snapshot:
     """Call it as soon as the call has ended. `hasher` is a new one, and `made` is that of the call's last snapshot.
 
     `code_files` are the modules that a code fingerprint covers already, so that their comments need not count.
+    `to_come` are files that will be made from the call's result, and so are no change to a listing.
     """
     snapshot, own = Snapshot(salt=os.urandom(16).hex()), set(reads.of("written"))
     named = {path: stamp for path, stamp in reads.of("named").items() if path not in own and path not in code_files}
@@ -116,8 +123,10 @@ def take_snapshot(
     for kind in ("folder", "listing"):
         for place, entries in reads.of(kind).items():
             if counts(place):
-                snapshot.listings.append((kind, place, *_listing(OBSERVERS[kind](place), entries, own, is_ignored)))
-    for kind in ("status", "link"):
+                digest, left_out = _listing(OBSERVERS[kind](place), entries, own, is_ignored)
+                coming = (path for path in to_come if path.startswith(place.partition("*")[0]))
+                snapshot.listings.append((kind, place, digest, sorted({*left_out, *coming})))
+    for kind in ("status", "link", "absent module"):
         facts = reads.of(kind).items()
         snapshot.facts += [(kind, path, state) for path, state in facts if counts(path) and not _is_within(path, own)]
     assigned = reads.of("assigned")

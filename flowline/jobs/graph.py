@@ -82,7 +82,7 @@ class Graph:
             for task, data, overlapping in found:
                 if others := tuple(other for other in overlapping if is_likely(data, other) is likely):
                     # Such an order is a guess, so it gives way where the wiring says otherwise.
-                    later = _descendants(task)
+                    later = descendants(task)
                     for other in others:
                         if (writer := self.writers[other.place]) not in later:
                             task.follow(writer, data)
@@ -121,7 +121,7 @@ def _two_writers(first: Task, second: Task, output: IO, hint: str = "") -> JobEr
     return JobError(f"{who} {output!r}. A place has one writer.{hint}")
 
 
-def _descendants(task: Task) -> set[Task]:
+def descendants(task: Task) -> set[Task]:
     found, unseen = {task}, [task]
     while unseen:
         new = [later for later in unseen.pop().after if later not in found]

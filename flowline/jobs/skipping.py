@@ -14,13 +14,14 @@ from flowline.fingerprint.attached import Attached
 from flowline.fingerprint.errors import Opaque
 from flowline.fingerprint.files import FileDigests
 from flowline.fingerprint.hashing import Hasher, Rules
+from flowline.fingerprint.native import NativeReads, Seen
 from flowline.fingerprint.packages import other_version
 from flowline.fingerprint.reads import Reads
 from flowline.fingerprint.snapshot import Snapshot, take_snapshot
 from flowline.io import IO, Generic, Value
 from flowline.io.base import digest_of
 from flowline.jobs.contents import contents_of, is_whole_files, options_of, parts_of_node
-from flowline.jobs.graph import Task
+from flowline.jobs.graph import Task, descendants
 from flowline.jobs.places import label, source_of
 from flowline.jobs.store import Store
 from flowline.jobs.wiring import Wiring
@@ -137,19 +138,30 @@ class Ledger:
         return record
 
     def _snapshot(self, task: Task, check: Check, reads: Reads) -> Snapshot:
-        if task.wiring.depends_on:  # The user has declared what it reads through programs and remote stores.
-            reads.discard("declarable")
         covered = set()
         for data in filter(is_whole_files, (*task.reads, *task.outputs)):
             with suppress(FileNotFoundError):
                 if files := data.source_files():
                     covered.update([data.place, *files])
+        later: set[str] = set()
+        if native := NativeReads(check.hasher):
+            # What is made from the node's results cannot be what it read.
+            later = {data.container_place() for each in descendants(task) for data in each.outputs}
+            seen = Seen.by(reads, apart_from=covered)
+            reads.note_values(native.quoted)
+            native.note_stores(reads)
+            for place in native.places(reads.of("named folder")):
+                native.note(reads, place, seen)
+            later.difference_update(seen.touched)
+            covered |= later
+        if task.wiring.depends_on:  # The user has declared what it reads through programs and remote stores.
+            reads.discard("declarable")
 
         def is_ignored(path: str) -> bool:
             return path in covered or self._store.is_own_file(path)
 
         made = check.then.reads.get("made", ()) if check.then else ()
-        return take_snapshot(reads, self.digests, self._hasher(), check.hasher.code_files, made, is_ignored)
+        return take_snapshot(reads, self.digests, self._hasher(), check.hasher.code_files, made, is_ignored, later)
 
     def _key(self, task: Task) -> str:
         """Scenarios that write the same places share a record, so that one's work spares the other's."""

@@ -1,5 +1,6 @@
 """Whatever changes, a cached run gives the rows of an uncached one."""
 
+import ctypes
 import functools
 import json
 import os
@@ -18,7 +19,7 @@ from PIL import Image
 
 import flowline
 from flowline import Operator, node, run
-from flowline.io import JSON
+from flowline.io import JSON, Text
 from flowline_ops import image
 from tests.cache.support import calls, note
 from tests.cache.test_steps import mapping
@@ -371,3 +372,42 @@ def test_training_the_model_that_setup_made_spoils_no_entry():
             assert list(p.stream([1, 2])) == [-1, -2]
     with mapping(Scale()) as p:
         assert list(p.stream([1, 2])) == [1, 2]
+
+
+def natively(path):
+    """Read through the C library, of which Python sees nothing."""
+    with os.fdopen(ctypes.CDLL(None).open(path.encode(), os.O_RDONLY)) as file:
+        return file.read()
+
+
+def natively_by_stem(name):
+    note(name)
+    return natively(f"data/{name}.txt")
+
+
+def natively_by_folder(folder):
+    note(folder)
+    return natively(f"{folder}/0")
+
+
+def natively_by_rule(name):
+    note(name)
+    return natively(f"data/{name.lower()}.txt")
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}], ids=str)
+@pytest.mark.parametrize(
+    ("func", "rows", "files", "called_again"),
+    [
+        (natively_by_stem, "xy", "data/{}.txt", ["x"]),
+        (natively_by_folder, "xy", "{}/0", ["x"]),
+        (natively_by_rule, "XY", "data/{}.txt", ["X", "Y"]),
+    ],
+)
+def test_a_file_that_native_code_opens_under_a_name_made_on_the_spot_counts(func, rows, files, called_again, options):
+    Text(files.format("x")).save("1")
+    Text(files.format("y")).save("2")
+    with mapping(func, **options) as p:
+        assert (list(p.stream([*rows])), list(p.stream([*rows])), calls()) == (["1", "2"], ["1", "2"], list(rows))
+        Text(files.format("x")).save("10")
+        assert (list(p.stream([*rows])), calls()) == (["10", "2"], called_again)

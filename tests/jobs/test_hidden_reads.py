@@ -1,6 +1,7 @@
 """A skippable node runs again when something that it read by itself has changed, and only then."""
 
 import ctypes
+import importlib
 import json
 import linecache
 import os
@@ -8,7 +9,8 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +75,51 @@ def natively(path):
         return int(file.read())
 
 
+def attached(statement, *values):
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute(statement, values)
+        return db.execute("SELECT n FROM other.t").fetchone()[0]
+
+
+def in_open_folder():
+    folder = os.open(os.curdir, os.O_RDONLY)
+    with closing(open(name("txt"), opener=lambda path, flags: os.open(path, flags, dir_fd=folder))) as file:
+        os.close(folder)
+        return int(file.read())
+
+
+def digit_in(path):
+    return lambda number: Bytes(path).save(b"%d" % number)
+
+
+def table_in(path):
+    return lambda number: SQL(path, "t").save([{"n": number}])
+
+
+SEVEN, SCANS = 7, "scans"
 CASES = {
+    "a native name with an ending": (lambda: natively(f"{SEVEN}.png"), digit_in("7.png")),
+    "a native name in a folder": (lambda: natively(f"scans/a/{SEVEN:03}.png"), digit_in("scans/a/007.png")),
+    "a native name from a template": (lambda: natively("scans/s%03d.png" % SEVEN), digit_in("scans/s007.png")),  # noqa: UP031
+    "a native name in a setting's folder": (lambda: natively(f"{SCANS}/{SEVEN}"), digit_in("scans/7")),
+    "a native name in any folder": (lambda: natively(f"{SEVEN}/{SEVEN}.png"), digit_in("7/7.png")),
+    "native names from a listing": (
+        lambda: sum(natively(os.path.join(SCANS, entry)) for entry in os.listdir(SCANS)),
+        digit_in("scans/7.raw"),
+    ),
+    "a native name from a Path": (lambda: natively(str(Path(SCANS) / str(SEVEN))), digit_in("scans/7")),
+    "ATTACH": (lambda: attached("ATTACH 'b.db' AS other"), table_in("b.db")),
+    "ATTACH of a name made on the spot": (lambda: attached(f"ATTACH '{SEVEN}.db' AS other"), table_in("7.db")),
+    "ATTACH of a parameter": (lambda: attached("ATTACH ? AS other", f"{SEVEN}.db"), table_in("7.db")),
+    "dir_fd": (in_open_folder, write),
+    "a mode": (
+        lambda: os.stat(name("txt")).st_mode & 3,
+        lambda n: (n == 1 and write(0)) or os.chmod(name("txt"), 0o600 + n),
+    ),
+    "a folder's mode": (
+        lambda: os.stat("a").st_mode & 3,
+        lambda n: os.makedirs("a", exist_ok=True) or os.chmod("a", 0o700 + n),
+    ),
     "open": (lambda: int(Path(name("txt")).read_text()), write),
     "a thread": (on_a_thread, write),
     "a missing file": (lambda: 1 + os.path.exists(name("txt")), lambda n: n == 2 and write(n)),
@@ -311,3 +357,46 @@ def test_a_file_that_it_consumed_is_delivered_again(consume):
         return number
 
     assert "appeared" in follows(take, write)
+
+
+def test_a_folder_that_an_input_names_counts_for_native_code():
+    (settings := JSON("settings.json")).save({"root": "photos"})
+    follows(lambda given: natively(f"{given['root']}/{SEVEN}"), digit_in("photos/7"), inputs=settings)
+
+
+def test_files_that_native_code_cannot_have_read_are_no_change():
+    def first():
+        return natively(f"scans/{SEVEN}.json") + int(Path(f"scans/{SEVEN}.txt").read_text())
+
+    one, two = JSON("scans/one.json"), JSON("scans/two.json")
+    nodes = [node(first, outputs=one, skippable=True), node(lambda _: os.urandom(8).hex(), inputs=one, outputs=two)]
+    for path in "scans/7.json", "scans/7.txt":
+        digit_in(path)(1)
+    run(nodes)
+    for path in "scans/8.txt", "scans/8.png", "notes.md":
+        digit_in(path)(1)
+    assert (again := run(nodes)).status["first"] == "skipped", again.reasons
+
+
+def by_find_spec():
+    return 1 + bool(find_spec("a_late_module"))
+
+
+def by_import():
+    with suppress(ImportError):
+        import a_late_module  # noqa: F401
+
+        return 2
+    return 1
+
+
+@pytest.mark.parametrize("look", [by_find_spec, by_import])
+def test_a_module_that_was_looked_for_and_appears_later_counts(look, tmp_path, monkeypatch, request):
+    (tmp_path / "lib").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    request.addfinalizer(lambda: sys.modules.pop("a_late_module", None))
+    task = node(look, outputs=JSON(OUT), skippable=True, name="task")
+    assert (run(task)[JSON(OUT)], run(task).status["task"]) == (1, "skipped")
+    Path("lib/a_late_module.py").touch()
+    importlib.invalidate_caches()
+    assert run(task)[JSON(OUT)] == 2

@@ -210,7 +210,24 @@ def by_fsspec(url):
         return int(file.readlines()[1])
 
 
-@pytest.mark.parametrize("read", [by_pandas, by_fsspec])
+def by_polars(url):
+    import polars as pl
+
+    options = {"aws_endpoint_url": os.environ["AWS_ENDPOINT_URL"], "aws_allow_http": "true", "aws_region": "us-east-1"}
+    options |= {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
+    return pl.scan_csv(url, storage_options=options, credential_provider=None).collect()["x"][0]
+
+
+def by_arrow(url):
+    from pyarrow import fs
+
+    login = {"access_key": "dummy", "secret_key": "dummy", "region": "us-east-1"}
+    store = fs.S3FileSystem(endpoint_override=os.environ["AWS_ENDPOINT_URL"], **login)
+    with store.open_input_stream(url.partition("://")[2]) as file:
+        return int(file.read().split()[1])
+
+
+@pytest.mark.parametrize("read", [by_pandas, by_fsspec, by_polars, by_arrow])
 def test_a_node_that_reads_through_another_library_is_skipped_only_once_it_declares_the_object(s3, read):
     url, total = f"{s3.url}/a.csv", JSON("total.json")
     for declared, then in ((), "ran"), ((Bytes(url),), "skipped"):
