@@ -20,6 +20,7 @@ from flowline.io.records import is_a, objects_of
 Column: TypeAlias = Any
 #: Which rows to take: a slice, or an array of indexes.
 Selection: TypeAlias = Any
+_CHEAP_TO_JOIN = 4 << 20
 #: Python's own numbers and times stand for values of these types exactly, and become the same types again.
 _PYTHON_TYPES = frozenset(map(np.dtype, ("?", "i8", "f8", "c16", "M8[D]", "M8[us]", "m8[us]")))
 
@@ -86,7 +87,9 @@ def take(column: Column, rows: Selection) -> Column:
         rows = np.arange(*rows.indices(len(column)))
     if type(rows) is slice:
         return in_one_piece(column[rows])
-    return _take_from_chunks(column, rows) if getattr(column, "num_chunks", 1) > 1 else in_one_piece(column.take(rows))
+    # Arrow's own `take` joins all the chunks at each call, which pays only if they are small.
+    is_large = getattr(column, "num_chunks", 1) > 1 and column.get_total_buffer_size() > _CHEAP_TO_JOIN
+    return _take_from_chunks(column, rows) if is_large else in_one_piece(column.take(rows))
 
 
 def in_one_piece(column: Column) -> Column:
@@ -96,7 +99,6 @@ def in_one_piece(column: Column) -> Column:
 
 
 def _take_from_chunks(column: Any, rows: Any) -> Any:
-    """Arrow's own `take` would join all the chunks at each call."""
     pa, chunks = require("pyarrow", extra="data"), column.chunks
     starts, order = np.cumsum([0, *map(len, chunks)]), np.argsort(rows)
     ascending = rows[order]

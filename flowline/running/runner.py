@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import weakref
 from collections.abc import AsyncIterable, Callable, Mapping, Sequence
 from functools import partial
@@ -30,7 +31,7 @@ from flowline.plan.lower import Recipe, lower_all, recipe_of
 from flowline.plan.resuming import resume_points
 from flowline.plan.stages import make_line
 from flowline.running.results import Result, Stream, Streaming
-from flowline.running.sources import is_in_memory, known_length, open_rows
+from flowline.running.sources import Indexes, is_in_memory, known_length, open_rows
 
 if TYPE_CHECKING:
     from flowline.running.async_stream import AsyncStream
@@ -108,13 +109,13 @@ class Runner:
     def source(self, rows: Any) -> Source:
         return Source(open_rows(rows, self.names), is_in_memory(rows), None, self.table_opener(rows))
 
-    def table_opener(self, rows: Any, indexes: Callable[[], Any] = lambda: None) -> Callable[..., Any] | None:
-        """What a `Source` needs to read `rows` by columns, at the blocks of `indexes`, if this chain can use that."""
+    def table_opener(self, rows: Any, indexes: Indexes = lambda: [range(sys.maxsize)]) -> Callable[..., Any] | None:
+        """What a `Source` needs to read `rows` by columns, if this chain can use that."""
         if not self._may_take_blocks:
             return None
         from flowline.running.tables import open_table
 
-        return lambda wanted, as_rows: open_table(rows, self.names, wanted, as_rows, indexes())
+        return lambda wanted, as_rows: (at := indexes()) and open_table(rows, self.names, wanted, as_rows, at)
 
     def new_run(self, source: Source, sink: Sink, counts: RowCounts | None = None, **settings: Any) -> Run:
         return Run(self.resources, source, sink, Settings(has_workers=self._has_workers, **settings), counts)

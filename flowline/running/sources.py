@@ -8,10 +8,13 @@ from functools import lru_cache
 from itertools import chain
 from operator import length_hint
 from types import GeneratorType
-from typing import Any
+from typing import Any, TypeAlias
 
 from flowline.errors import SchemaError
 from flowline.model.iterators import stop
+
+#: Gives ranges or arrays of the indexes of the rows to read from a table, or None if only its rows can tell those.
+Indexes: TypeAlias = Callable[[], Iterable[Any] | None]
 
 # Classes are known by library and name, so that no library is imported for them.
 _ARROW_TABLES = {"pyarrow.Table", "pyarrow.RecordBatch"}
@@ -140,10 +143,13 @@ def _is_column(values: Any) -> bool:
 def _values(column: Any) -> Iterator[Any]:
     """A column's items. Arrow and Polars give plain Python values only when asked for a list."""
     kinds = kinds_of(column)
-    convert = "to_pylist" if kinds & _ARROW_COLUMNS else "to_list" if "polars.Series" in kinds else None
-    if convert is None:
+    if kinds & _ARROW_COLUMNS:
+        from flowline.io.table.values import values_of as convert
+    elif "polars.Series" in kinds:
+        convert = type(column).to_list
+    else:
         return iter(column)  # type: ignore[no-any-return]
-    return chain.from_iterable(getattr(column.slice(at, 1024), convert)() for at in range(0, len(column), 1024))
+    return chain.from_iterable(convert(column.slice(at, 1024)) for at in range(0, len(column), 1024))
 
 
 def require_columns(names: tuple[str, ...], present: Sequence[Any], hint: str = "") -> None:

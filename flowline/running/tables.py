@@ -16,16 +16,16 @@ Reader: TypeAlias = Callable[[Selection], dict[str, Column]]
 
 
 def open_table(
-    rows: Any, names: tuple[str, ...], wanted: tuple[str, ...], as_rows: bool, indexes: Iterable[Any] | None = None
+    rows: Any, names: tuple[str, ...], wanted: tuple[str, ...], as_rows: bool, indexes: Iterable[Any]
 ) -> Parts | None:
     """The `wanted` ones of the columns `names`, or None if `rows` is no table.
 
     `as_rows` is for a chain without vectorized steps, which must get just the values that rows would bring it.
-    `indexes` gives ranges or arrays, which pick the rows of a table that has indexing.
+    `indexes` gives ranges or arrays, which pick the rows. For a table without indexing, it is one ascending range.
     """
     if hasattr(rows, "__flowline_rows__"):
         tables = rows._column_batches(names, wanted or names[:1]) if hasattr(rows, "_column_batches") else None
-        return tables and _from_batches(tables, wanted)
+        return tables and _from_batches(tables, wanted, *indexes)
     if "datasets.Dataset" in kinds_of(rows):
         read = _hugging_face_reader(rows, names, wanted)
         return read and _picked(read, len(rows), indexes)
@@ -75,18 +75,22 @@ def _hugging_face_reader(table: Any, names: tuple[str, ...], wanted: tuple[str, 
     return read
 
 
-def _picked(read: Reader, length: int, indexes: Iterable[Any] | None) -> Parts:
+def _picked(read: Reader, length: int, indexes: Iterable[Any]) -> Parts:
     size = 16  # Gathering copies the rows, which may be whole images.
-    for at in [range(length)] if indexes is None else indexes:
+    for at in indexes:
+        at = range(at.start, min(at.stop, length), at.step) if type(at) is range else at
         while count := len(part := at[:size]):
             columns = read(slice(part.start, part.stop, part.step) if type(part) is range else part)
             yield columns, count
             at, size = at[size:], rows_that_fit(row_bytes(columns.values()))
 
 
-def _from_batches(tables: Generator[Any, None, None], wanted: tuple[str, ...]) -> Parts:
+def _from_batches(tables: Generator[Any, None, None], wanted: tuple[str, ...], picked: range) -> Parts:
+    before = 0
     with closing(tables):
         for table in tables:
-            columns = (take(as_column(column), slice(None)) for column in table.columns)
-            if len(table):
-                yield dict(zip(wanted, columns, strict=False)), len(table)
+            at = range(picked.start - before, min(picked.stop - before, len(table)), picked.step)
+            picked, before = picked[len(at) :], before + len(table)
+            if at:
+                columns = (take(as_column(column), slice(at.start, at.stop, at.step)) for column in table.columns)
+                yield dict(zip(wanted, columns, strict=False)), len(at)

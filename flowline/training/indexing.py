@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,7 +12,7 @@ from flowline.training.order import as_ints
 
 #: Gives the input rows at a range or an array of indexes.
 Reader = Callable[[Any], Iterable[Any]]
-_JOINED_BYTES, _PIECE_BYTES = 64 << 20, 1 << 20
+_PIECE_BYTES = 1 << 20
 TABLES = {"pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"}
 
 
@@ -70,24 +69,10 @@ def _of_sequence(column: Any, indexes: Any) -> Iterable[Any]:
 
 
 def _of_arrow(column: Any) -> Reader:
-    """`take` joins all the chunks at each call. So a small column is joined once, and a large one read by cell."""
-    import numpy as np
+    from flowline.blocks.columns import as_column, take, values
 
-    size = column.get_total_buffer_size()
-
-    @cache
-    def whole() -> Any:
-        return column.combine_chunks() if hasattr(column, "chunks") else column
-
-    def convert(indexes: Any) -> Iterable[Any]:
-        if isinstance(indexes, range) and indexes.step == 1:
-            return column.slice(indexes.start, len(indexes)).to_pylist()  # type: ignore[no-any-return]
-        if size <= _JOINED_BYTES:
-            with suppress(NotImplementedError):  # Some types, such as string views, have no `take`.
-                return whole().take(np.asarray(indexes)).to_pylist()  # type: ignore[no-any-return]
-        return (column[index].as_py() for index in as_ints(indexes))
-
-    return _in_pieces(convert, size, len(column))
+    column = as_column(column)
+    return _in_pieces(lambda indexes: values(take(column, _as_slice(indexes))), column.nbytes, len(column))
 
 
 def _in_pieces(convert: Reader, size: int, length: int) -> Reader:

@@ -116,6 +116,7 @@ class Laps:
             open_rows(lap.rows, runner.names),
             source.is_in_memory or is_in_memory(lap.rows),
             lambda position: lap.index_at(first + position),
+            runner.table_opener(source.table(), lap.indexes),
         )
         return lap, runner.stream(rows, Streaming(self._prefetch, stats=True), tracking, self._has_marks)
 

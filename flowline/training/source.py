@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, compress, count, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 
 from flowline.errors import SchemaError
 from flowline.model.iterators import Chained, stop
-from flowline.running.sources import is_in_memory, kinds_of, open_rows
+from flowline.running.sources import Indexes, is_in_memory, kinds_of, open_rows
 from flowline.training.bookmarks import Bookmark, Trail
 from flowline.training.cursors import Pairs, Reading, pieces_of, read
 from flowline.training.indexing import is_indexable, is_torch_stream, length_of, reader
@@ -31,6 +31,8 @@ class Lap(NamedTuple):
     index_at: Callable[[int], int]
     #: Gives the bookmark for a run that starts at an input row, where its number is not all that such a run needs.
     bookmark: Callable[[int], Bookmark] | None = None
+    #: Where its rows are in the source, for steps that take a table's blocks.
+    indexes: Indexes = lambda: None
 
 
 class EpochSource:
@@ -87,7 +89,7 @@ class EpochSource:
             order = Order(lengths[0], split, shuffled, lap_key)
             # A new reader for each lap, since a source may change between epochs.
             rows = chain.from_iterable(map(reader(source, self._names), order.index_blocks(first)))
-            return Lap(rows, order.identities(first), order.index_at)
+            return Lap(rows, order.identities(first), order.index_at, indexes=partial(order.index_blocks, first))
 
         # A lap that shuffles its split's rows again has no place at which weights could change, so it keeps its first.
         earlier = [(sys.maxsize, weights) for _, weights in start.earlier_weights] if lap_key else start.earlier_weights
@@ -122,6 +124,7 @@ class EpochSource:
         origin = split.dealt + split.start
         identities = count(origin + first * split.stride, split.stride)
         opened = Lap(iter(()), identities, lambda number: origin + number * split.stride)
+        opened = opened._replace(indexes=partial(self._stream_indexes, split, first))
         if not (hasattr(self._source, "_read_after") or hasattr(self._source, "_pieces")):
             return opened._replace(rows=self._dealt(lambda: open_rows(self._source, self._names), split, first))
         how = Reading(self._names, epoch, (self.seed, epoch) if self.shuffle else (), lap=lap)
@@ -131,6 +134,20 @@ class EpochSource:
         trail = Trail(start)
         rows = trail.rows(self._pairs(how, split, start), first)
         return opened._replace(rows=rows, bookmark=trail.before if can_jump else None)
+
+    def _stream_indexes(self, split: Split, first: int) -> list[range] | None:
+        """Those of a source that is read from its start to its end, where they follow from its length alone."""
+        if self.shuffle or not hasattr(self._source, "_column_batches"):
+            return None
+        length = sys.maxsize if split.shard[1] == 1 else self._source._row_count()
+        if length is None or (split.shard[1] > 1 and split.uneven == "pad"):
+            return None
+        split.refuse_empty_shards(length)
+        return [split.positions(length)[first:]]
+
+    def table(self) -> Any:
+        """The source, which `Lap.indexes` refers to."""
+        return self._source
 
     def _pairs(self, how: Reading, split: Split, start: Bookmark) -> Pairs:
         def after(how: Reading) -> Pairs:

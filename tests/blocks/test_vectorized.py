@@ -274,6 +274,27 @@ def test_a_stacked_window_gives_what_it_would_from_rows(make, dtype, tmp_path):
     assert next(listed.stream(table))[1] == 1
 
 
+@pytest.mark.parametrize("uneven", [None, "drop", "pad"])
+def test_the_shards_of_a_file_are_read_in_blocks_and_resume(uneven, tmp_path):
+    for part in range(3):
+        Parquet(tmp_path / f"t/{part}.parquet").save({"x": np.arange(7 * part, 7 * part + 7)})
+    table, p = Parquet(tmp_path / "t"), mapping(np.negative, batch_size=2)
+    for shard in (0, 1), (0, 2), (1, 2):
+        expected = [-x for x in pipe.input("x").output("x").dataset(table, shard=shard, uneven=uneven)]
+        dataset, states = p.dataset(table, shard=shard, uneven=uneven), []
+        assert [(y, states.append(dataset.state_dict()))[0] for y in dataset] == expected
+        for done, state in enumerate(states[:-1], 1):
+            dataset.load_state_dict(state)
+            assert list(dataset) == expected[done:]
+
+
+def test_a_shuffled_dataset_gathers_blocks_from_a_large_table_in_chunks():
+    x = np.arange(600_000)
+    table, p = pa.Table.from_batches(pa.table({"x": x}).to_batches(7000)), mapping(lambda x: x + 0)
+    assert list(p.dataset(table, shuffle=True, shard=(0, 9))) == list(p.dataset(x, shuffle=True, shard=(0, 9)))
+    assert max(mapping(lambda x: np.full(len(x), len(x))).dataset(table, shuffle=True, shard=(0, 9))) > 1000
+
+
 def test_large_results_come_in_small_blocks():
     tracemalloc.start()
     try:
