@@ -68,9 +68,8 @@ class Draft(Generic[S]):
         operator = _operator(func)
         given = {keyword: value for keyword, value in keywords.items() if keyword not in ("name", "on_empty", "random")}
         has_batch_size, vectorized = given.get("batch_size") is not None, _vectorized(given, kind, func, who)
-        options = parse_options(
-            given, kind.may_batch, who, bool(operator and operator.thread_safe and kind is not ReduceStep)
-        )
+        gets_threads = bool(operator and operator.thread_safe and operator.wants_threads and kind is not ReduceStep)
+        options = parse_options(given, kind.may_batch, who, gets_threads)
         on_empty = one_of(keywords.get("on_empty", "raise"), "on_empty", ("raise", "skip", "pass"), who)
         asks_for_rng = isinstance(func, Operator) and bool(getattr(func, "random", False))
         is_random = one_of(keywords.get("random", asks_for_rng), "random", (True, False), who)

@@ -20,6 +20,8 @@ class Operator:
     #: Whether several threads may call one instance at once. Such a step is parallel unless given `workers=1`.
     #: Otherwise its calls take turns, whatever runs and pipelines share it.
     thread_safe: bool = False
+    #: False keeps a thread-safe operator on its caller's thread unless it is given `workers=`, as suits a quick one.
+    wants_threads: bool = True
 
     #: Whether, as a window's function, it gives the same for a NumPy array of a column's rows as for a list of them.
     #: A table's rows then reach it as slices of the table's columns.

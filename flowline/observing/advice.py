@@ -196,7 +196,7 @@ def _for_step(
 
 
 def _without_workers(step: FunctionStep, finding: str) -> tuple[str, dict[str, Any]]:
-    if step.operator is not None and step.operator.thread_safe:  # Without the keyword, it would get threads.
+    if (operator := step.operator) is not None and operator.thread_safe and operator.wants_threads:
         return f"{finding} Give it workers=1 and no executor=.", {"workers": 1, "executor": None}
     # Not workers=1: that limit holds across runs, which takes a lock for each call.
     return f"{finding} Remove workers= and executor=.", {"workers": None, "executor": None}

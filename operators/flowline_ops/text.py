@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 
-from flowline import Operator, storage
+from flowline import storage
 from flowline_ops._arguments import check_count, is_whole
 from flowline_ops._files import DamagedFileError, FileTooLargeError, Source, open_source, source_name
+from flowline_ops._quick import QuickOperator
 
 __all__ = ["chunks", "lines"]
 
@@ -22,7 +23,7 @@ _BEFORE_A_WORD = re.compile(r"\s(?=\S)")
 
 
 @dataclass(eq=False)
-class lines(Operator):
+class lines(QuickOperator):
     r"""Read a text file of any length line by line, for `flat_map`: source → line.
 
     Lines end at \n, \r\n or \r, and come without that ending or a byte-order mark. Empty ones are kept.
@@ -87,7 +88,7 @@ class lines(Operator):
 
 
 @dataclass(eq=False)
-class chunks(Operator):
+class chunks(QuickOperator):
     """Cut a text into pieces of at most `size` characters, for `flat_map`: text → chunk, start.
 
     Each chunk is `text[start : start + len(chunk)]`, and shares up to `overlap` characters with the one before.

@@ -197,3 +197,17 @@ def test_a_call_that_waits_for_an_unrelated_thread_keeps_its_operator():
     p = step(slow := Slow())
     assert [list(result) for result in mapped_on_a_pool(p, [1, 2])] == [[1], [2]]
     assert slow.overlap.most == 1
+
+
+def test_a_thread_safe_operator_that_wants_no_threads_runs_on_each_caller_at_once():
+    class Meet(Operator):
+        thread_safe, wants_threads = True, False
+
+        def __call__(self, barrier):
+            barrier.wait(20)
+            return threading.get_ident()
+
+    p, barrier = pipe.input("x").map("x", "thread", Meet()).output("thread"), threading.Barrier(2)
+    with ThreadPoolExecutor(2) as callers:
+        same = callers.map(lambda _: list(p.stream([barrier] * 3)) == [threading.get_ident()] * 3, range(2))
+        assert list(same) == [True, True]

@@ -14,6 +14,7 @@ import soxr  # type: ignore[import-untyped]
 from flowline import Operator
 from flowline_ops._arguments import check_count, check_positive
 from flowline_ops._chance import RandomOperator, happens
+from flowline_ops._quick import QuickOperator
 from flowline_ops._sound import Samples, fitted, frames_in, resampled_length
 from flowline_ops.audio._samples import Sound, check_unused_rate, checked
 
@@ -48,7 +49,7 @@ class resample(Operator):
 
 
 @dataclass(eq=False)
-class pad_or_trim(Operator):
+class pad_or_trim(QuickOperator):
     """Keep the first `seconds`, adding silence at the end of a shorter sound: samples, rate → samples.
 
     >>> pad_or_trim(seconds=2)(np.ones(3), 2).tolist()
@@ -66,7 +67,7 @@ class pad_or_trim(Operator):
 
 
 @dataclass(eq=False)
-class random_crop(RandomOperator):
+class random_crop(RandomOperator, QuickOperator):
     """Take `seconds` from a random place, adding silence at the end of a shorter sound: samples, rate → samples.
 
     The place is random with the probability `p`, and otherwise the start, so the length never varies.

@@ -8,11 +8,12 @@ import numpy as np
 
 from flowline_ops._arguments import check_count
 from flowline_ops._chance import RandomOperator, check_probability, happens
+from flowline_ops._quick import QuickOperator
 from flowline_ops.audio._stft import Features
 
 
 @dataclass(eq=False)
-class spec_augment(RandomOperator):
+class spec_augment(RandomOperator, QuickOperator):
     """Hide random stretches of time and random runs of bands, as torchaudio's `SpecAugment` does: features → features.
 
     Features are shaped (..., bands, time). Each mask's width is drawn from 0 up to its `..._mask_param`, and

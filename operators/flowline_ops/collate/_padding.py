@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from flowline import Operator
 from flowline_ops._arguments import check_choice, check_count, is_whole
+from flowline_ops._quick import QuickOperator
 from flowline_ops.collate._choosing import DEFAULTS, choose, values_and_keys
 from flowline_ops.collate._ragged import Padding, Ragged
 from flowline_ops.collate._records import SEQUENCES, Path, batch_columns
@@ -25,7 +25,7 @@ _SINGLE = {int, float, type(None)}
 
 
 @dataclass(eq=False)
-class pad(Operator):
+class pad(QuickOperator):
     """Like `stack`, but first pad each column's rows with `fill` to the length of its longest.
 
     >>> ids, labels, mask = pad(mask=True)([[5, 6, 7], [8]], [0, 1])

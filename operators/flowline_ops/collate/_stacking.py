@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowline import Operator
+from flowline_ops._quick import QuickOperator
 from flowline_ops.collate._records import SEQUENCES, Path, batch_columns
 
 
 @dataclass(eq=False)
-class stack(Operator):
+class stack(QuickOperator):
     """Stack each column's rows along a new first axis.
 
     >>> x, y, names = stack()([np.zeros((2, 3)), np.ones((2, 3))], [7, 9], ["a", "b"])
