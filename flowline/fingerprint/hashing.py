@@ -156,7 +156,9 @@ class Hasher:
         yield self._compiled(sys.modules.get(kind.__module__))
         # The docstring that a dataclass is given shows the addresses of its defaults.
         skipped = _BOOKKEEPING | _ANNOTATIONS | ({"__doc__"} if is_dataclass(kind) else set())
-        yield annotations_of(kind)
+        # A compiled class may have descriptors under these names, which serve its instances.
+        is_annotated = any(type(vars(kind).get(name)) in (dict, FunctionType) for name in _ANNOTATIONS)
+        yield annotations_of(kind) if is_annotated else {}
         yield tuple((name, member) for name, member in sorted(vars(kind).items()) if name not in skipped)
 
     def _module(self, module: ModuleType) -> Iterator[Any]:

@@ -65,7 +65,7 @@ class JobResult(Mapping[IO, Any]):
             loaded = bound.load()
             if self._is_replaced(bound.place):
                 raise JobError(
-                    f"{bound!r} has been overwritten since this run. Take result[node] before anything else writes "
+                    f"{bound!r} has been overwritten since this run. Take result[data] before anything else writes "
                     "there, or call the data source's load() for what is there now."
                 )
             self._loaded[data] = loaded

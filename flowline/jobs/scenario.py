@@ -311,7 +311,7 @@ class Scenario(Drawable):
         if (found := self._unstored.get(self._key(data))) is None:
             raise JobError(
                 f"Scenario {self.name!r} uses {setting['shown']} for {data!r}. That holds a secret, a function or "
-                "an object, and so was not stored. Assign it again, or remove it with del scenario[node]."
+                "an object, and so was not stored. Assign it again, or remove it with del scenario[data]."
             )
         return found
 

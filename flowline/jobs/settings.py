@@ -41,7 +41,7 @@ def load_value(pickled: bytes, parameter: IO) -> Any:
     except Exception as error:  # A class may refuse with any error at all.
         raise JobError(
             f"The stored value of {label(parameter)} cannot be read: {error!r}. It is still in the store. "
-            "Make its class importable, assign it again, or remove it with del scenario[node]."
+            "Make its class importable, assign it again, or remove it with del scenario[data]."
         ) from error
 
 

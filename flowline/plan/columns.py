@@ -30,7 +30,7 @@ class Numbering:
         self.has_marks, self.marked = marked is not None, marked or ()
         self.gate = gate  # One of `marked`.
         self._step_numbers = {step: n for n, step in enumerate(dict.fromkeys([*random_steps, *self.marked]))}
-        self._numbers = itertools.count()
+        self._bits = 0  # Not an itertools.count, which Python 3.14 cannot pickle.
         self.names: dict[str, int] = {}
 
     def number(self, step: Step) -> int:
@@ -38,7 +38,8 @@ class Numbering:
         return self._step_numbers.get(step, 0)
 
     def bit(self) -> int:
-        return 1 << next(self._numbers)
+        self._bits += 1
+        return 1 << (self._bits - 1)
 
     def flag(self, implies: int = 0, absent: bool = False) -> Slot:
         bit = self.bit()

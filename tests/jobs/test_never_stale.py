@@ -67,7 +67,11 @@ def clean_outputs(folder, state):
 
 @pytest.mark.parametrize(
     ("seed", "in_processes"),
-    [*((seed, False) for seed in range(5)), *(pytest.param(seed, True, marks=pytest.mark.heavy) for seed in range(5))],
+    [
+        pytest.param(seed, in_processes, marks=[pytest.mark.heavy] if seed or in_processes else [])
+        for seed in range(5)
+        for in_processes in (False, True)
+    ],
 )
 def test_outputs_always_equal_those_of_a_clean_run(project, monkeypatch, tmp_path, seed, in_processes):
     rng, seen = random.Random(seed), set()

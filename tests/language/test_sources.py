@@ -7,18 +7,22 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
 from flowline import SchemaError, pipe
+
+
+def polars():
+    return pytest.importorskip("polars", reason="Polars has no wheel for the free-threaded build")
+
 
 one = pipe.input("a").output("a")
 two = pipe.input("a", "b").output("a", "b")
 TABLES = {
     "pandas": pd.DataFrame,
     "pandas with an index": lambda columns: pd.DataFrame(columns).rename(index=lambda i: -i),
-    "polars": pl.DataFrame,
+    "polars": lambda columns: polars().DataFrame(columns),
     "arrow": pa.table,
     "record batch": pa.record_batch,
     "record array": lambda columns: pd.DataFrame(columns).to_records(index=False),
@@ -74,9 +78,9 @@ def test_a_table_with_a_name_twice_is_refused():
     [
         pa.array,
         lambda values: pa.chunked_array([values]),
-        pl.Series,
+        lambda values: polars().Series(values),
         lambda values: pa.table({"a": values}),
-        lambda values: pl.DataFrame({"a": values}),
+        lambda values: polars().DataFrame({"a": values}),
     ],
 )
 def test_arrow_and_polars_give_plain_python_values(make):
@@ -96,7 +100,6 @@ def test_arrow_and_polars_give_plain_python_values(make):
         ({"a": "xy", "b": "zw"}, r"p\(\*\*row\)"),
         ({"a": [1], "b": [1, 2]}, "one length"),
         (pd.DataFrame({"a": [5], "b": [6]}).to_dict(), "holds lists"),
-        (pl.LazyFrame({"a": [5], "b": [6]}), "collect"),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -104,6 +107,12 @@ def test_what_is_not_rows_is_refused_with_a_hint(rows, hint):
     for run in (two.stream, two.batch):
         with pytest.raises(SchemaError, match=hint):
             run(rows)
+
+
+def test_a_lazy_frame_is_refused_with_a_hint():
+    for run in (two.stream, two.batch):
+        with pytest.raises(SchemaError, match="collect"):
+            run(polars().LazyFrame({"a": [5], "b": [6]}))
 
 
 class Dataset:

@@ -35,7 +35,8 @@ TUNING = """
             return self.width
 """
 SERVICE = """
-    import functools, random, sqlite3, threading, flowline, numpy, tuning
+    import functools, random, sqlite3, threading, warnings, flowline, numpy, tuning
+    warnings.filterwarnings("ignore", "unclosed database")  # Python 3.13 and later warn of those below.
     GENERATORS = [random.Random(), numpy.random.default_rng(), numpy.random.RandomState()]
     MISSING = object()
     RULES, OPTIONS, STATE, POOL = {"default": MISSING}, {"lock": threading.Lock(), "offset": 0}, {}, {}
