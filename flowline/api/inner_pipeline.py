@@ -35,6 +35,10 @@ class InnerPipeline(Operator):
     def setup(self) -> None:
         self._runner.resources.hold(id(self))
 
+    def warm_up(self) -> None:
+        """Start the inner pipeline's workers, for the outer one's `setup`."""
+        self._runner.warm_up()
+
     def teardown(self) -> None:
         self._runner.resources.release(id(self))
 

@@ -10,7 +10,7 @@ from flowline.engine.runtime.failure_log import FailureLog
 from flowline.engine.runtime.reads import current_reads
 from flowline.errors import SchemaError
 from flowline.model.options import whole_number
-from flowline.running.results import Result, Stream, Streaming
+from flowline.running.results import Result, Stream
 
 if TYPE_CHECKING:
     from flowline.display.diagram import Diagram
@@ -51,7 +51,12 @@ class Pipeline(Drawable):
             rows: Any = values if len(values) == 1 else (values,)
             for generator in runner.plain.generators:
                 rows = generator(rows, run, None)
-            return Result([*rows], runner.columns, None)
+            run.resources.stats.calls += 1
+            try:
+                return Result([*rows], runner.columns, None)
+            except Exception:
+                run.resources.stats.failures += 1
+                raise
         log = FailureLog(runner.names)
         return Result([*runner.call(values, log)], runner.columns, log.report())
 
@@ -110,10 +115,9 @@ class Pipeline(Drawable):
 
     async def acall(self, /, *values: Any, **named: Any) -> Result:
         """Run over one input row, without blocking the running event loop."""
-        runner, values = self._runner, self._row(values, named)
-        source = values if len(values) == 1 else (values,)
-        async with runner.astream(source, Streaming(_ASYNC_PREFETCH), None, is_call=True) as stream:
-            return Result([row async for row in stream], runner.columns, stream._report())
+        if named or len(values) != len(self._runner.names):
+            values = self._row(values, named)
+        return await self._runner.acall(values)
 
     def astream(
         self,
@@ -164,9 +168,30 @@ class Pipeline(Drawable):
         """The stages and queues, each column's level and type, and what can grow with the input."""
         return self._runner.explain()
 
+    def setup(self) -> None:
+        """Set up the operators and start the worker processes now, and not in the first call. Raise if that fails."""
+        self._runner.set_up()
+
+    async def asetup(self) -> None:
+        """`setup`, without blocking the running event loop."""
+        await self._runner.async_calls.set_up(self._runner.set_up)
+
+    def stats(self) -> dict[str, Any]:
+        """Counts over all runs so far, as plain data for a health page. Any thread may ask at any time.
+
+        `calls` counts the calls, batches and streams that have started, and `failures` those that have raised. Each
+        of the `steps` has the rows on which it failed, those that are `waiting` for it, and its `batch_sizes`.
+
+        >>> from flowline import pipe
+        >>> p = pipe.input("word").map("word", "same", list, batch_size=2).output("same")
+        >>> list(p.stream(["a", "b", "c"])), p.stats()["calls"], p.stats()["steps"]
+        (['a', 'b', 'c'], 1, {'list': {'failures': 0, 'waiting': 0, 'batch_sizes': {1: 1, 2: 1}}})
+        """
+        return self._runner.resources.stats.report(self._runner.labels)
+
     def close(self) -> None:
         """Tear down the operators and end the worker processes. A later run starts them again."""
-        self._runner.resources.close()
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self

@@ -57,6 +57,7 @@ class StepCache:
         #: The rows that were found, and those that got the result of an equal row in flight.
         self.hits = self.shared_results = 0
         self._identity = identity = Identity(step, is_set_up(), kept.attached)
+        self.digest = identity.digest
         self._store = kept.store = Store.at(folder.section_path(self._cache.path, identity.digest), str(step))
         try:
             self._store.open(self)

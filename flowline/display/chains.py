@@ -78,7 +78,7 @@ def _options(step: Step) -> Iterator[str]:
         yield _workers(step)
     yield from (f"{amount:g} {resource}" for resource, amount in options.resources)
     if options.batch_size:
-        yield f"batches of {options.batch_size:,}"
+        yield f"{'shared ' if options.shared else ''}batches of {options.batch_size:,}"
     if options.cache:
         yield "cached"
     if not options.ordered:

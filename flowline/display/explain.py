@@ -96,12 +96,12 @@ def _queue(queue: ops.Queue) -> str:
         where, rows = f"as many {backend.many} as fit the cluster", f"{MAX_ROWS:,} rows, more for many actors,"
     else:
         count = worker_count(step)
-        where = f"{count} {backend.many}" if step.has_workers or step.is_async else "this thread"
+        where = f"{count} {backend.many}" if step.has_workers or step.is_async or options.shared else "this thread"
         rows = f"{most_in_flight(count, options.batch_size):,} rows"
     where += "".join(f", {amount:g} {name} each" for name, amount in options.resources)
     facts = [where, "in order" if queue.ordered else "as rows finish"]
     if options.batch_size:
-        facts.append(f"batches of {options.batch_size}")
+        facts.append(f"batches of {options.batch_size}{' from all runs' if options.shared else ''}")
     if step.vectorized:
         facts.append("rows to arrays and back")
     facts.append(f"at most {rows} or about {BUDGET >> 20} MB")

@@ -123,6 +123,11 @@ def current() -> Reads | None:
     return None if threading.current_thread() is threading.main_thread() else _FOR_ALL
 
 
+def is_recording() -> bool:
+    """Whether this code runs inside a recording, as opposed to on a thread that open recordings merely adopt."""
+    return _current.get() in _open
+
+
 @contextmanager
 def recording(into: Reads | None = None) -> Iterator[Reads]:
     """Record what the block reads, and the threads that it starts. An enclosing recording gets all of it too."""

@@ -421,10 +421,12 @@ class Line:
     root: Place
     stages: list[Stage]
     given: list[Slot] = field(default_factory=list)  # Slots from outside a branch.
+    #: Whether it yields `IDLE` to whoever reads it, where it would otherwise wait. So it is for `acall`.
+    suspends: bool = False
 
     def reads_ahead(self, start: int = 0) -> bool:
-        """Whether a queue, at or after stage `start`, reads ahead of its reader."""
-        return any(stage.reads_ahead for stage in self.stages[start:])
+        """Whether a queue, at or after stage `start`, reads ahead of its reader, or the line suspends."""
+        return self.suspends or any(stage.reads_ahead for stage in self.stages[start:])
 
     def all_stages(self) -> Iterator[Stage]:
         """Its stages, and those of the branches of its forks."""

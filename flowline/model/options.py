@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import numbers
 import os
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -13,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from flowline.errors import SchemaError
 from flowline.model.backends import BY_NAME, kind_of
 from flowline.model.cache import Cache, parse_cache
+from flowline.model.callables import is_async
 from flowline.model.failures import Failure
 from flowline.model.step import Options
 
@@ -41,8 +44,11 @@ class StepOptions(TypedDict, total=False):
     rate: float
     #: How often a call that raised is tried again.
     retries: int
-    #: The seconds before the first retry. Each further pause is twice as long.
-    backoff: float
+    #: Which errors are tried again: an exception class, several, or a function of the exception. By default, all.
+    retry_on: type[BaseException] | Collection[type[BaseException]] | Callable[[Any], object]
+    #: The seconds before a row's first retry, which then double. Or a function of the exception and the number of the
+    #: attempt, which gives the seconds for which the whole step pauses.
+    backoff: float | Callable[[Any, int], float | str | timedelta | None]
     #: The seconds after which a call raises TimeoutError.
     timeout: float
     #: "skip", or a function that is given each `Failure`, drops a row whose call raised.
@@ -62,6 +68,8 @@ class RowOptions(StepOptions, total=False):
     vectorized: bool | Literal["arrow"]
     #: The seconds after which a batch is sent though it is short.
     max_wait: float
+    #: Fill each batch from all calls and streams of the pipeline that are in progress.
+    shared: bool
 
 
 MAX_WORKERS = 10_000
@@ -79,6 +87,13 @@ def parse_options(given: dict[str, Any], may_batch: bool, who: object, parallel_
     for keyword, least in (("batch_size", 1), ("retries", 0), ("max_errors", 0)):
         if keyword in given:
             given[keyword] = whole_number(given[keyword], keyword, who, least)
+    if ("retry_on" in given or callable(given.get("backoff"))) and "retries" not in given:
+        what = "retry_on=" if "retry_on" in given else "a function as backoff="
+        raise SchemaError(f"{who} has {what}, which needs retries=.")
+    if "retry_on" in given:
+        given["retry_on"] = _parse_retry_on(given["retry_on"], who)
+    if callable(given.get("backoff")):
+        given["step_pause"] = _plain_function(given.pop("backoff"), "backoff", ("exception", "attempt"), who)
     for keyword in given.keys() & {"rate", "timeout", "backoff", "max_wait"}:
         given[keyword] = float(amount(given[keyword], keyword, who, keyword in ("backoff", "max_wait")))
     one_of(given.get("ordered", True), "ordered", (True, False), who)
@@ -88,6 +103,8 @@ def parse_options(given: dict[str, Any], may_batch: bool, who: object, parallel_
         raise SchemaError(f'{who} has max_errors=, which needs on_error="skip" or a function.')
     if "max_wait" in given and "batch_size" not in given:
         raise SchemaError(f"{who} has max_wait=, which needs batch_size=.")
+    if one_of(given.get("shared", False), "shared", (True, False), who) and "batch_size" not in given:
+        raise SchemaError(f"{who} has shared=True, which needs batch_size=.")
     if "cache" in given:
         given["cache"] = parse_cache(given["cache"], who)
 
@@ -107,6 +124,28 @@ def parse_options(given: dict[str, Any], may_batch: bool, who: object, parallel_
         if given["workers"] > MAX_WORKERS:
             raise SchemaError(f"{who} has workers={given['workers']}, and the limit is {MAX_WORKERS}.")
     return Options(**given)
+
+
+def _parse_retry_on(given: Any, who: object) -> Any:
+    if callable(given) and not isinstance(given, type):
+        return _plain_function(given, "retry_on", ("exception",), who)
+    kinds = tuple(given) if isinstance(given, tuple | list | set | frozenset) else (given,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise SchemaError(f"{who} needs retry_on to be an exception class, several, or a function, not {given!r}.")
+    return kinds
+
+
+def _plain_function(func: Any, what: str, parameters: tuple[str, ...], who: object) -> Any:
+    """`func`, checked now, since it is first called when something else has already gone wrong."""
+    refusal = SchemaError(f"{who} needs {what} to be a plain function of ({', '.join(parameters)}), not {func!r}.")
+    try:
+        with suppress(ValueError):  # It has no signature to look at.
+            inspect.signature(func).bind(*parameters)
+    except TypeError:
+        raise refusal from None
+    if is_async(func):
+        raise refusal
+    return func
 
 
 def parse_resources(given: Any, who: object) -> tuple[tuple[str, float], ...]:

@@ -26,14 +26,24 @@ class Options:
     resources: tuple[tuple[str, float], ...] = ()  # What each of a Ray step's actors asks for.
     batch_size: int | None = None
     max_wait: float | None = None
+    shared: bool = False
     ordered: bool = True
     rate: float | None = None
     retries: int = 0
+    #: The classes of the errors that are tried again, or a function that tells of an error whether it is.
+    retry_on: tuple[type[BaseException], ...] | Callable[[Any], object] = (Exception,)
     backoff: float = 0.1
+    #: The function that was given as `backoff=`. Where it returns None, the number in `backoff` applies.
+    step_pause: Callable[[Any, int], object] | None = None
     timeout: float | None = None
     on_error: Literal["raise", "skip"] | Callable[[Any], object] = "raise"
     max_errors: int | None = None
     cache: Cache | None = None
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether a call may have to wait before it starts, for `rate=` or for a pause of the whole step."""
+        return bool(self.rate or self.step_pause)
 
 
 def describe(verb: str, name: str, site: str) -> str:
@@ -123,6 +133,11 @@ class FunctionStep(Step):
     @property
     def has_workers(self) -> bool:
         return self.options.workers != 1 or not self.backend.is_local
+
+    @property
+    def is_coroutine(self) -> bool:
+        """Whether its calls are coroutines on an event loop of this process."""
+        return self.is_async and self.backend.is_local
 
     @property
     def is_queued(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -12,6 +13,7 @@ from flowline.engine.runtime.failure_log import Report
 from flowline.engine.runtime.source import Source
 from flowline.engine.workers.backends.registry import backend_of, worker_count
 from flowline.engine.workers.task import Task
+from flowline.model.backends import BY_NAME
 from flowline.model.iterators import stop
 from flowline.model.ops import Queue
 from flowline.model.step import FunctionStep, Step, calling, with_inner_steps
@@ -147,5 +149,7 @@ def _consume(stream: Stream, consumer: Callable[[Any], object] | None, meter: Me
 def _warm_up(runner: Runner, stream: Stream) -> None:
     """Start worker processes before the clock does, so that their start is blamed on no step."""
     for stage in runner.line().all_stages():
-        if isinstance(queue := stage.boundary, Queue):
-            backend_of(queue.step, stream._run).warm_up(Task.of(queue), stream._run)
+        # Ray's actors start only when rows wait for them, since they take a part of the cluster.
+        if isinstance(queue := stage.boundary, Queue) and queue.step.backend is BY_NAME["process"]:
+            with suppress(Exception):  # The run raises it again, as any run would.
+                backend_of(queue.step, stream._run).warm_up(Task.of(queue), stream._run)

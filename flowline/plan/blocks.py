@@ -82,7 +82,7 @@ def _head(nodes: list[Node]) -> list[FunctionStep]:
         if children[node.parents[0]] > 1 or not isinstance(step, verbs.MapStep | verbs.FilterStep):
             break
         # These need each row's identity, the rows of other runs, or a clock, or they give rows out of order.
-        if step.is_random or step.options.max_wait is not None or getattr(step.options, "shared", False):
+        if step.is_random or step.options.max_wait is not None or step.options.shared:
             break
         if not (step.options.ordered or _takes_blocks(step)):
             break

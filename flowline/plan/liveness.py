@@ -139,7 +139,7 @@ def _only_batches(line: Line, index: int, queue: Queue) -> bool:
     step = queue.step
     if step.options.workers != 1 or step.options.max_wait is not None or not step.runs_on_any_thread:
         return False
-    if line.reads_ahead(index + 1) or line.stages[index].forks:
+    if step.options.shared or line.reads_ahead(index + 1) or line.stages[index].forks:
         return False
     return queue.sends_only_jobs
 

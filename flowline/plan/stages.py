@@ -33,15 +33,19 @@ _MAX_NESTED_LOOPS = 8
 MAX_STAGES = 600
 
 
-def make_line(ops: list[Op], root: Place, exits: LiveSlots | None = None) -> Line:
-    """The line that runs `ops` under `root`. A branch of a fork sends the events `exits` on."""
-    stages = _Schedule(find_forks(ops)).stages
+def make_line(ops: list[Op], root: Place, exits: LiveSlots | None = None, suspends: bool = False) -> Line:
+    """The line that runs `ops` under `root`. A branch of a fork sends the events `exits` on.
+
+    In a line that `suspends`, every step that waits for a coroutine or another thread has a queue, since only a queue
+    can wait without blocking.
+    """
+    stages = _Schedule(find_forks(ops), suspends).stages
     if len(stages) + sum(stage.boundary is not None for stage in stages) > MAX_STAGES:
         raise SchemaError(
             f"This pipeline needs more than {MAX_STAGES} stages, which is the limit. "
             "Each window takes one, and each reduce or step with workers two."
         )
-    line = Line(root, stages)
+    line = Line(root, stages, suspends=suspends)
     fill_live_slots(line, exits or {})
     fill_snapshots(line)
     for stage in stages:
@@ -49,7 +53,7 @@ def make_line(ops: list[Op], root: Place, exits: LiveSlots | None = None) -> Lin
             for branch in fork.branches:
                 inside = set(flatten(branch))
                 leaving = {place: slots for place, slots in stage.leaving.items() if _maker(place) in inside}
-                fork.lines.append(make_line(branch, fork.place, leaving))
+                fork.lines.append(make_line(branch, fork.place, leaving, suspends))
     return line
 
 
@@ -60,8 +64,8 @@ def _maker(place: Place) -> Op | None:
 class _Schedule:
     """Puts each op in the first stage that has its inputs, and that does not overtake a step written before it."""
 
-    def __init__(self, ops: list[Op]) -> None:
-        self.stages = [Stage()]
+    def __init__(self, ops: list[Op], suspends: bool) -> None:
+        self.stages, self._suspends = [Stage()], suspends
         self._owner = {inner: op for op in ops for inner in flatten([op])}
         self._stage: dict[Op, int] = {}
         self._ready: dict[Op, int] = {}  # The first stage that can read an op's results.
@@ -104,7 +108,8 @@ class _Schedule:
         if isinstance(op, Loop):
             loops = [maker for place in op.place.lineage() if isinstance(maker := _maker(place), Loop)]
             index += sum(self._stage.get(loop) == index for loop in loops) >= _MAX_NESTED_LOOPS
-        takes_boundary = isinstance(op, StreamingReduce | Pair) or (isinstance(op, Call) and op.step.is_queued)
+        is_queued = isinstance(op, Call) and (op.step.is_queued or (self._suspends and not op.step.runs_on_any_thread))
+        takes_boundary = is_queued or isinstance(op, StreamingReduce | Pair)
         while takes_boundary and self._at(index).boundary:
             index += 1
         self._stage[op] = index

@@ -76,7 +76,7 @@ class AsyncStream(Outcome):
 
 
 async def _rows(rows: Events, run: Run, prefetch: int) -> AsyncGenerator[Any, None]:
-    run.borrow_loop(EventLoop(asyncio.get_running_loop()))
+    run.callers_loop = EventLoop(asyncio.get_running_loop())
     wakeup = AsyncWakeup()
     prefetcher, is_cancelled = Prefetcher(rows, run, wakeup, prefetch, BUDGET), False
     try:

@@ -6,7 +6,7 @@ import os
 import sys
 import weakref
 from collections.abc import AsyncIterable, Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Final
 
 from flowline.engine.codegen.program import Program, Variant
@@ -19,6 +19,7 @@ from flowline.engine.runtime.resources import Resources
 from flowline.engine.runtime.run import Run, Settings
 from flowline.engine.runtime.source import Source
 from flowline.engine.runtime.tracking import Tracking
+from flowline.engine.runtime.wakeup import Wakeup
 from flowline.model.blocks import BlockFlow
 from flowline.model.ops import Line
 from flowline.model.options import whole_number
@@ -32,8 +33,10 @@ from flowline.plan.resuming import resume_points
 from flowline.plan.stages import make_line
 from flowline.running.results import Result, Stream, Streaming
 from flowline.running.sources import Indexes, is_in_memory, known_length, open_rows
+from flowline.running.warming import warm_up
 
 if TYPE_CHECKING:
+    from flowline.running.async_call import AsyncCalls
     from flowline.running.async_stream import AsyncStream
     from flowline.running.block_program import BlockProgram
 
@@ -80,7 +83,7 @@ class Runner:
         if recipe or self.random_steps or variant.has_marks:  # Only a whole chain shows which hidden columns it needs.
             output = lower_all(recipe or recipe_of(output), self.numbering(variant.has_marks))
         layout = Layout(output, variant.run_per_row)
-        return make_line(layout.ops, layout.root)
+        return make_line(layout.ops, layout.root, suspends=variant.suspends)
 
     def block_plan(self, variant: Variant) -> tuple[BlockFlow, Line] | None:
         """How a table would run in blocks, if it can."""
@@ -117,8 +120,10 @@ class Runner:
 
         return lambda wanted, as_rows: (at := indexes()) and open_table(rows, self.names, wanted, as_rows, at)
 
-    def new_run(self, source: Source, sink: Sink, counts: RowCounts | None = None, **settings: Any) -> Run:
-        return Run(self.resources, source, sink, Settings(has_workers=self._has_workers, **settings), counts)
+    def new_run(
+        self, source: Source, sink: Sink, counts: RowCounts | None = None, wakeup: Wakeup | None = None, **settings: Any
+    ) -> Run:
+        return Run(self.resources, source, sink, Settings(has_workers=self._has_workers, **settings), counts, wakeup)
 
     def start(self, run: Run, variant: Variant = _PLAIN, live: bool = False) -> Events:
         """The run's output rows. Nothing happens until the first is asked for."""
@@ -151,9 +156,43 @@ class Runner:
 
     def call(self, values: Sequence[Any], log: FailureLog, seed: int | None = None, is_inner: bool = False) -> Events:
         """The output rows of a run of its own over one input row."""
-        source = Source(iter(values if len(values) == 1 else (values,)), is_in_memory=True)
-        run = self.new_run(source, log, is_call=True, is_inner=is_inner, tracking=self.tracking(seed))
+        run = self.new_run(_one_row(values), log, is_call=True, is_inner=is_inner, tracking=self.tracking(seed))
         return self.start(run, Variant(for_calls=not self.plain.is_stateless))
+
+    @cached_property
+    def async_calls(self) -> AsyncCalls:
+        from flowline.running.async_call import AsyncCalls
+
+        return AsyncCalls(calling(self.steps))
+
+    @cached_property
+    def _acall_variant(self) -> Variant:
+        return Variant(stoppable=True, for_calls=not self.plain.is_stateless, suspends=self.async_calls.suspends)
+
+    async def acall(self, values: Sequence[Any]) -> Result:
+        calls, log, tracking = self.async_calls, FailureLog(self.names), self.tracking(None)
+        run = self.new_run(
+            _one_row(values), log, None, calls.wakeup(), is_call=True, suspends=calls.suspends, tracking=tracking
+        )
+        rows = await calls.rows(self.start(run, self._acall_variant), run, self.set_up)
+        return Result(rows, self.columns, log.report())
+
+    def set_up(self) -> None:
+        """Do now what the first calls would wait for: set up the operators, start the workers, and compile."""
+        with self.resources.setup_lock:
+            if not self.resources.is_set_up:
+                self.program(self._acall_variant)
+                self.resources.hold_for_pipeline()
+                self.warm_up()
+                self.resources.is_set_up = True
+
+    def warm_up(self) -> None:
+        warm_up(self.steps, self.line(), self.new_run(Source(None), FailureLog(self.names), is_shared=True))
+
+    def close(self) -> None:
+        self.resources.close()
+        if "async_calls" in vars(self):
+            self.async_calls.close()
 
     def batch(self, rows: Any, seed: int | None, progress: bool) -> list[Result]:
         log = FailureLog(self.names, per_row=True)
@@ -183,12 +222,12 @@ class Runner:
         blocks = self._start_in_blocks(run, _variant(how)._replace(blocks="to output"), how.live)
         return blocks and _with_progress(blocks, run, how)
 
-    def astream(self, rows: Any, how: Streaming, seed: int | None, is_call: bool = False) -> AsyncStream:
+    def astream(self, rows: Any, how: Streaming, seed: int | None) -> AsyncStream:
         from flowline.running.async_stream import AsyncStream
 
         tracking = self.tracking(seed)
         source = Source(aiter(rows)) if isinstance(rows, AsyncIterable) else self.source(rows)
-        events, run, log = self._streamed(source, how, False, tracking=tracking, is_call=is_call)
+        events, run, log = self._streamed(source, how, False, tracking=tracking)
         return AsyncStream(events, self.columns, run, log, how.prefetch)
 
     def _streamed(
@@ -219,6 +258,10 @@ def _with_progress(rows: Events, run: Run, how: Streaming) -> Events:
     from flowline.running.progress import of_stream
 
     return of_stream(rows, how.length, run.counts)
+
+
+def _one_row(values: Sequence[Any]) -> Source:
+    return Source(iter(values if len(values) == 1 else (values,)), is_in_memory=True)
 
 
 def _draws_numbers(step: Step) -> bool:

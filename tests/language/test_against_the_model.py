@@ -1,5 +1,6 @@
 """Random pipelines give the model's rows, calls and errors, however they are run."""
 
+import asyncio
 from collections import Counter
 
 import pytest
@@ -15,7 +16,10 @@ ERRORS = {
 }
 #: For each way to run: the input rows of each of its runs, and the ways in which the product makes those runs.
 WAYS = {
-    "call": (lambda rows: [rows[:1]], [lambda p, rows: [p(*rows[0])]]),
+    "call": (
+        lambda rows: [rows[:1]],
+        [lambda p, rows: [p(*rows[0])], lambda p, rows: [asyncio.run(p.acall(*rows[0]))]],
+    ),
     "batch": (lambda rows: [[row] for row in rows], [lambda p, rows: p.batch(rows)]),
     "stream": (
         lambda rows: [rows],
@@ -58,7 +62,13 @@ def compare(seed, options):
 
 
 @pytest.mark.parametrize(
-    ("options", "seeds"), [("", range(90)), ("workers=3", range(90, 126)), ("batch_size=3", range(126, 162))]
+    ("options", "seeds"),
+    [
+        ("", range(90)),
+        ("workers=3", range(90, 126)),
+        ("batch_size=3", range(126, 162)),
+        ("batch_size=3, shared=True", range(162, 198)),
+    ],
 )
 def test_random_pipelines_mean_what_the_model_says(options, seeds):
     kinds = Counter(kind for seed in seeds for kind in compare(seed, options))

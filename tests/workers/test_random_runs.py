@@ -78,6 +78,8 @@ def draw_step(rng, verb, executors, fails):
         options["batch_size"] = rng.choice([1, 2, 5, 64])
         if rng.random() < 0.3:
             options["max_wait"] = rng.choice([0, 0.001, 60])
+        if options.get("max_wait") != 60:  # A shared batch would wait that long for other runs.
+            options["shared"] = rng.random() < 0.5
     is_flaky = "retries" in options and not options.keys() & {"executor", "batch_size"}
     func = function(verb, salt, fails, is_flaky)
     func = batched(func) if "batch_size" in options else func

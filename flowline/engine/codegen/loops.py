@@ -12,16 +12,40 @@ from flowline.model.blocks import FromBlocks
 
 _END = object()
 _NO_ROWS = iter(())
+_SEQUENCES = frozenset([list, tuple, range, str, type(None)])
 
 
 def write_loop(code: StageWriter, op: ops.Loop) -> None:
+    pins = _pin(code, op)
     if len(op.sources) == 1:
         _loop(code, op, op.sources[0])
     else:
         _loop_side_by_side(code, op)
+    if pins:
+        code.add(f"run.pins -= {pins}")
     for source in op.sources:
         if isinstance(source, ops.Expand | ops.Replay):
             code.add(f"{code.variable(source.iterable.slot)} = None")
+
+
+def _pin(code: StageWriter, loop: ops.Loop) -> str | None:
+    """Keep a call on its thread while a plain function's iterator is open, since that may work on no other."""
+    plain = [source for source in loop.sources if isinstance(source, ops.Expand) and not source.step.is_async]
+    if not (plain and code.line.suspends):
+        return None
+    if len(loop.sources) == 1:
+        code.enter(plain[0].guard)
+    name, kinds = code.temporary("pins"), code.name(_SEQUENCES, "SEQUENCES")
+    tests = [f"type({code.target(source.iterable.slot, surely=False)}) not in {kinds}" for source in plain]
+    code.add(f"{name} = {' or '.join(tests)}; run.pins += {name}")
+    return name
+
+
+def _may_idle(code: StageWriter, source: ops.Rows) -> bool:
+    """Whether `IDLE` can come in the place of the source's next item."""
+    return (
+        code.is_read_ahead if isinstance(source, ops.Input) else code.line.suspends and isinstance(source, ops.Expand)
+    )
 
 
 def _loop(code: StageWriter, loop: ops.Loop, source: ops.Rows) -> None:
@@ -39,8 +63,9 @@ def _loop(code: StageWriter, loop: ops.Loop, source: ops.Rows) -> None:
     elif isinstance(source, ops.Input) and code.conventions.row != "none":
         targets, rows = f"row, {item}", "enumerate(events)"
     with code.block(f"for {targets} in {rows}:", info):
-        if isinstance(source, ops.Input) and code.is_read_ahead:
+        if _may_idle(code, source):
             code.add(f"if {item} is {code.name(IDLE, 'IDLE')}: yield {item}; continue")
+        if isinstance(source, ops.Input) and code.is_read_ahead:
             code.add("row = number = number + 1")
         since = code.position
         _bind(code, source, info)
@@ -63,8 +88,11 @@ def _loop_side_by_side(code: StageWriter, loop: ops.Loop) -> None:
         start = f"{code.name(source.step, 'step')}.children" if isinstance(source, ops.Expand) else "iter"
         code.add(f"{rows} = {start}({rows}) if {code.test(source.guard)} else {code.name(_NO_ROWS, 'NO_ROWS')}", info)
     with code.block("while True:"):
-        for item, rows, info in zip(items, iterators, infos, strict=True):
-            code.add(f"{item} = next({rows}, {end})", info)
+        for source, item, rows, info in zip(loop.sources, items, iterators, infos, strict=True):
+            if _may_idle(code, source):
+                code.add(f"while ({item} := next({rows}, {end})) is {code.name(IDLE, 'IDLE')}: yield {item}", info)
+            else:
+                code.add(f"{item} = next({rows}, {end})", info)
         code.add(f"if {' and '.join(f'{item} is {end}' for item in items)}: break")
         for source, item, info in zip(loop.sources, items, infos, strict=True):
             with code.block(f"if {item} is {end}:"):

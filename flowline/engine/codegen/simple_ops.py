@@ -59,7 +59,7 @@ def _supervised_call(code: StageWriter, op: ops.Call, args: list[str]) -> None:
     if isinstance(step, FilterStep) and not step.skips:
         code.reset(op.outs)
     outcome = code.target(op.outs[0]) if len(op.outs) == 1 else "outcome"
-    needs_policy = step.options.rate or step.options.cache or step.needs_outer_run
+    needs_policy = step.options.is_paced or step.options.cache or step.needs_outer_run
     if task.bare_function and step.runs_on_any_thread and not needs_policy:
         make = code.name(recoverer, "recoverer")  # Only a call that raises needs the policy.
         with code.block("try:"):

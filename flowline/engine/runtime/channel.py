@@ -111,7 +111,10 @@ class Channel(Machinery):
             self.end()
 
     def drain(self, wait: Callable[[], object] | None, fail: Callable[[Any], object] | None = None) -> Events:
-        """The items. While there are none it calls `wait`, or without one yields `IDLE`. `fail` raises an error."""
+        """The items. While there are none it calls `wait`, and yields `IDLE` if that gives it or there is no `wait`.
+
+        `fail` raises the error that has ended the channel.
+        """
         items = self._items
         try:
             while True:
@@ -130,9 +133,7 @@ class Channel(Machinery):
                 if has_ended:
                     break
                 self.room.set()
-                if wait:
-                    wait()
-                else:
+                if not wait or wait() is IDLE:
                     yield IDLE
             try:
                 yield from self._rest

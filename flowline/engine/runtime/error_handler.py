@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from flowline.engine.runtime.events import Origin
 from flowline.engine.runtime.failure_log import Kind, Notice, Sink
+from flowline.engine.runtime.pipeline_stats import PipelineStats
 from flowline.engine.runtime.source import Source
 from flowline.model.failures import Failed, with_note
 from flowline.model.step import FunctionStep, Step
@@ -14,10 +15,12 @@ from flowline.model.step import FunctionStep, Step
 class ErrorHandler:
     """Applies `on_error=` and `max_errors=` for one run. An inner pipeline's run reports under its `outer` row."""
 
-    __slots__ = ("_counts", "_explained", "_outer", "_sink", "_source")
+    __slots__ = ("_counts", "_explained", "_outer", "_sink", "_source", "_stats")
 
-    def __init__(self, source: Source, sink: Sink, outer: tuple[ErrorHandler, Origin] | None = None) -> None:
-        self._source, self._sink, self._outer = source, sink, outer
+    def __init__(
+        self, source: Source, sink: Sink, stats: PipelineStats, outer: tuple[ErrorHandler, Origin] | None = None
+    ) -> None:
+        self._source, self._sink, self._stats, self._outer = source, sink, stats, outer
         self._counts: dict[Step, int] = {}
         self._explained: BaseException | None = None
 
@@ -40,6 +43,7 @@ class ErrorHandler:
 
     def explain(self, error: BaseException, step: Step, origin: Origin, view: str) -> BaseException:
         """The exception to raise for `error`, with a note that names the step and the row."""
+        self._stats.note_failed_row(step)
         return with_note(error, step, self._source.identify(origin)[0], view)
 
     def pass_on(self, error: BaseException | None) -> None:

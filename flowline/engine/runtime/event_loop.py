@@ -43,6 +43,7 @@ class EventLoop:
         self.loop = loop
         self._thread: threading.Thread | None = None
         self._sharers: list[None] = []
+        self._cleaning_up: tuple[concurrent.futures.Future[object], ...] = ()
         self._is_closed, self._pid = False, os.getpid()
 
     @classmethod
@@ -72,16 +73,29 @@ class EventLoop:
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
 
-    def complete(self, coroutine: Coroutine[Any, Any, object], seconds: float | None = None) -> None:
+    def complete(self, coroutine: Coroutine[Any, Any, object]) -> None:
         future = self.submit(coroutine)
         if not self.is_current():  # As it can be where garbage collection ends a pipeline.
-            future.result(seconds)
+            future.result()
 
-    def clean_up(self, function: Callable[..., Coroutine[Any, Any, object]], *args: Any) -> None:
-        """Like `complete`, but never waits long, nor minds that the caller's loop may be gone."""
+    def clean_up(
+        self, function: Callable[..., Coroutine[Any, Any, object]], *args: Any, caller: EventLoop | None = None
+    ) -> None:
+        """Like `complete`, but never waits long, nor minds that the caller's loop may be gone.
+
+        On the thread of the `caller`'s loop it does not wait at all, and leaves that to `finish_cleaning_up`.
+        """
         if self.loop.is_running() and self._pid == os.getpid():
             with contextlib.suppress(RuntimeError, TimeoutError, concurrent.futures.CancelledError):
-                self.complete(function(*args), _GRACE_SECONDS)
+                future = self.submit(function(*args))
+                if caller and caller.is_current():
+                    caller._cleaning_up += (future,)
+                elif not self.is_current():
+                    future.result(_GRACE_SECONDS)
+
+    async def finish_cleaning_up(self) -> None:
+        if self._cleaning_up:
+            await asyncio.wait(map(asyncio.wrap_future, self._cleaning_up), timeout=_GRACE_SECONDS)
 
     def share(self) -> Self:
         """From now on it takes one more `close` to end it."""
@@ -112,31 +126,51 @@ async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
 
 
 class AsyncWakeup(Wakeup):
-    """A coroutine of the running loop waits for this wake-up."""
+    """A coroutine of the running loop waits for this wake-up, or now and then a thread that works for it."""
 
-    __slots__ = ("_future", "_loop")
+    __slots__ = ("_future", "loop")
 
     def __init__(self) -> None:
         super().__init__()
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
+        self._future: asyncio.Future[None] | None = None
 
     def _signal(self) -> None:
-        future = self._future
-        with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody waits.
-            self._loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(None))
+        if (future := self._future) is None:
+            super()._signal()
+        elif asyncio._get_running_loop() is self.loop:
+            _resolve(future)
+        else:
+            with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody waits.
+                self.loop.call_soon_threadsafe(_resolve, future)
 
-    async def wait_async(self) -> None:
-        self._future: asyncio.Future[None] = self._loop.create_future()
+    async def wait_async(self, timeout: float | None = None) -> None:
+        future = self._future = self.loop.create_future()
         self.is_awaited = True
         if not (self.is_set or self.closed):
-            await self._future
-        self.is_set = self.is_awaited = False
+            timer = None if timeout is None else self.loop.call_later(timeout, _resolve, future)
+            try:
+                await future
+            finally:
+                if timer:
+                    timer.cancel()
+        self._future, self.is_set, self.is_awaited = None, False, False
         if self.closed:
             raise self.closed
 
     @property
     def is_frozen(self) -> bool:
-        return not self._loop.is_running()
+        return not self.loop.is_running()
+
+    @property
+    def is_abandoned(self) -> bool:
+        """This is true as soon as its task is cancelled, and not only once the task has noticed."""
+        return self.closed is not None or ((future := self._future) is not None and future.cancelled())
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
 
 
 async def pour(

@@ -20,6 +20,12 @@ def current_reads() -> Reads | None:
     return current() if current else None
 
 
+def is_recording() -> bool:
+    """Whether this code runs inside a recording."""
+    is_inside = getattr(sys.modules.get("flowline.fingerprint.reads"), "is_recording", None)
+    return bool(is_inside and is_inside())
+
+
 def recording_reads(is_wanted: bool) -> AbstractContextManager[Reads | None]:
     if not is_wanted:
         return nullcontext()

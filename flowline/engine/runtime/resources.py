@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from flowline.engine.runtime.pipeline_stats import PipelineStats
 from flowline.errors import IncompleteError
 from flowline.model.step import FunctionStep
 
@@ -40,11 +41,14 @@ class Resources:
         eager = [step for step in steps if not step.options.cache]  # A cached step is set up at its first miss.
         self._operators = [step for step in eager if step.operator and not step.backend.sets_up_operators]
         self.needed = any(step.operator or step.is_supervised or step.is_queued for step in steps)
+        self.stats = PipelineStats(steps)
+        #: Whether `Pipeline.setup` has done its work, and nothing has been released since.
+        self.is_set_up, self.setup_lock = False, threading.RLock()
         self._lock = threading.RLock()
         self._holders: set[object] = set()
         self._runs: dict[int, Callable[[BaseException], object]] = {}  # What stops each run that has workers.
         self._kept: dict[object, Any] = {}
-        self._exit = ExitStack()
+        self._callers, self._exit = ExitStack(), ExitStack()
         self._is_abandoned = False
         _all.add(self)
 
@@ -94,13 +98,15 @@ class Resources:
         self._is_abandoned = True
         self.release("pipeline")
 
-    def keep(self, key: object, make: Callable[[], T], close: Callable[[T], object] | None = None) -> T:
-        """What is kept under `key`, made on first use."""
+    def keep(
+        self, key: object, make: Callable[[], T], close: Callable[[T], object] | None = None, makes_calls: bool = False
+    ) -> T:
+        """What is kept under `key`, made on first use. What `makes_calls` is closed before all that those need."""
         with self._lock:
             if key not in self._kept:
                 self._kept[key] = made = make()
                 if close:
-                    self._exit.callback(_only_in, os.getpid(), close, made)
+                    (self._callers if makes_calls else self._exit).callback(_only_in, os.getpid(), close, made)
             return self._kept[key]  # type: ignore[no-any-return]
 
     def forget(self, keys: Iterable[object]) -> None:
@@ -151,8 +157,10 @@ class Resources:
                 _complete(operator.teardown(), users)
 
     def _release_all(self) -> None:
+        self.is_set_up = False
         try:
-            self._exit.close()
+            with self._exit:
+                self._callers.close()
         finally:
             self._kept.clear()
 
@@ -160,6 +168,7 @@ class Resources:
         """A forked child inherits the operators as they are, but not the parent's threads or processes."""
         self._lock = threading.RLock()
         self._runs.clear()
+        self.is_set_up, self.setup_lock = False, threading.RLock()
         for key, kept in list(self._kept.items()):
             if isinstance(kept, _Users):
                 kept.lock, kept.loop = threading.RLock(), None

@@ -47,6 +47,8 @@ class Settings(NamedTuple):
     is_shared: bool = False
     #: Whether closing the pipeline must stop it, since it uses the pipeline's workers.
     has_workers: bool = False
+    #: Whether its generators yield `IDLE` rather than block, so that it never holds up an event loop.
+    suspends: bool = False
     tracking: Tracking = Tracking()
     #: What a profile puts around the functions of steps whose workers it shares with other runs.
     probes: Mapping[Step, Any] = {}
@@ -56,17 +58,25 @@ class Run:
     """Holds the parts that the stages of a run share. Generated code calls `open` first and `finish` last."""
 
     def __init__(
-        self, resources: Resources, source: Source, sink: Sink, settings: Settings, counts: RowCounts | None = None
+        self,
+        resources: Resources,
+        source: Source,
+        sink: Sink,
+        settings: Settings,
+        counts: RowCounts | None = None,
+        wakeup: Wakeup | None = None,
     ) -> None:
         self.resources, self.source, self.settings, self.counts = resources, source, settings, counts
         #: Workers, and threads that read ahead, set this when they have something for the run's reader.
-        self.wakeup = Wakeup()
+        self.wakeup = wakeup or Wakeup()
         self.waiter = Waiter(self.wakeup, counts)
         self.threads = Threads()
         self.was_interrupted = False
+        #: While this is not zero, a run that suspends keeps its thread: it has an open iterator, or threads of its own.
+        self.pins = 0
         outer = _calling.get() if settings.is_inner else None
-        self.errors: ErrorHandler = ErrorHandler(source, sink, outer and (outer[0].errors, outer[1]))
-        #: The loop of the caller of `acall` or `astream`.
+        self.errors: ErrorHandler = ErrorHandler(source, sink, resources.stats, outer and (outer[0].errors, outer[1]))
+        #: The loop of the caller of `acall` or `astream`. Coroutines run on it, unless the pipeline has its own.
         self.callers_loop: EventLoop | None = None
         #: Those of the steps with `cache=` that have started.
         self.caches: dict[Step, StepCache] = {}
@@ -79,6 +89,7 @@ class Run:
 
     def open(self) -> None:
         self.source.start()
+        self.resources.stats.calls += 1
         self._groups = current_groups()
         for group in self._groups:
             group.join(self._cancel)
@@ -93,6 +104,8 @@ class Run:
         """End the run, at the end of its rows or with `error`. Only its own thread may, as it closes the source."""
         if error is not None:
             self.cut_short(error)
+            if isinstance(error, Exception) and not self._is_closing(error):
+                self.resources.stats.failures += 1
         try:
             self.source.close()
         finally:
@@ -135,9 +148,12 @@ class Run:
 
     def cut_short(self, error: BaseException) -> None:
         """Record that the run's reader will not get all of its rows."""
-        is_closed = isinstance(error, GeneratorExit) or (error is self.wakeup.closed and error.args == (CLOSED,))
+        is_closed = self._is_closing(error)
         why = CLOSED if is_closed else f"This stream has no more rows, since it ended early with {preview(error)}."
         self._why_incomplete = self._why_incomplete or why
+
+    def _is_closing(self, error: BaseException) -> bool:
+        return isinstance(error, GeneratorExit) or (error is self.wakeup.closed and error.args == (CLOSED,))
 
     def check_complete(self) -> None:
         """Raise unless all rows were made. A generator that was closed or has failed would just look empty."""
@@ -185,10 +201,6 @@ class Run:
             with suppress(ValueError):  # Garbage collection can end a coroutine in any context.
                 _calling.reset(token)
 
-    def borrow_loop(self, loop: EventLoop) -> None:
-        """Run coroutines on the loop of the caller of `acall` or `astream`, unless the pipeline has its own."""
-        self.callers_loop = loop
-
     def loop(self) -> EventLoop:
         """The pipeline's own event loop if it has one, or else the outer pipeline's or the caller's, or a new one."""
         if not self.resources.has_loop and (loop := self._outer.loop() if self._outer else self.callers_loop):
@@ -198,7 +210,7 @@ class Run:
         elif not self._has_resources:  # Nothing had said that a function would return a coroutine.
             self._take_resources()
         loop = self.resources.loop()
-        if loop.is_current():
+        if loop.is_current() and not self.settings.suspends:
             raise RuntimeError(
                 "A coroutine of this pipeline called it again, and would wait for itself. Use acall there."
             )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar, copy_context
 
 #: How long closing waits for calls in progress. A call that takes longer ends its thread when it returns.
@@ -26,8 +25,10 @@ class Threads:
 
     def forget(self, closer: Callable[[], object]) -> None:
         """Drop a closer that has run, since a branch of a fork starts anew for each row of its scope."""
-        with suppress(ValueError):
+        try:  # noqa: SIM105 (suppress() would cost each call more than the rest of this method)
             self._closers.remove(closer)
+        except ValueError:
+            pass
 
     def start(self, target: Callable[[], object], name: str) -> None:
         """Start a thread that `close` waits for."""

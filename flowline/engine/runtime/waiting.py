@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Awaitable
 from contextlib import nullcontext
+from typing import TYPE_CHECKING, cast
 
 from flowline.engine.runtime.counts import RowCounts
 from flowline.engine.runtime.wakeup import Wakeup
+
+if TYPE_CHECKING:
+    from flowline.engine.runtime.event_loop import AsyncWakeup
 
 
 class Waiter:
@@ -37,3 +42,10 @@ class Waiter:
             if 0 < delay < math.inf:
                 time.sleep(delay)
             self._wakeup.wait()
+
+    def wait_async(self) -> Awaitable[None]:
+        """The wait of a run that suspends, whose wake-up is an `AsyncWakeup`."""
+        deadline = self._deadline
+        self._deadline = self._coalesce_delay = math.inf
+        timeout = deadline - time.perf_counter() if deadline < math.inf else None
+        return cast("AsyncWakeup", self._wakeup).wait_async(timeout)

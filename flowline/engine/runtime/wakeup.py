@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -36,6 +36,8 @@ class Wakeup:
     """
 
     __slots__ = ("_signals", "closed", "is_awaited", "is_set")
+    #: The event loop of its waiter, if that is a coroutine.
+    loop: Any = None
 
     def __init__(self) -> None:
         self.is_set = self.is_awaited = False
@@ -75,6 +77,27 @@ class Wakeup:
     def is_frozen(self) -> bool:
         """Whether its waiter cannot go on, as a coroutine cannot once its loop has stopped."""
         return False
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether its waiter wants nothing more."""
+        return self.closed is not None
+
+
+def set_together(wakeups: Iterable[Wakeup]) -> None:
+    """Set all of `wakeups`, with one message to each event loop. Each message gives up the GIL for a while."""
+    by_loop: dict[Any, list[Wakeup]] = {}
+    for wakeup in wakeups:
+        by_loop.setdefault(wakeup.loop, []).append(wakeup)
+    _set_each(by_loop.pop(None, ()))
+    for loop, waiting in by_loop.items():
+        with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+            loop.call_soon_threadsafe(_set_each, waiting)
+
+
+def _set_each(wakeups: Iterable[Wakeup]) -> None:
+    for wakeup in wakeups:
+        wakeup.set()
 
 
 class CancelScope:

@@ -47,6 +47,9 @@ class Backlog:
     def __len__(self) -> int:
         return len(self._work)
 
+    def count_rows(self, are_batches: bool) -> int:
+        return sum(map(len, self._work.copy())) if are_batches else len(self._work)
+
     @property
     def has_work(self) -> bool:
         """Whether a worker should take something now."""

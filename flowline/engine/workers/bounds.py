@@ -10,3 +10,8 @@ MAX_CHILDREN = 256
 
 def most_in_flight(workers: int, batch_size: int | None) -> int:
     return max(MAX_ROWS, 4 * (workers + 1) * (batch_size or 1))
+
+
+def most_shared_rows(workers: int, batch_size: int) -> tuple[int, int]:
+    """How many rows wait for a shared step before each run may add only one, and how many of them may be one run's."""
+    return 4 * (workers + 1) * batch_size, (workers + 1) * batch_size

@@ -62,6 +62,8 @@ class Caller(ABC):
     chunk = 1
     #: Whether an attempt is just a call of the function, which a handler may then make by itself.
     calls_in_place = False
+    #: For the policy: whether its next attempt has waited for the rate already, and the pauses before its last one.
+    has_turn, pauses_seen = False, 0
 
     def __init__(self, task: Task, run: Run, scope: CancelScope, limiter: CapacityLimiter) -> None:
         self.task, self.run, self.scope, self.limiter = task, run, scope, limiter

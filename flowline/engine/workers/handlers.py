@@ -16,7 +16,7 @@ from flowline.engine.workers.policy import Policy
 from flowline.engine.workers.reorder_buffer import ReorderBuffer
 from flowline.engine.workers.results import PLAIN, awaited, checked_row
 from flowline.engine.workers.task import Args, Task
-from flowline.model.failures import Failed
+from flowline.model.failures import Failed, was_cancelled
 
 
 class Parent(NamedTuple):
@@ -29,19 +29,40 @@ class Parent(NamedTuple):
 
 
 class Handler(ABC):
-    """All workers of a queue share one handler. It sets `reader` after each change that the reader may wait for."""
+    """All workers of a group share one handler."""
+
+    @abstractmethod
+    async def serve(self, caller: Caller) -> None:
+        """Do one piece of work, if there is one left."""
+
+    def serve_on_thread(self, caller: Caller) -> None:
+        complete(self.serve(caller))
+
+    @abstractmethod
+    def fail(self, error: BaseException) -> None:
+        """The machinery has failed, as when the system has no more threads. Nobody may wait on."""
+
+    @abstractmethod
+    def note_cancelled(self) -> None:
+        """A worker's coroutine was cancelled, and not by its group."""
+
+
+class QueueHandler(Handler):
+    """Serves the queue of one run. It sets `reader` after each change that the reader may wait for."""
 
     def __init__(self, task: Task, policy: Policy, backlog: Backlog, buffer: ReorderBuffer, reader: Wakeup) -> None:
         self._task, self._policy, self._backlog, self._buffer, self._reader = task, policy, backlog, buffer, reader
         self._due = 1  # Results until the next one is weighed.
 
     async def serve(self, caller: Caller) -> None:
-        """Do one piece of work, if there is one left."""
         if taken := self._backlog.take(caller.chunk):
             await self._do(caller, taken)
 
-    def serve_on_thread(self, caller: Caller) -> None:
-        complete(self.serve(caller))
+    def fail(self, error: BaseException) -> None:
+        self._reader.close(error)
+
+    def note_cancelled(self) -> None:
+        self.fail(was_cancelled(self._task.step))
 
     @abstractmethod
     async def _do(self, caller: Caller, taken: list[Any]) -> None: ...
@@ -63,7 +84,7 @@ class Handler(ABC):
         self._reader.set()
 
 
-class RowHandler(Handler):
+class RowHandler(QueueHandler):
     """Calls the function for each job."""
 
     async def _do(self, caller: Caller, jobs: list[Event]) -> None:
@@ -73,7 +94,7 @@ class RowHandler(Handler):
     def serve_on_thread(self, caller: Caller) -> None:
         """Where the policy has nothing to do, a plain loop serves many jobs, at a tenth of the cost for each."""
         task, step = self._task, self._task.step
-        needs_policy = step.options.rate or step.options.retries or step.options.cache or step.needs_outer_run
+        needs_policy = step.options.is_paced or step.options.retries or step.options.cache or step.needs_outer_run
         if needs_policy or not caller.calls_in_place:
             return super().serve_on_thread(caller)
         backlog, buffer, reader, others = self._backlog, self._buffer, self._reader, caller.limiter.waiting
@@ -105,20 +126,18 @@ class RowHandler(Handler):
                 return None
 
 
-class BatchHandler(Handler):
+class BatchHandler(QueueHandler):
     """Calls the function for each list of jobs."""
 
     async def _do(self, caller: Caller, batches: list[list[Event]]) -> None:
         (jobs,) = batches
-        values = [job[2] for job in jobs]
-        columns = [values] if self._task.takes_one else list(zip(*values, strict=True))
-        outcomes = await self._policy.batch(caller, columns, [job[1] for job in jobs])
+        outcomes = await self._policy.batch(caller, self._task.columns_of(jobs), [job[1] for job in jobs])
         is_light = weigh(outcomes) <= LIGHT * len(jobs) // 16  # Then no row of it needs weighing by itself.
         self._due = len(jobs) + 1 if is_light else 1
         self._finish(jobs, outcomes)
 
 
-class BlockHandler(Handler):
+class BlockHandler(QueueHandler):
     """Calls a vectorized function for each block."""
 
     async def _do(self, caller: Caller, jobs: list[Event]) -> None:
@@ -128,7 +147,7 @@ class BlockHandler(Handler):
         self._finish(jobs, [await in_pieces(self._policy.rows, caller, self._task.args_of(job), job[1])])
 
 
-class ParentHandler(Handler):
+class ParentHandler(QueueHandler):
     """Expands each parent into its channel."""
 
     async def _do(self, caller: Caller, parents: list[Parent]) -> None:

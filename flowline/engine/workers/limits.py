@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -13,6 +14,8 @@ from flowline.engine.workers.waits_for import waits_for_this_thread
 
 #: How often a worker that waits for a permit asks again, since nothing says when a holder is stuck.
 RECHECK_SECONDS = 0.1
+#: The factors on the gap between calls: for a pause, for a call that succeeds, and the most that they add up to.
+_SLOWER, _FASTER, _SLOWEST = 1.5, 0.98, 32
 #: Inside a call that holds a permit of some limiter: the limiter that stands in for that one.
 _substitutes: ContextVar[Mapping[CapacityLimiter, CapacityLimiter]] = ContextVar("substitute limiters")
 
@@ -99,18 +102,39 @@ class CapacityLimiter:
                 _substitutes.reset(token)
 
 
+def is_inside_a_call() -> bool:
+    """Whether this code runs inside a call that holds a permit of any step."""
+    return bool(_substitutes.get(None))
+
+
 class RateLimiter:
-    """Hands out evenly spaced moments for calls."""
+    """Hands out evenly spaced moments for calls, and none during a pause.
 
-    def __init__(self, per_second: float) -> None:
-        self._gap, self._lock = 1 / per_second, threading.RLock()
-        self._latest = self._latest_taken = float("-inf")
+    A pause means that a service has refused a call, and so that `per_second` is too high for it. At the old rate, the
+    same rows would be refused again until their retries ran out. So each pause widens the gaps, each call that
+    succeeds narrows them again, and the rows that were refused go before the others.
+    """
+
+    def __init__(self, per_second: float | None) -> None:
+        self._gap = self._least_gap = 1 / per_second if per_second else 0.0
+        self._lock = threading.RLock()
+        self._latest = self._latest_taken = self._pause_end = -math.inf
         self._awaited: set[float] = set()
+        self._pauses = 0
 
-    async def acquire(self, sleep: Callable[[float], Awaitable[None]]) -> None:
+    async def acquire(self, sleep: Callable[[float], Awaitable[None]], is_retry: bool = False) -> int:
+        """Wait for a moment. Gives the number of pauses so far, which `pause` needs if the call is refused."""
+        while True:
+            while not is_retry and (left := self._pause_end - time.monotonic()) > 0:
+                await sleep(left)
+            pauses = self._pauses
+            if await self._next_moment(sleep) >= self._pause_end and pauses == self._pauses:
+                return pauses
+
+    async def _next_moment(self, sleep: Callable[[float], Awaitable[None]]) -> float:
         with self._lock:
             now = time.monotonic()
-            moment = self._latest = max(self._latest + self._gap, now)
+            moment = self._latest = max(self._latest + self._gap, now, self._pause_end)
             self._awaited.add(moment)
         try:
             if moment > now:
@@ -123,3 +147,15 @@ class RateLimiter:
         with self._lock:
             self._awaited.discard(moment)
             self._latest_taken = max(self._latest_taken, moment)
+        return moment
+
+    def pause(self, seconds: float, pauses_seen: int) -> None:
+        """Let no call start for so long."""
+        with self._lock:
+            if pauses_seen == self._pauses:  # Otherwise the call began before the gaps were last widened.
+                self._gap = min(self._gap * _SLOWER, self._least_gap * _SLOWEST)
+                self._latest, self._pauses = -math.inf, self._pauses + 1
+            self._pause_end = max(self._pause_end, time.monotonic() + seconds)
+
+    def note_success(self) -> None:
+        self._gap = max(self._gap * _FASTER, self._least_gap)

@@ -23,14 +23,14 @@ class ReadAheadLimit:
     >>> limit = ReadAheadLimit(first=8, fewest=3, most=4096)
     >>> limit.grow(); limit.allowed
     16
-    >>> limit.note_read(1, b"x" * (16 << 20), seconds=0.0); limit.allowed
+    >>> limit.note_read(2, b"x" * (16 << 20), seconds=0.0); limit.allowed
     3
     """
 
     def __init__(self, first: int, fewest: int, most: int) -> None:
         self.rows, self._fewest, self._most = first, fewest, most
         self._inputs = Gauge()
-        self._interval = self._due = 1
+        self._interval, self._due = 1, 2  # Two rows are always allowed, and a call's only row then needs no weighing.
 
     @property
     def allowed(self) -> int:

@@ -21,6 +21,8 @@ are looked at and never after, so none is lost. Closing the run closes the wake-
 
 The exception is `wait_for`: a loop over a flat_map's children cannot yield `IDLE`, so any queue waits there, and may
 take a wake-up that was meant for a later one. That one is then inside `_fill`, and looks at its buffer after that.
+
+In a run that suspends, for `acall`, no queue is the last and those loops do yield `IDLE`. The call does the waiting.
 """
 
 from __future__ import annotations
@@ -29,6 +31,7 @@ import sys
 from collections.abc import Sequence
 from itertools import islice
 from time import perf_counter
+from typing import cast
 
 from flowline.engine.runtime.events import IDLE, PENDING, TICK, Event, Events, unpack_origin
 from flowline.engine.runtime.run import Run
@@ -39,14 +42,17 @@ from flowline.engine.workers.bounds import most_in_flight
 from flowline.engine.workers.handlers import Parent
 from flowline.engine.workers.pacing import SLICE_SECONDS, Pace, ReadAheadLimit
 from flowline.engine.workers.reorder_buffer import ReorderBuffer
-from flowline.engine.workers.strategies import Rows, strategy_for
+from flowline.engine.workers.sharing import share_of
+from flowline.engine.workers.strategies import Rows, SharedBatches, strategy_for
 from flowline.engine.workers.task import Task
-from flowline.engine.workers.worker_group import Assignment
+from flowline.engine.workers.worker_group import Assignment, Workers
 from flowline.model.iterators import stop
 from flowline.model.step import Step
 
 #: Handing on more rows than this between two reads would wake the garbage collector for nothing.
 _MOST_AT_A_TIME = 256
+#: The backlog of a queue whose jobs wait with those of other runs. It stays empty.
+_NO_BACKLOG = Backlog(1)
 
 
 def through_queue(events: Events, run: Run, task: Task, tag: int, ordered: bool, is_last: bool) -> Events:
@@ -77,15 +83,20 @@ class Queue(Machinery):
 
     def __init__(self, events: Events, run: Run, task: Task, buffer: ReorderBuffer) -> None:
         self._events, self._run, self._task, self._buffer = events, run, task, buffer
-        backend, size, strategy = backend_of(task.step, run), worker_count(task.step), strategy_for(task)
-        self._backlog = Backlog(size)
-        handler = strategy.handler(task, backend.policy, self._backlog, buffer, run.wakeup)
-        assignment = Assignment(task, run, size, self._backlog, handler)
-        self._workers = backend.start_workers(assignment)
-        self._strategy = strategy(assignment, self._workers, buffer)
-        batch = task.jobs_a_call
-        self._limit = ReadAheadLimit(strategy.depth * size * batch, (size + 1) * batch, most_in_flight(size, batch))
-        self._pace = Pace() if strategy is Rows and task.step.backend.is_local else None
+        size, batch = worker_count(task.step), task.jobs_a_call
+        self._workers: Workers
+        if task.step.options.shared and (share := share_of(task, run, buffer)):
+            self._backlog, self._workers, self._strategy = _NO_BACKLOG, share, cast(Rows, SharedBatches(share))
+        else:
+            backend, strategy, self._backlog = backend_of(task.step, run), strategy_for(task), Backlog(size)
+            handler = strategy.handler(task, backend.policy, self._backlog, buffer, run.wakeup)
+            assignment = Assignment(task, run, size, self._backlog, handler)
+            self._workers = backend.start_workers(assignment)
+            self._strategy = strategy(assignment, self._workers, buffer)
+            run.resources.stats.add_backlog(task.step, self._backlog)
+        depth = self._strategy.depth
+        self._limit = ReadAheadLimit(depth * size * batch, (size + 1) * batch, most_in_flight(size, batch))
+        self._pace = Pace() if type(self._strategy) is Rows and task.step.backend.is_local else None
         self._has_input_ended = self._has_waited = self._awaits_children = False
         self._error: Exception | None = None  # What ended the input. The rows before it are delivered first.
         run.on_close(self._workers.close)
@@ -105,10 +116,11 @@ class Queue(Machinery):
             # Where reading cannot block, stop early to read again, so that workers stay busy while the user is.
             reads_soon = source.is_ready and not self._has_input_ended
             ready = buffer.count_ready(min(self._limit.rows // 4 + 1, _MOST_AT_A_TIME) if reads_soon else sys.maxsize)
-            yield from self._hand_on(ready)
+            if ready:
+                yield from self._hand_on(ready)
             if self._has_input_ended and not buffer:
                 break
-            if has_read or ready:
+            if ready or (has_read and not self._has_input_ended):
                 if wakeup.is_set and not is_last:
                     yield (TICK,)
             elif self._prepare_to_wait(buffer.first()):
@@ -129,13 +141,15 @@ class Queue(Machinery):
 
     def _fill(self) -> bool:
         """Read ahead for a while, and say whether anything came."""
+        if self._has_input_ended and not self._buffer.handed_back:
+            return False
         if self._backlog.has_starved and self._has_waited and 4 * len(self._buffer) >= 3 * self._limit.rows:
             self._grow()
         if self._buffer.handed_back:
             self._submit_handed_back()
         has_read, total, start = False, 0, perf_counter()
-        while not self._has_input_ended and (room := self._limit.allowed - len(self._buffer)) > 0:
-            before, wanted = perf_counter(), min(room, self._limit.at_a_time, self._strategy.room())
+        while not self._has_input_ended and (room := self._room()) > 0:
+            before, wanted = perf_counter(), min(room, self._limit.at_a_time)
             try:
                 count, last, signal = self._read(wanted)
             except Exception as error:
@@ -155,6 +169,9 @@ class Queue(Machinery):
         if self._pace:
             self._pace.note_read(total)
         return has_read
+
+    def _room(self) -> int:
+        return min(self._limit.allowed - len(self._buffer), self._strategy.room())
 
     def _submit_handed_back(self) -> None:
         while self._buffer.handed_back:
@@ -190,11 +207,11 @@ class Queue(Machinery):
         if self._buffer.handed_back:
             return False
         self._has_waited = True
-        self._backlog.prioritize(awaited)
+        if self._backlog:
+            self._backlog.prioritize(awaited)
         self._workers.wake_all()
-        is_full = len(self._buffer) >= self._limit.allowed
-        would_read_more = self._backlog.has_starved or self._strategy.holds_jobs
-        if is_full and would_read_more and self._limit.may_grow and not self._has_input_ended:
+        is_full = not self._has_input_ended and len(self._buffer) >= self._limit.allowed
+        if is_full and (self._backlog.has_starved or self._strategy.wants_jobs) and self._limit.may_grow:
             self._grow()
             return False
         if is_full and self._strategy.is_blocking():
@@ -210,12 +227,15 @@ class Queue(Machinery):
         self._backlog.forget_starving()
         self._has_waited = False
 
-    def wait_for(self, parent: Parent) -> None:
+    def wait_for(self, parent: Parent) -> Event:
         # Reading ahead may have taken this channel's wake-up, so look at the channel again before waiting.
         if not self._fill() and self._prepare_to_wait(parent) and not parent.channel.is_readable:
+            if self._run.settings.suspends:
+                return IDLE
             self._awaits_children = True
             self._run.waiter.wait()
             self._awaits_children = False
+        return None
 
     def awaited_steps(self) -> Sequence[Step]:
         is_awaited = self._awaits_children or (bool(self._buffer) and not self._buffer.is_first_ready())
@@ -236,5 +256,6 @@ class Queue(Machinery):
     def stop_workers(self) -> None:
         self._workers.close()
         self._run.threads.forget(self._workers.close)
+        self._run.resources.stats.remove_backlog(self._task.step, self._backlog)
         if self._run.counts:
             self._run.counts.remove_queue(self)

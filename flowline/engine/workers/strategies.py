@@ -12,18 +12,19 @@ from flowline.engine.runtime.channel import Channel
 from flowline.engine.runtime.events import Event
 from flowline.engine.runtime.weight import Machinery
 from flowline.engine.workers.bounds import BUDGET, MAX_CHILDREN
-from flowline.engine.workers.handlers import BatchHandler, BlockHandler, Handler, Parent, ParentHandler, RowHandler
+from flowline.engine.workers.handlers import BatchHandler, BlockHandler, Parent, ParentHandler, QueueHandler, RowHandler
 from flowline.engine.workers.reorder_buffer import ReorderBuffer
+from flowline.engine.workers.sharing import Share
 from flowline.engine.workers.task import Task
-from flowline.engine.workers.worker_group import Assignment, WorkerGroup
+from flowline.engine.workers.worker_group import Assignment, Workers
 from flowline.model.failures import Failed
 
 
 class Host(Protocol):
     """This is what a strategy may ask of its queue."""
 
-    def wait_for(self, parent: Parent) -> None:
-        """Read ahead, or else wait, until the parent's channel may have changed."""
+    def wait_for(self, parent: Parent) -> Event:
+        """Read ahead, or else wait, until the parent's channel may have changed. `IDLE` stands for the wait."""
 
     def stop_workers(self) -> None: ...
 
@@ -31,13 +32,13 @@ class Host(Protocol):
 class Rows(Machinery):
     """Submits each job as it comes."""
 
-    handler: ClassVar[type[Handler]] = RowHandler
+    handler: ClassVar[type[QueueHandler]] = RowHandler
     #: How many pieces of work the queue reads ahead for each worker, at first.
     depth: ClassVar[int] = 4
     #: Whether each job is a piece of work at once, of which the queue must tell the workers.
     submits_each: ClassVar[bool] = True
 
-    def __init__(self, assignment: Assignment, workers: WorkerGroup, buffer: ReorderBuffer) -> None:
+    def __init__(self, assignment: Assignment, workers: Workers, buffer: ReorderBuffer) -> None:
         self._task, self._run, self._size, self._backlog, _ = assignment
         self._workers, self._buffer = workers, buffer
 
@@ -50,8 +51,8 @@ class Rows(Machinery):
         return sys.maxsize
 
     @property
-    def holds_jobs(self) -> bool:
-        """Whether it has jobs that it has not submitted."""
+    def wants_jobs(self) -> bool:
+        """Whether it has a batch that further jobs would help to fill."""
         return False
 
     def flush(self, is_forced: bool) -> None:
@@ -76,7 +77,7 @@ class Batches(Rows):
 
     handler, depth, submits_each = BatchHandler, 2, False
 
-    def __init__(self, assignment: Assignment, workers: WorkerGroup, buffer: ReorderBuffer) -> None:
+    def __init__(self, assignment: Assignment, workers: Workers, buffer: ReorderBuffer) -> None:
         super().__init__(assignment, workers, buffer)
         self._batch_size, self._max_wait = self._task.step.options.batch_size or 1, self._task.step.options.max_wait
         self._batch: list[Event] = []
@@ -89,7 +90,7 @@ class Batches(Rows):
         return self._batch_size - len(self._batch)
 
     @property
-    def holds_jobs(self) -> bool:
+    def wants_jobs(self) -> bool:
         return bool(self._batch)
 
     def flush(self, is_forced: bool) -> None:
@@ -114,12 +115,31 @@ class Batches(Rows):
         super().close(host)
 
 
+class SharedBatches(Rows):
+    """Submits jobs to the run's share in batches that all runs fill."""
+
+    depth, submits_each = 2, False
+
+    def __init__(self, share: Share) -> None:
+        self._share = share
+
+    def submitter(self, host: Host) -> Any:
+        return self._share.unsent.append
+
+    def room(self) -> int:
+        return self._share.room()
+
+    @property
+    def wants_jobs(self) -> bool:
+        return self._share.is_short
+
+
 class Parents(Rows):
     """Keeps a flat_map with workers lazy: a job's outcome is an iterator over a bounded channel of its children."""
 
     handler, depth, submits_each = ParentHandler, 2, False
 
-    def __init__(self, assignment: Assignment, workers: WorkerGroup, buffer: ReorderBuffer) -> None:
+    def __init__(self, assignment: Assignment, workers: Workers, buffer: ReorderBuffer) -> None:
         super().__init__(assignment, workers, buffer)
         self._numbers = count()
         self._unread = 0  # The parents whose children have not all been read.

@@ -96,6 +96,11 @@ class Task:
     def args_of(self, job: Sequence[Any]) -> Args:
         return (job[2],) if self.takes_one else job[2]
 
+    def columns_of(self, jobs: Sequence[Sequence[Any]]) -> Sequence[Sequence[Any]]:
+        """The arguments of a batch of `jobs`."""
+        values = [job[2] for job in jobs]
+        return [values] if self.takes_one else list(zip(*values, strict=True))
+
     @property
     def bare_function(self) -> Callable[..., Any] | None:
         """The user's function, if any plain result of it is the task's result as it is."""

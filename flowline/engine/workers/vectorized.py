@@ -64,7 +64,7 @@ async def _narrowed(
 
 def _isolates(step: FunctionStep) -> bool:
     """Whether the rows after one that has failed are still wanted."""
-    return step.skips or getattr(step.options, "shared", False)
+    return step.skips or step.options.shared
 
 
 def _ends_run(step: FunctionStep, piece: Piece) -> bool:

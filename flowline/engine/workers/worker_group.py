@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from flowline.engine.runtime.run import Run
 from flowline.engine.runtime.wakeup import Cancelled, CancelScope
@@ -24,6 +24,20 @@ class Assignment(NamedTuple):
     size: int
     backlog: Backlog
     handler: Handler
+
+
+class Workers(Protocol):
+    """This is what a queue needs of its workers, as `WorkerGroup` describes it."""
+
+    idle: int
+
+    def notify(self) -> None: ...
+
+    def wake_all(self) -> None: ...
+
+    def note_input(self, rows: int, has_ended: bool) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class WorkerGroup(ABC):
@@ -68,7 +82,7 @@ class ThreadGroup(WorkerGroup):
         super().__init__(assignment)
         self._make_caller = make_caller
         self._lock = threading.RLock()
-        self._resting = 0
+        self._resting, self._is_pinning = 0, False
         self._signals: SimpleQueue[None] = SimpleQueue()
 
     def _wake_one(self) -> None:
@@ -80,10 +94,16 @@ class ThreadGroup(WorkerGroup):
                 self._resting -= 1
                 self._signals.put(None)
                 return
+            if not self._is_pinning:  # An `acall` keeps its own thread meanwhile, which bounds the number of these.
+                self._is_pinning = True
+                self._run.pins += 1
         self._run.threads.start(self._work, f"flowline {self._task.step.name}")
 
     def close(self) -> None:
         super().close()
+        if self._is_pinning:
+            self._is_pinning = False
+            self._run.pins -= 1
         self._signals.put(None)  # Each worker that ends passes this on to the next.
 
     def _work(self) -> None:
@@ -101,7 +121,7 @@ class ThreadGroup(WorkerGroup):
         except Cancelled:
             pass
         except BaseException as error:
-            self._run.wakeup.close(error)  # A fault of the machinery, such as no more threads. Nobody may wait on.
+            self._handler.fail(error)
         finally:
             if self._scope.is_cancelled:
                 self._signals.put(None)

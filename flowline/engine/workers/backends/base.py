@@ -33,16 +33,21 @@ class Backend(ABC):
     def caller(self, task: Task, run: Run, limiter: CapacityLimiter, scope: CancelScope) -> Caller:
         """Make the caller of one worker, on that worker's thread."""
 
+    def limiter_for(self, run: Run) -> CapacityLimiter:
+        """The step's limiter, or another one for a run that would wait for itself on that."""
+        return self.limiter.current()
+
     def start_workers(self, assignment: Assignment) -> WorkerGroup:
         """The workers of one run. By default each is a thread with a caller of its own."""
-        return ThreadGroup(assignment, partial(self.caller, assignment.task, assignment.run, self.limiter.current()))
+        task, run = assignment.task, assignment.run
+        return ThreadGroup(assignment, partial(self.caller, task, run, self.limiter_for(run)))
 
     def serial_caller(self, task: Task, run: Run, scope: CancelScope) -> Caller:
         """The caller for a step without workers, which the run's own thread uses."""
-        return self.caller(task, run, self.limiter.current(), scope)
+        return self.caller(task, run, self.limiter_for(run), scope)
 
     def warm_up(self, task: Task, run: Run) -> None:  # noqa: B027 (most back ends have nothing to start)
-        """Start now what the first rows of `run` would otherwise wait for."""
+        """Start now what the first rows of `run` would otherwise wait for, and raise if that fails."""
 
     def close(self) -> None:  # noqa: B027
         """The pipeline is closed. This is not called for a back end that `is_local`."""

@@ -19,7 +19,7 @@ from flowline.engine.workers.exclusive import mutex_of
 from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
 from flowline.engine.workers.task import Args, Task
 from flowline.engine.workers.worker_group import Assignment, WorkerGroup
-from flowline.model.failures import timed_out, was_cancelled
+from flowline.model.failures import timed_out
 from flowline.model.iterators import stop
 from flowline.model.step import FunctionStep
 
@@ -37,14 +37,15 @@ class CoroutineBackend(Backend):
         return _LoopCaller(task, run, scope, limiter)
 
     def start_workers(self, assignment: Assignment) -> WorkerGroup:
-        return _TaskGroup(assignment, self._limiter_here())
+        return _TaskGroup(assignment, self.limiter_for(assignment.run))
 
     def serial_caller(self, task: Task, run: Run, scope: CancelScope) -> Caller:
         run.loop()  # It raises if this is the loop's own thread, and that is no row's fault.
-        return _WaitingCaller(task, run, scope, self._limiter_here())
+        return _WaitingCaller(task, run, scope, self.limiter_for(run))
 
-    def _limiter_here(self) -> CapacityLimiter:
-        if asyncio._get_running_loop():  # A plain call blocks its loop, where coroutines may hold every permit.
+    def limiter_for(self, run: Run) -> CapacityLimiter:
+        # A plain call blocks its loop, where coroutines may hold every permit.
+        if asyncio._get_running_loop() and not run.settings.suspends:
             return CapacityLimiter(self.limiter.capacity)
         return self.limiter.current()
 
@@ -71,11 +72,7 @@ class _LoopCaller(Caller):
 
     async def acquire(self) -> None:
         while not self.limiter.request(self._wakeup):
-            timer = asyncio.get_running_loop().call_later(RECHECK_SECONDS, self._wakeup.set)
-            try:
-                await self._wakeup.wait_async()
-            finally:
-                timer.cancel()
+            await self._wakeup.wait_async(RECHECK_SECONDS)
 
     def release(self) -> None:
         self.limiter.release(self._wakeup)
@@ -134,7 +131,9 @@ class _TaskGroup(WorkerGroup):
         self._is_start_due = False
 
     def _wake_one(self) -> None:
-        if not self._is_start_due:  # One callback starts as many workers as there is work for.
+        if not (
+            self._is_start_due or self._run.wakeup.closed
+        ):  # One callback starts as many workers as there is work for.
             self._is_start_due = True
             self._loop.loop.call_soon_threadsafe(self._start_workers)
 
@@ -148,8 +147,9 @@ class _TaskGroup(WorkerGroup):
 
     def _when_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if task.cancelled() and not self._scope.is_cancelled:
-            self._run.wakeup.close(was_cancelled(self._task.step))
+        if (task.cancelled() or task.exception()) and not self._scope.is_cancelled:
+            self._handler.note_cancelled()
+            self._rest()
 
     async def _work(self) -> None:
         caller, served = _LoopCaller(self._task, self._run, self._scope, self._limiter), 0
@@ -165,9 +165,12 @@ class _TaskGroup(WorkerGroup):
         except Cancelled:
             pass
         except Exception as error:
-            self._run.wakeup.close(error)  # A fault of the machinery. Nobody may wait on.
+            self._handler.fail(error)
         finally:
             caller.release()
+        self._rest()
+
+    def _rest(self) -> None:
         self._backlog.note_idle_worker()
         self.idle += 1
         if self._backlog.has_work:  # It came just before this worker counted as idle.
@@ -177,7 +180,7 @@ class _TaskGroup(WorkerGroup):
         if not self._scope.is_cancelled:
             super().close()
             if self._tasks:
-                self._loop.clean_up(cancel, self._tasks)
+                self._loop.clean_up(cancel, self._tasks, caller=self._run.callers_loop)
 
 
 BACKEND = CoroutineBackend

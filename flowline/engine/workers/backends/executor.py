@@ -21,7 +21,7 @@ from flowline.engine.workers.caller import NOT_RUN, Caller, Delegate
 from flowline.engine.workers.limits import CapacityLimiter
 from flowline.engine.workers.remote.client import Client, families_of
 from flowline.engine.workers.remote.pickling import Codec, cannot_send
-from flowline.engine.workers.remote.protocol import Reply, Request, decode_reply, encode_reply, take_chunk
+from flowline.engine.workers.remote.protocol import Action, Reply, Request, decode_reply, encode_reply, take_chunk
 from flowline.engine.workers.remote.server import Server
 from flowline.engine.workers.remote.shipment import pack
 from flowline.engine.workers.task import Args, Task
@@ -46,6 +46,18 @@ class ExecutorBackend(Backend):
         return _ExecutorCaller(
             task, run, scope, limiter, run.once((self, task.key), partial(_Setup, task, self._token))
         )
+
+    def warm_up(self, task: Task, run: Run) -> None:
+        """Give the executor an empty chunk for each worker. It decides which of them get one."""
+        caller = self.caller(task, run, self.limiter, CancelScope())
+        assert isinstance(caller, _ExecutorCaller)
+        for future in [caller.submit(caller.chunk_of("call", [])) for _ in range(self.worker_count(self.step))]:
+            if refusal := _as_reply(future.result()).refusal:
+                raise refusal.error
+
+
+def _as_reply(answer: Reply | bytes) -> Reply:
+    return answer if isinstance(answer, Reply) else decode_reply(answer, Codec())
 
 
 class _Setup:
@@ -123,6 +135,9 @@ class _ExecutorCaller(Client, Delegate):
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         return self.task.step.options.executor.submit(function, *args)  # type: ignore[no-any-return]
 
+    def chunk_of(self, action: Action, rows: Sequence[Args]) -> _Chunk:
+        return _Chunk(self, self.request(action, rows), self._setup)
+
     def attempt_here(self, rows: Sequence[Args]) -> Reply:
         """Make the attempts on a thread of the executor."""
         try:
@@ -136,12 +151,12 @@ class _ExecutorCaller(Client, Delegate):
 
     async def attempt(self, rows: Sequence[Args], origins: Sequence[Origin]) -> list[Any]:
         # A generator cannot wait in someone else's process, so there a flat_map's children come back together.
-        request = self.request("expand all" if self.task.is_lazy else "call", rows)
+        chunk = self.chunk_of("expand all" if self.task.is_lazy else "call", rows)
         try:
-            answer = self.call(_Chunk(self, request, self._setup))
+            answer = self.call(chunk)
         except Exception as error:
             return [self.failure(self._explained(error), rows[0]), *[NOT_RUN] * (len(rows) - 1)]
-        reply = answer if isinstance(answer, Reply) else decode_reply(answer, Codec())
+        reply = _as_reply(answer)
         self.accept(reply, origins)
         if not reply.refusal:
             outcomes = families_of(reply.items)[0] if self.task.is_lazy and reply is not answer else reply.items

@@ -45,7 +45,7 @@ class ThreadBackend(Backend):
 
     def start_workers(self, assignment: Assignment) -> WorkerGroup:
         task = assignment.task
-        if task.is_timed:
+        if task.is_timed or assignment.run.settings.is_shared:  # A shared step's own run has no reader.
             return super().start_workers(assignment)
         # Without workers, the reader makes every call, and `exclusive` keeps to any limit.
         limiter = self.limiter.current() if task.step.has_workers else CapacityLimiter(math.inf)

@@ -26,7 +26,7 @@ class Client(Caller):
         probes, options = run.settings.probes, task.step.options
         self.probes = [probes[step] for step in task.steps if probes]
         # A timeout, a rate and a cache's record of reads are for each call, and a batch is a chunk already.
-        self.may_chunk = not (options.timeout or options.rate or options.cache or task.is_batch)
+        self.may_chunk = not (options.timeout or options.is_paced or options.cache or task.is_batch)
 
     def request(self, action: Action, argument: Any = None) -> Request:
         return Request(action, argument, working_folder(), (), self.probes, current_reads() is not None)

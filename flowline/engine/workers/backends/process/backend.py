@@ -70,13 +70,17 @@ class ProcessBackend(Backend):
         return pack(task, environment_for(self.worker_count(self.step)))
 
     def warm_up(self, task: Task, run: Run) -> None:
-        """A process that cannot start is left to the run, which raises its error as any run would."""
         scope, everyone = CancelScope(), threading.Barrier(self.worker_count(self.step))
-        caller = ProcessCaller(task, run, scope, self.limiter, self.pool(task, run), self.shipment(task, run))
+        caller, errors = self.caller(task, run, self.limiter, scope), list[BaseException]()
+        assert isinstance(caller, ProcessCaller)
 
         def start() -> None:
-            with suppress(BaseException), caller.borrowed(), suppress(threading.BrokenBarrierError):
-                everyone.wait(POLL_SECONDS)  # Or the next thread would be lent this process too.
+            try:
+                with caller.borrowed(), suppress(threading.BrokenBarrierError):
+                    everyone.wait(POLL_SECONDS)  # Or the next thread would be lent this process too.
+            except BaseException as error:
+                errors.append(error.error if isinstance(error, Refused) else error)
+                scope.cancel()
 
         threads = []
         try:
@@ -88,6 +92,9 @@ class ProcessBackend(Backend):
             raise
         finally:
             scope.cancel()
+            caller.close()
+        if errors:
+            raise errors[0]
 
     def close(self) -> None:
         with ExitStack() as closing:
@@ -224,7 +231,9 @@ class ProcessCaller(Client):
 
     def _borrow_set_up(self) -> Worker:
         if isinstance(shipment := self._shipment, WorkerError):
-            raise Refused(shipment, is_fatal=True)
+            own = WorkerError(*shipment.args)  # Each row's run adds a note to it, and a shared step serves many.
+            own.__cause__ = shipment.__cause__
+            raise Refused(own, is_fatal=True)
         while (process := self._borrow()).shipment is not shipment:
             is_new = process.shipment is None
             try:

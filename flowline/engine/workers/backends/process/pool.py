@@ -197,7 +197,9 @@ class Pool:
             while not (self._idle or len(self._all) < self._size or self._are_all_paused()):
                 self._changed.wait(min(check(), POLL_SECONDS))
             if self._idle:
-                return self._take_one(shipment)
+                if (worker := self._take_one(shipment)).is_alive():
+                    return worker
+                self.discard(worker)  # It died while it was idle, and so took no row with it.
             index = self._free_index()
             self._all[index] = None
         try:

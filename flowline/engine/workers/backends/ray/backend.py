@@ -51,7 +51,10 @@ class RayBackend(ProcessBackend):
         return pack(task)  # Each machine has its own environment variables.
 
     def warm_up(self, task: Task, run: Run) -> None:
-        """Actors start only when rows wait for them, since they take a part of the cluster."""
+        try:
+            super().warm_up(task, run)
+        except NoActors as refusal:
+            raise refusal.args[0] from None
 
 
 class _RayCaller(ProcessCaller):
