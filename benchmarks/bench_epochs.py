@@ -60,6 +60,11 @@ def arrays():
         for workers in (0, CORES)
     }
 
+    def by_hand():
+        order = np.random.default_rng().permutation(count)
+        for rows in (order[at : at + 256] for at in range(0, count, 256)):
+            yield torch.from_numpy(x[rows]), torch.from_numpy(y[rows])
+
     def check(name, batches):
         labels = torch.cat([labels for _, labels in batches]).numpy()
         assert np.array_equal(np.sort(labels), y) and not np.array_equal(labels, y), name
@@ -69,7 +74,9 @@ def arrays():
         return [(rows.clone(), labels.clone()) for rows, labels in batches]  # A kept shared tensor holds a file open.
 
     contenders = {name: (lambda each=each: copied(each), count) for name, each in {"flowline": ours, **loaders}.items()}
+    contenders["fancy indexing by hand"] = (lambda: copied(by_hand()), count)
     rates = race("In-memory arrays, shuffled, in batches of 256", "rows", contenders, check, rounds=3)
+    target("flowline / by hand, arrays", rates["flowline"] / rates.pop("fancy indexing by hand"), at_least=0.7)
     target("flowline / DataLoader, arrays", rates.pop("flowline") / max(rates.values()), at_least=2)
 
 

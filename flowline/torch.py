@@ -217,7 +217,9 @@ def _as_tensors(value: Any, pin_memory: bool) -> Any:
     # A tensor has no mask, so it would show the values that one hides.
     if isinstance(value, np.ndarray) and value.dtype.char in _TENSOR_TYPES and not hasattr(value, "mask"):
         # A tensor can share only memory that is writable, in this machine's byte order, and in whole steps forwards.
-        has_odd_steps = any(step < 0 or step % value.itemsize for step in value.strides)
+        has_odd_steps = not value.flags.c_contiguous and any(
+            step < 0 or step % value.itemsize for step in value.strides
+        )
         if has_odd_steps or not (value.flags.writeable and value.dtype.isnative):
             value = value.astype(value.dtype.newbyteorder("="), order="C")
         # "Q" is a second name of uint64, which torch does not know.

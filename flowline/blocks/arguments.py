@@ -148,7 +148,8 @@ def typed(column: Column, name: str, known_types: dict[str, Any]) -> Column:
 def stackable(column: Column, name: str) -> Any:
     """A window's rows, as its own array if they are numbers, with the type that their Python values would stack to."""
     if isinstance(column, np.ndarray):
-        return column.copy() if column.dtype.kind in "biuf" else list(column)
+        own = np.require(column, requirements=["C", "W"])
+        return own if own.dtype.kind in "biuf" else list(own)
     if type(column) is not list and not column.null_count:
         pa, kind = require("pyarrow", extra="data"), column.type
         if isinstance(kind, pa.FixedShapeTensorType) or pa.types.is_boolean(kind):

@@ -25,6 +25,14 @@ _CHEAP_TO_JOIN = 4 << 20
 _PYTHON_TYPES = frozenset(map(np.dtype, ("?", "i8", "f8", "c16", "M8[D]", "M8[us]", "m8[us]")))
 
 
+def borrowed(column: Column) -> Column:
+    """A column of the user's, marked so that it is copied before anyone can write into it."""
+    if isinstance(column, np.ndarray):
+        column = column.view()
+        column.flags.writeable = False
+    return column
+
+
 def is_arrow(column: object) -> bool:
     return is_a(column, "pyarrow", "Array", "ChunkedArray")
 
@@ -136,5 +144,6 @@ def values(column: Column, name: str = "") -> list[Any]:
         from flowline.io.table.values import values_of
 
         return values_of(column, name)
+    column = column if column.flags.writeable or column.ndim == 1 else column.copy()  # Its rows are views of it.
     is_plain = column.ndim == 1 and (column.dtype in _PYTHON_TYPES or column.dtype.kind in "OUST")
     return column.tolist() if is_plain else list(column)

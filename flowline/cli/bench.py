@@ -9,6 +9,7 @@ import platform
 import statistics
 import time
 from argparse import Namespace
+from collections.abc import Iterator
 from contextlib import ExitStack, chdir
 from typing import Any, NamedTuple
 
@@ -50,13 +51,16 @@ def bench(pipeline: Pipeline, options: Namespace, streams: Streams) -> None:
         if not (rows_in := ilen(given.each_row())):
             raise UsageError("The input has no rows to measure.")
         with memory.sampling():
-            warmups = [_timed(pipeline, given, options.seed) for _ in range(options.warmup)]
+            warmups = [*_runs(pipeline, given, options.seed, options.warmup)]
         runs = []
-        for _ in range(options.repeats):
-            runs.append(_timed(pipeline, given, options.seed))
+        for run in _runs(pipeline, given, options.seed, options.repeats):
+            runs.append(run)
             memory.look()
+        to_table = [*_runs(pipeline, given, options.seed, options.repeats, in_blocks=True)]
         profile = pipeline.profile(given.rows(), seed=options.seed)
     figures = _figures(options, rows_in, warmups, runs, memory) | {"profile": profile.to_dict()}
+    if to_table:
+        figures["rows_per_second_in_blocks"] = statistics.median(rows_in / run.seconds for run in to_table)
     report_skipped(runs[-1].stats)
     as_json = json.dumps(figures, indent=2) + "\n"
     if saved:
@@ -66,12 +70,19 @@ def bench(pipeline: Pipeline, options: Namespace, streams: Streams) -> None:
     streams.print(as_json if options.json == "-" else f"{_summary(figures)}\n\n{profile}")
 
 
-def _timed(pipeline: Pipeline, given: Input, seed: int | None) -> _Run:
-    gc.collect()
-    start = time.perf_counter()
-    with pipeline.stream(given.rows(), seed=seed) as stream:
-        rows_out = ilen(stream)
-    return _Run(time.perf_counter() - start, rows_out, stream.stats())
+def _runs(pipeline: Pipeline, given: Input, seed: int | None, count: int, in_blocks: bool = False) -> Iterator[_Run]:
+    """With `in_blocks`, the output is taken as a table's save takes it. There are no such runs if it has no blocks."""
+    for _ in range(count):
+        gc.collect()
+        start = time.perf_counter()
+        with pipeline.stream(given.rows(), seed=seed) as stream:
+            if not in_blocks:
+                rows_out = ilen(stream)
+            elif (blocks := stream._blocks()) is None:
+                return
+            else:
+                rows_out = sum(len(block[stream.columns[0]]) for block in blocks)
+        yield _Run(time.perf_counter() - start, rows_out, stream.stats())
 
 
 def _figures(
@@ -103,10 +114,12 @@ def _figures(
 
 def _summary(figures: dict[str, Any]) -> str:
     rates, seconds, memory = figures["rows_per_second"], figures["seconds"], figures["peak_memory"]
+    in_blocks = figures.get("rows_per_second_in_blocks")
     median, low, high = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in rates.values())
     lines = {
         "rows": f"{figures['rows_in']:,} in, {figures['rows_out']:,} out",
         "throughput": f"{median} input rows/s",
+        **({"in blocks": f"{in_blocks:,.0f} input rows/s, if the output stays a table"} if in_blocks else {}),
         "spread": f"{figures['spread']:.0%}, from {low} to {high}" if len(seconds) > 1 else "unknown, from one run",
         "a run": f"{_duration(statistics.median(seconds))}, the median of {len(seconds)}",
         "warm-up": ", ".join(map(_duration, figures["warmup_seconds"])) or "none",

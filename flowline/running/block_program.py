@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from flowline.engine.codegen.program import Program, Variant
 from flowline.engine.runtime.events import Events
+from flowline.engine.runtime.read_ahead import read_live
 from flowline.engine.runtime.run import Run
 from flowline.engine.workers.block_flow import rows_from_blocks
 from flowline.model.blocks import BlockFlow, CallOnRows
@@ -23,5 +24,6 @@ class BlockProgram:
         flow, source = self._flow, run.source
         if not (table := source.open_table and source.open_table(flow.read.names, not flow.ops)):
             return None
-        source.flow, source.is_in_memory = flow, True  # No row of a block is made by changing another.
+        if not source.is_in_memory:  # Files are decoded without the GIL, and so beside the steps.
+            table = read_live(table, run, may_idle=False)
         return self._program.start(source.feed(rows_from_blocks(table, run, flow, self._lines), counted=False), run)

@@ -85,6 +85,8 @@ def is_in_memory(rows: Any) -> bool:
     """Whether asking for the next row cannot block."""
     if isinstance(rows, list | tuple | range | GeneratorType):
         return not isinstance(rows, GeneratorType)
+    if type(rows) is dict:
+        return all(map(is_in_memory, rows.values()))
     return bool(kinds_of(rows) & {*_ARROW_TABLES, *_FRAMES, _NUMPY_ARRAY})
 
 

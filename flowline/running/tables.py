@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from flowline.blocks.block import Parts, row_bytes, rows_that_fit
-from flowline.blocks.columns import Column, Selection, as_column, take
+from flowline.blocks.columns import Column, Selection, as_column, borrowed, take
 from flowline.running.sources import kinds_of, require_columns, table_columns
 
 Reader: TypeAlias = Callable[[Selection], dict[str, Column]]
@@ -31,7 +31,7 @@ def open_table(
         return read and _picked(read, len(rows), indexes)
     if (found := _columns(rows, names)) is None:
         return None
-    columns = {name: _converted(found[names.index(name)], as_rows) for name in wanted}
+    columns = {name: borrowed(_converted(found[names.index(name)], as_rows)) for name in wanted}
     if any(column is None for column in columns.values()):
         return None
     return _picked(lambda at: {name: take(column, at) for name, column in columns.items()}, len(found[0]), indexes)

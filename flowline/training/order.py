@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
+from flowline.engine.runtime.randomness import hashes
 from flowline.errors import SchemaError
 
 #: Up to this length a permutation is sorted out of random numbers. Past it, each element is computed alone.
@@ -81,10 +84,6 @@ class Permutation:
     """A random order of `range(length)` that can be read anywhere, at a cost that does not grow with `length`."""
 
     def __init__(self, key: tuple[Any, ...], length: int) -> None:
-        import numpy as np
-
-        from flowline.engine.runtime.randomness import hashes
-
         self._key, self._length = key, length
         self._tables: dict[int, Any] = {}
         self._sorted = None
@@ -92,8 +91,6 @@ class Permutation:
             self._sorted = np.argsort(hashes(key, np.arange(length, dtype=np.uint64)))  # No two are equal.
 
     def at(self, positions: Any) -> Any:
-        import numpy as np
-
         if self._sorted is not None:
             return self._sorted[positions]
         # The network permutes a larger range. Whatever lands outside ours goes through it again.
@@ -108,22 +105,24 @@ class Permutation:
         bits = (self._length - 1).bit_length()
         low_bits, high_bits = bits // 2, bits - bits // 2
         for round_ in range(_ROUNDS):
-            low = values & ((1 << low_bits) - 1)
-            values = (low << high_bits) | ((values >> low_bits) ^ self._noise(round_, low, low_bits, high_bits))
+            mixed = self._mixed(round_, values & ((1 << low_bits) - 1), low_bits, high_bits)
+            mixed ^= values >> low_bits
+            values = mixed
         return values
 
-    def _noise(self, round_: int, low: Any, low_bits: int, high_bits: int) -> Any:
-        """A round has few different inputs. Once it is asked for half as many at a time, it keeps a table of all."""
-        import numpy as np
+    def _mixed(self, round_: int, low: Any, low_bits: int, high_bits: int) -> Any:
+        """The low bits, moved up, above noise that follows from them.
 
-        from flowline.engine.runtime.randomness import hashes
+        A round has few different inputs. Once it is asked for half as many at a time, it keeps a table of all.
+        """
 
         def computed(inputs: Any) -> Any:
-            return hashes((self._key, round_), inputs.view(np.uint64)).view(np.int64) & ((1 << high_bits) - 1)
+            noise = hashes((self._key, round_), inputs.view(np.uint64)).view(np.int64) & ((1 << high_bits) - 1)
+            return (inputs << high_bits) | noise
 
         if round_ not in self._tables and 2 * len(low) >= 1 << low_bits:
             self._tables[round_] = computed(np.arange(1 << low_bits, dtype=np.int64))
-        return self._tables[round_][low] if round_ in self._tables else computed(low)
+        return self._tables[round_].take(low) if round_ in self._tables else computed(low)
 
 
 class Order:
@@ -167,8 +166,6 @@ class Order:
         positions = self._positions[first : first + count]
         if self._indexes_at is None or not positions:
             return positions
-        import numpy as np
-
         numbers = np.arange(first, first + len(positions), dtype=np.int64)
         numbers = self._of_split.at(numbers) if self._of_split else numbers
         places = self._positions.start + numbers * self._positions.step

@@ -35,7 +35,8 @@ class Probe:
         self._is_current = False
         if not self._seen:
             for number, source in enumerate(self._sources):
-                if isinstance(source, list | tuple | Mapping) or "flowline.Mix" in kinds_of(source):
+                parts = [source[name] for name in self._names] if isinstance(source, Mapping) else [source]
+                if any(isinstance(part, list | tuple) or "flowline.Mix" in kinds_of(part) for part in parts):
                     self._of_source(source, number)
 
     def digest(self) -> str | None:

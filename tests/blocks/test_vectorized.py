@@ -322,3 +322,14 @@ def test_a_profile_names_the_conversion_to_spare():
     p = mapping(np.negative)
     assert "to_arrow()" in p.profile(np.arange(300_000)).advice
     assert "arrays of single rows for 'negative'" in p.profile(range(30_000)).advice
+
+
+@pytest.mark.heavy
+def test_a_hugging_face_dataset_is_read_in_blocks_in_its_own_order():
+    import datasets
+
+    table = datasets.Dataset.from_dict({"x": np.arange(3000, dtype="i4")}).shuffle(seed=0)
+    assert {x.dtype.name for x in seen_by(table)} == {"int32"}
+    assert list(mapping(np.negative).stream(table)) == [-x for x in table["x"]]
+    shuffled = pipe.input("x").output("x").dataset(table, shuffle=True, shard=(1, 2))
+    assert list(mapping(np.negative).dataset(table, shuffle=True, shard=(1, 2))) == [-x for x in shuffled]

@@ -63,3 +63,12 @@ def test_the_profile_uses_the_workers_that_were_timed(here):
 )
 def test_a_measurement_that_cannot_work_is_refused(here, words, message):
     assert message in here.mistake("bench", "p.py", "-i", "n.jsonl", *words)
+
+
+def test_a_vectorized_pipeline_is_timed_in_rows_and_in_blocks_and_runs_in_blocks(here):
+    here.script('p = pipe.input("n").map("n", "m", lambda n: [len(n)] * len(n), vectorized=True).output("m")')
+    here.write("many.csv", "n\n" + "1\n" * 600)
+    figures = json.loads(here.ok("bench", "p.py", "-i", "many.csv", "--repeats", "1", "--json", "-"))
+    assert figures["rows_out"] == 600 and figures["rows_per_second_in_blocks"] > 0
+    here.ok("run", "p.py", "-i", "many.csv", "-o", "out.csv")
+    assert here.read("out.csv").split() == ["m", *["600"] * 600]

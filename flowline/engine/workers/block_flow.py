@@ -14,7 +14,7 @@ import numpy as np
 from flowline.blocks.arguments import stackable
 from flowline.blocks.block import Block, Blocks, Parts, filled, row_bytes, rows_that_fit
 from flowline.blocks.calling import examples
-from flowline.blocks.columns import Column, is_nested, is_numeric
+from flowline.blocks.columns import Column, borrowed, is_nested, is_numeric
 from flowline.engine.runtime.counts import Side
 from flowline.engine.runtime.events import PENDING, Events, Origin
 from flowline.engine.runtime.reads import current_reads, note_arguments
@@ -65,7 +65,8 @@ class _Size:
 
 def _read(table: Parts, run: Run, flow: BlockFlow) -> Blocks:
     step, start = flow.read.step, 0
-    run.source.rows_read = lambda: start
+    run.source.rows_read, run.source.flow = lambda: start, flow
+    run.source.is_in_memory = True  # No row of a block is made by changing another.
     with closing(table):
         for columns, count in table:
             whole, start = Block(columns, range(start, start + count)), start + count
@@ -151,7 +152,11 @@ def _with_results(block: Block, op: CallOnBlocks, results: list[Column]) -> Bloc
     step = op.step
     if not isinstance(step, FilterStep):
         return block.written(dict(zip(step.outputs, results, strict=True)), op.keeps)
-    renamed = {new: block.columns[old] for old, new in zip(step.kept, step.kept_as, strict=True) if new in op.keeps}
+    renamed = {
+        new: borrowed(block.columns[old])
+        for old, new in zip(step.kept, step.kept_as, strict=True)
+        if new in op.keeps and new != old
+    }
     block, kept = block.written(renamed, op.keeps), np.flatnonzero(results[0])
     return block if len(kept) == len(block) else block.take(kept)
 

@@ -309,3 +309,10 @@ def test_workers_see_what_the_driver_has_assigned_on_a_module(monkeypatch, way):
     options = {"executor": "ray", "workers": 1} if way == "step" else {}
     with ids.map("id", "x", lambda n: support.PATIENCE, **options).output("x") as p:
         assert (list(p(0)) if options else rows_of(apply(p, numbers(1, 1)))) == [91]
+
+
+def test_vectorized_steps_get_the_blocks_of_a_dataset():
+    table = pa.table({"id": pa.array(range(2000), pa.int32())})
+    sized = ids.map("id", "kind", lambda x: [x.dtype.name] * len(x), vectorized=True)
+    p = sized.filter("id", "id", "id", lambda x: x % 3 == 0, vectorized=True).output("id", "kind")
+    assert [tuple(row.values()) for row in apply(p, ray.data.from_arrow(table)).take_all()] == list(p.stream(table))
