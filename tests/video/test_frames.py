@@ -110,11 +110,19 @@ def test_a_broadcast_recorded_from_anywhere_starts_at_a_key_frame(film, codec):
     assert_samples_agree(late, every)
 
 
-def test_joined_broadcasts_lose_no_frames_and_keep_the_first_size(film):
-    source = film("mpegts", count=70) + film("mpegts", pictures=[QUARTERS[::2, ::2].copy()] * 70)
+@pytest.mark.parametrize("first", range(67, 71))  # The packet counter goes on by chance, once in 16 times.
+def test_joined_broadcasts_lose_no_frames_and_keep_the_first_size(film, first):
+    source = film("mpegts", count=first) + film("mpegts", pictures=[QUARTERS[::2, ::2].copy()] * 70)
     every = list(video.frames()(source))
-    assert [frame.shape for frame, _ in every] == [(64, 96, 3)] * 140
+    assert [frame.shape for frame, _ in every] == [(64, 96, 3)] * (first + 70)
     assert_samples_agree(source, every)
+
+
+def test_a_broadcast_that_has_lost_packets_is_no_join(film):
+    source = film("mpegts", options={"g": "10"})
+    middle = len(source) // 376 * 188
+    with pytest.raises(DamagedFileError):
+        list(video.frames()(source[:middle] + source[middle + 5 * 188 :]))
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import pairwise
 from typing import IO, Any
+
+from more_itertools import peekable
 
 from flowline import require
 from flowline_ops._damage import Damage, UnsupportedFileError
@@ -100,8 +103,9 @@ class Track:
     def packets(self) -> Iterator[Any]:
         count = end = 0
         last = before = None
-        for packet in self.container.demux(self.stream):
-            if packet.is_corrupt:
+        packets = peekable(self.container.demux(self.stream))
+        for packet in packets:
+            if packet.is_corrupt and not self._is_at_a_join([last, packet, *packets[:2]]):
                 raise Damage(f"it is corrupt after {count:,} packets of its {self.stream.type} track")
             if packet.size:
                 count, before, last = count + 1, last, packet
@@ -109,6 +113,12 @@ class Track:
                 yield packet
         if self._is_short(count, end, before, last):
             raise Damage(f"only {count:,} packets of its {self.stream.type} track are there")
+
+    def _is_at_a_join(self, around: list[Any]) -> bool:
+        """Between joined broadcasts, the packet counter jumps as after a loss. Only a join sets the clock back."""
+        stamped = [packet for packet in around if packet is not None and packet.dts is not None]
+        restarts = (later.is_keyframe and later.dts <= earlier.dts for earlier, later in pairwise(stamped))
+        return self.container.format.name == "mpegts" and any(restarts)
 
     def _is_short(self, count: int, reached: int, before: Any, last: Any) -> bool:
         """Whether the packets fall short of what the container promises, given the stamp that they reach."""
