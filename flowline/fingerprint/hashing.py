@@ -23,7 +23,7 @@ from typing import Any
 from flowline.fingerprint import bytecode
 from flowline.fingerprint.attached import Attached, users_code_in
 from flowline.fingerprint.errors import Opaque
-from flowline.fingerprint.packages import PYTHON, versions
+from flowline.fingerprint.packages import PYTHON, modes_for, versions
 from flowline.fingerprint.parts import parts_of
 from flowline.model.annotations import annotations_of
 
@@ -115,7 +115,9 @@ class Hasher:
     def _is_installed(self, module: str | None) -> bool:
         found = versions(module) if module else None
         self.packages.update(found or ())
-        self.modules.add(module or "builtins")
+        if module and module not in self.modules:
+            self.modules.add(module)
+            self.packages.update(modes_for(module) if found else ())
         if found is None and (file := getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__")):
             self.code_files.add(os.path.abspath(file))
         return found is not None

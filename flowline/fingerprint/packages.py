@@ -16,6 +16,8 @@ from pathlib import Path
 
 PYTHON = {"Python": f"{sys.implementation.name} {platform.python_version()}"}
 _OURS = "flowline-dataflow"
+#: Any other package may compute with torch, without requiring it.
+_WITHOUT_TORCH = sys.stdlib_module_names | {"flowline", "flowline_ops", "numpy", "PIL", "pandas", "pyarrow", "polars"}
 
 
 def versions(module: str) -> Mapping[str, str] | None:
@@ -37,6 +39,18 @@ def versions(module: str) -> Mapping[str, str] | None:
         return PYTHON if spec else None
     file = spec.origin or os.path.join(next(iter(spec.submodule_search_locations or ()), ""), "__init__.py")
     return _versions_at(top, file)
+
+
+def modes_for(module: str) -> Mapping[str, str]:
+    """The global settings that change what an installed module computes. They count as versions do."""
+    if module.partition(".")[0] in _WITHOUT_TORCH:
+        return {}
+    changed = []
+    if (torch := sys.modules.get("torch")) and hasattr(torch, "autocast"):
+        changed += [str(torch.get_default_dtype())] if torch.get_default_dtype() != torch.float32 else []
+        devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+        changed += [f"autocast to {torch.get_autocast_dtype(device)} on {device}" for device in devices]
+    return {"torch's mode": ", ".join(changed) or "the default"}
 
 
 def other_version(before: Mapping[str, str], after: Mapping[str, str]) -> str | None:

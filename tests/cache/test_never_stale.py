@@ -411,3 +411,17 @@ def test_a_file_that_native_code_opens_under_a_name_made_on_the_spot_counts(func
         assert (list(p.stream([*rows])), list(p.stream([*rows])), calls()) == (["1", "2"], ["1", "2"], list(rows))
         Text(files.format("x")).save("10")
         assert (list(p.stream([*rows])), calls()) == (["10", "2"], called_again)
+
+
+@pytest.mark.heavy
+def test_a_mode_of_torch_that_is_set_outside_the_step_counts():
+    import torch
+
+    def dtype_of_product(n):
+        return str((torch.ones(n, n) @ torch.ones(n, n)).dtype)
+
+    task = node(lambda: dtype_of_product(2), outputs=JSON("dtype.json"), skippable=True)
+    with mapping(dtype_of_product) as p:
+        for is_on, expected in (False, "torch.float32"), (True, "torch.bfloat16"), (False, "torch.float32"):
+            with torch.autocast("cpu", enabled=is_on):
+                assert (list(p.stream([2])), run(task)[JSON("dtype.json")]) == ([expected], expected)
