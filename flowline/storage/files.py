@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, cast
 
 from flowline.storage.compression import compressed, compression_in, decompressed
 from flowline.storage.errors import DataError
-from flowline.storage.local import Local, open_local
+from flowline.storage.local import CheckedReader, Local, open_local
 from flowline.storage.locations import Locatable, Location, compression_of, local_path, locate
 from flowline.storage.pipes import Pipe
 from flowline.storage.protocols import remote
@@ -74,7 +74,7 @@ def reading(
     if (name := local_path(path)) is None:
         return _opened(_to_read(path), decompress, seekable, sparse)
     sys.audit("flowline.open", name)
-    file = open_local(name)
+    file = CheckedReader(name) if decompress else open_local(name)
     if not seekable or file.seekable():
         return file
     with file:

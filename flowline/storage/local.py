@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from flowline.storage.drafts import drafted
+from flowline.storage.errors import DataError
 from flowline.storage.locks import locked
 from flowline.storage.store import Status, Store, overtaken
+
+#: So much of a file's end tells whether it has only been added to.
+_END_BYTES = 256
 
 
 class Local(Store):
@@ -58,6 +63,34 @@ class Local(Store):
 
 def open_local(path: str) -> BinaryIO:
     return open(path, "rb", opener=_open_replaceable)
+
+
+class CheckedReader(io.BufferedReader):
+    """A file whose `with` block raises at its end if another program has rewritten it in place meanwhile.
+
+    Its reader would have got a part of each version, or an early end. It may be added to, or replaced by a rename.
+    """
+
+    def __init__(self, path: str) -> None:
+        super().__init__(io.FileIO(path, opener=_open_replaceable))
+        self._before = os.fstat(self.fileno())
+        self._end = self._old_end() if stat.S_ISREG(self._before.st_mode) and self._before.st_size else None
+
+    def _old_end(self) -> bytes:
+        length = min(self._before.st_size, _END_BYTES)
+        self.raw.seek(self._before.st_size - length)
+        end = self.raw.read(length)
+        self.raw.seek(0)
+        return end or b""
+
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        with closing(self):
+            if kind or self.closed or self._end is None:
+                return
+            before, now = self._before, os.fstat(self.fileno())
+            is_changed = (now.st_mtime_ns, now.st_size) != (before.st_mtime_ns, before.st_size)
+            if is_changed and (now.st_size <= before.st_size or self._old_end() != self._end):
+                raise DataError(f"{self.name} was rewritten while it was being read.")
 
 
 if sys.platform == "win32":

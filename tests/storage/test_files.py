@@ -242,3 +242,23 @@ def test_a_compressed_file_of_no_bytes_is_refused_and_one_of_no_rows_is_not(exte
         JSONLines(path).load()
     JSONLines(path).save([])
     assert JSONLines(path).load() == []
+
+
+@pytest.mark.parametrize("lines", [10, 50_000, 60_000])
+def test_a_file_that_is_rewritten_in_place_while_it_is_read_raises(lines):
+    Path("a.txt").write_text("old\n" * 50_000)
+    os.utime("a.txt", (0, 0))
+    with pytest.raises(storage.DataError, match="rewritten while"), storage.reading("a.txt") as file:
+        file.readline()
+        Path("a.txt").write_text("new\n" * lines)
+        file.read()
+
+
+def test_a_file_may_be_added_to_or_replaced_while_it_is_read():
+    Path("a.txt").write_text("old\n")
+    with storage.reading("a.txt") as file:
+        with open("a.txt", "a") as log:
+            log.write("more\n")
+        with storage.writing("a.txt") as new:
+            new.write(b"new\n")
+        assert file.read().split() == [b"old", b"more"]
