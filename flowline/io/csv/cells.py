@@ -122,7 +122,7 @@ class CSVCells:
             with suppress(IrregularError):
                 grid = Grid(block.rows, self._dialect, self.head.width, marks=self.head.quotes_sparingly)
                 if not ((grid.encloses_delimiter and self._doubts_quotes) or self._may_hold_header(grid, block)):
-                    columns = list(map(grid.column, wanted))
+                    columns = grid.columns(wanted)
         if columns is None:
             rows = list(self._rows(block))
             columns = [pa.array([row[index] for row in rows], pa.string()) for index in wanted]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import chunked
 
 from flowline.io.csv.dialect import Dialect
 from flowline.io.table.spelling import bytes_of
@@ -20,6 +21,7 @@ from flowline.io.table.spelling import bytes_of
 _QUOTE, _CR, _LF = b'"\r\n'
 #: A part of this size stays in the processor's cache between comparisons.
 _CACHED_BYTES = 1 << 18
+_CELLS_AT_ONCE = 1 << 13
 #: The bytes that white space can start with, in UTF-8.
 _SPACES = [*range(33), 0xC2, 0xE1, 0xE2, 0xE3]
 
@@ -138,6 +140,14 @@ class Grid:
 
     def column(self, index: int, rows: Any = slice(None)) -> pa.Array:
         return self._texts(self._firsts[rows] + 2 * index)
+
+    def columns(self, wanted: Sequence[int]) -> list[pa.Array]:
+        """Short columns are cut as one array, since each cut has a fixed cost."""
+        rows, found = len(self), []
+        for some in chunked(wanted, max(_CELLS_AT_ONCE // max(rows, 1), 1)):
+            texts = self._texts((self._firsts + 2 * np.array(some)[:, None]).ravel())
+            found += [texts.slice(at * rows, rows) for at in range(len(some))]
+        return found
 
     def _texts(self, cells: Any) -> pa.Array:
         texts = pc.take(self._items, cells, boundscheck=False)

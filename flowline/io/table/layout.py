@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import dropwhile, pairwise, takewhile, zip_longest
+from itertools import dropwhile, filterfalse, pairwise, takewhile, zip_longest
 from typing import Any
 
 from more_itertools import is_sorted
@@ -51,7 +51,7 @@ def find_header(top: Mapping[int, Row], na: Sequence[str] = ()) -> int:
     """
     rows, lines = list(top.values()), list(top)
     index = _header_index(rows, lines, na)
-    if _looks_like_data(rows[index], [row for row in rows[index + 1 :] if _cells(row)], na):
+    if _looks_like_data(rows[index], [row for row in rows[index + 1 :] if _is_filled(row)], na):
         raise DataError(
             f"Row {lines[index] + 1}, {brief(_cells(rows[index]))}, looks like data and not like a header. "
             f"Pass header=False if it is data, or skip_rows={lines[index]} if it is the header."
@@ -109,7 +109,7 @@ class Body:
 
     def __init__(self, header: Row, first: Sequence[Row], na: Sequence[str], later_headers: str | None) -> None:
         self._na, self._skips = na, later_headers == "skip"
-        run = list(takewhile(_cells, dropwhile(lambda row: not _cells(row), first)))
+        run = list(takewhile(_is_filled, dropwhile(lambda row: not _is_filled(row), first)))
         if len(run) == 1 and run[0] is not first[0]:  # Gaps mean nothing if there is one before every row.
             run = []
         #: The header's cells by their columns, and the columns that start with numbers or dates.
@@ -222,12 +222,16 @@ def _cells(row: Row) -> list[Any]:
     return [cell for cell in row if cell is not None and (not isinstance(cell, str) or cell.strip())]
 
 
+def _is_filled(row: Row) -> bool:
+    return not all(map(is_blank, row))
+
+
 def _is_value(cell: Any) -> bool:
     return not isinstance(cell, str) or (not isinstance(cell, MarkedText) and bool(_VALUE.fullmatch(cell[:64])))
 
 
 def _is_words(row: Row) -> bool:
-    return not any(map(_is_value, _cells(row)))
+    return not any(map(_is_value, filterfalse(is_blank, row)))
 
 
 def _heads_values(row: Row, rest: Sequence[Row], na: Sequence[str]) -> bool:
