@@ -33,6 +33,7 @@ autodoc_default_options = {
 #: Only flowline makes objects of these classes, so their constructors are not public.
 RETURNED = {"AsyncStream", "Chain", "Dataset", "JobResult", "Pipeline", "Result", "Rows", "Stream", "TorchDataset"}
 RETURNED |= {"Call", "Failure", "Profile", "StepProfile", "Trace"}
+OPERATOR_PAGES = {"archive", "audio", "collate", "image", "text", "video"}
 
 
 def hide_private_constructors(app, what, name, value, options, signature, returns):
@@ -48,10 +49,13 @@ def describe_constants(app, what, name, value, options, lines):
                 lines[:] = comment
 
 
-def skip_overrides(app, what, name, member, is_skipped, options):
-    """A data source's version of a method of `IO` is listed only if it has a docstring of its own."""
-    is_override = inspect.isfunction(member) or isinstance(member, property)
-    return True if app.env.docname == "reference/io" and is_override and not member.__doc__ else None
+def skip_machinery(app, what, name, member, is_skipped, options):
+    """Users only call an operator, and a data source's method needs an entry only if it has its own docstring."""
+    page = app.env.docname.removeprefix("reference/")
+    if page in OPERATOR_PAGES:
+        return True if what == "class" else None
+    is_method = inspect.isfunction(member) or isinstance(member, property)
+    return True if page == "io" and is_method and not member.__doc__ else None
 
 
 def trim_examples(app, docname, source):
@@ -67,7 +71,7 @@ def allow_plurals_of_code(app, what, name, value, options, lines):
 def setup(app):
     app.add_lexer("marbles", TextLexer)
     app.connect("source-read", trim_examples)
-    app.connect("autodoc-skip-member", skip_overrides)
+    app.connect("autodoc-skip-member", skip_machinery)
     app.connect("autodoc-process-signature", hide_private_constructors)
     app.connect("autodoc-process-docstring", describe_constants)
     app.connect("autodoc-process-docstring", allow_plurals_of_code)
