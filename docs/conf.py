@@ -50,10 +50,10 @@ def describe_constants(app, what, name, value, options, lines):
 
 
 def skip_machinery(app, what, name, member, is_skipped, options):
-    """Users only call an operator, and a data source's method needs an entry only if it has its own docstring."""
+    """Users call an operator, or ask a crop for its box. A data source's method needs a docstring of its own."""
     page = app.env.docname.removeprefix("reference/")
     if page in OPERATOR_PAGES:
-        return True if what == "class" else None
+        return True if what == "class" and name != "draw_box" else None
     is_method = inspect.isfunction(member) or isinstance(member, property)
     return True if page == "io" and is_method and not member.__doc__ else None
 

@@ -25,7 +25,7 @@ from flowline.fingerprint.attached import Attached, users_code_in
 from flowline.fingerprint.errors import Opaque
 from flowline.fingerprint.packages import PYTHON, modes_for, versions
 from flowline.fingerprint.parts import parts_of
-from flowline.model.annotations import annotations_of
+from flowline.model.annotations import annotations_of, is_alias, value_of_alias
 
 #: For the classes of higher layers, a function that gives the parts of an instance that count.
 Rules = Mapping[type, Callable[[Any], Iterable[Any]]]
@@ -136,6 +136,8 @@ class Hasher:
             return self._class(value)
         if issubclass(kind, ModuleType):
             return self._module(value)
+        if is_alias(value) and not self._is_installed(value.__module__):
+            return "alias", value.__name__, value_of_alias(value)
         for base in kind.__mro__:
             if base in self._rules:
                 return self._rules[base](value)

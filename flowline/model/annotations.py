@@ -11,7 +11,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, ForwardRef, TypeVar
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
@@ -24,6 +24,18 @@ if sys.version_info >= (3, 14):
 else:
     signature = inspect.signature
     annotations_of = inspect.get_annotations
+
+
+def is_alias(value: object) -> bool:
+    """Whether it comes from `type Name = ...`, of Python 3.12 and later."""
+    return type(value).__name__ == "TypeAliasType"
+
+
+def value_of_alias(alias: Any) -> Any:
+    try:
+        return alias.__value__
+    except Exception:
+        return ForwardRef(alias.__name__)
 
 
 def copy_function(func: FunctionType) -> FunctionType:
@@ -40,9 +52,16 @@ def reduce_with_annotations(value: Any, reduce: Callable[[Any], Any]) -> Any:
     """Call `reduce`, which is cloudpickle's `reducer_override`, whether or not the annotations can be evaluated."""
     if type(value).__module__ == "annotationlib" and hasattr(value, "__forward_arg__"):
         return type(value), (value.__forward_arg__,)  # A ForwardRef would take all the globals of its module along.
+    if is_alias(value) and getattr(value, "__module__", None) in ("__main__", None):  # Pickle would send only its name.
+        kind: Any = type(value)
+        return functools.partial(kind, type_params=value.__type_params__), (value.__name__, value_of_alias(value))
     try:
+        if isinstance(value, TypeVar):  # The bound in `def f[T: Bound]` is deferred too.
+            _ = value.__bound__, value.__constraints__
         return reduce(value)
     except Exception:
+        if isinstance(value, TypeVar):
+            return TypeVar, (value.__name__,)
         if type(value) is not FunctionType:
             raise
     copy = copy_function(value)

@@ -9,6 +9,7 @@ import types
 import typing
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+from flowline.model.annotations import is_alias, value_of_alias
 from flowline.model.array import Array
 
 _NUMBERS: dict[object, type] = {int: numbers.Integral, float: numbers.Real, complex: numbers.Complex}
@@ -24,11 +25,8 @@ def is_type(kind: object) -> bool:
 def alternatives(kind: Any) -> tuple[type | Array, ...]:
     """The classes and `Array`s that a type allows, with `object` for whatever cannot be told at run time."""
     origin = get_origin(kind)
-    if type(alias := origin or kind).__name__ == "TypeAliasType":  # From `type X = ...`, as NumPy's NDArray is.
-        try:
-            return alternatives(alias.__value__)
-        except NameError:  # It names what is imported only for type checkers.
-            return (object,)
+    if is_alias(origin or kind):  # As NumPy's NDArray is.
+        return alternatives(value_of_alias(origin or kind))
     if origin is Annotated:
         return tuple(a for a in kind.__metadata__ if isinstance(a, Array)) or alternatives(kind.__origin__)
     if origin in (typing.Union, types.UnionType):

@@ -112,3 +112,21 @@ def task(n: Decimal) -> Decimal:
     project.edit("left: int", "left: float")
     assert project.run() == {"task": "ran"}
     assert project.run() == {"task": "skipped"}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the type statement")
+def test_a_scripts_type_aliases_and_type_parameters_reach_a_process_and_count_as_code(tmp_path):
+    program = """
+type Known = list[int]
+type Unknown[K] = dict[K, Decimal]
+
+def describe[T: Decimal](n: T, more: Unknown[str] = None) -> Known:
+    return [str(Known.__value__), type(more).__name__]
+
+print(*pipe.input("n").map("n", "m", describe, executor="process", workers=1, cache=True).output("m")(0)[0])
+"""
+    (tmp_path / "job.py").write_text(HEADER + program)
+    project, as_main = Project(tmp_path), "exec(compile(open('job.py').read(), 'job.py', 'exec'))"
+    assert project.python(as_main) == "list[int] NoneType"
+    project.edit("list[int]", "list[str]")
+    assert project.python(as_main) == "list[str] NoneType"

@@ -207,3 +207,20 @@ def test_slow_rows_after_thousands_of_instant_ones_still_run_64_at_a_time(tmp_pa
         print(sum(p.stream(range(5000 + 640))))
     """
     assert run_script(tmp_path, script) == str(10 * sum(range(64)))
+
+
+def test_a_memoized_function_of_the_script_loads_once_in_a_worker(tmp_path):
+    script = """
+        import functools
+        @functools.cache
+        def table():
+            return os.urandom(8).hex()
+        @functools.lru_cache(maxsize=None)
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        p = pipe.input("n").map("n", ("f", "t"), lambda n: (fibonacci(n), table()), executor="process", workers=1)
+        p = p.output("f", "t")
+        [(small, first)], [(large, second)] = p(10), p(80)
+        print(small, large, first == second)
+    """
+    assert run_script(tmp_path, script) == "55 23416728348467685 True"

@@ -11,7 +11,7 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
 
@@ -27,6 +27,7 @@ from flowline.model.failures import Failed
 # unpickling one again would rebind its methods to copies of their globals.
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _keys: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_MEMOIZED = type(lru_cache(len))
 #: Is shown each object that is not plain data, and may return what its `__reduce__` should have.
 Reducer = Callable[[Any], tuple[Any, ...] | None]
 
@@ -77,6 +78,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 key = _keys.setdefault(value, f"{os.getpid()}-{os.urandom(8).hex()}")
                 self._new[key] = _classes[key] = value
                 copyreg._slotnames(value)  # type: ignore[attr-defined]  # Or a later pickle of it would differ by this.
+        elif kind is _MEMOIZED and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
+            return _memoized, (value.__wrapped__, value.cache_parameters())  # Pickle would send only its name.
         elif kind.__name__ in ("Random", "RandomState") and (reduced := as_global_generator(value)):
             return reduced
         elif kind.__name__ in ("ObjectRef", "ActorHandle") and (ray := sys.modules.get("ray")):
@@ -120,6 +123,10 @@ def as_global_generator(value: object) -> tuple[Any, ...] | None:
 
 def classes_by_key(keys: Iterable[str]) -> dict[str, type]:
     return {key: kind for key in keys if (kind := _classes.get(key))}
+
+
+def _memoized(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def _known_class(key: str) -> type:
