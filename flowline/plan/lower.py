@@ -346,7 +346,7 @@ def _scope(node: Node, step: verbs.GatheringStep, rows: Joined) -> Column | None
         return None
     if isinstance(step, verbs.TimeWindowStep) and len(rows.columns[stamp := step.stamp].level) <= 1:
         raise SchemaError(
-            f"{step} gathers expanded rows, but its stamp {stamp!r} belongs to the input row. "
+            f"{step} gathers expanded rows, but its timestamp {stamp!r} belongs to the input row. "
             f"Say per=STREAM for windows across input rows, or per={stamp!r} to keep each input row apart."
         )
     return scope

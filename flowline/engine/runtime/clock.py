@@ -71,8 +71,8 @@ class Clock:
                 isinstance(stamp, int | numbers.Integral) and (int(stamp) < 10**9 or 10**11 <= int(stamp) <= 10**14)
             ):
                 raise SchemaError(
-                    f"{self._step} cannot tell the unit of the stamp {stamp!r}. "
-                    'Pass unit="s", "ms", "us" or "ns", or use datetime stamps.'
+                    f"{self._step} cannot tell the unit of the timestamp {stamp!r}. "
+                    'Pass unit="s", "ms", "us" or "ns", or use datetime timestamps.'
                 )
 
     def reads(self, stamp: Any) -> bool:
@@ -122,8 +122,8 @@ class Clock:
     def refusal(self, stamp: Any) -> SchemaError:
         like = "" if stamp is self._first else f", like the first one, {preview(self._first)}"
         return SchemaError(
-            f"{self._step} got {preview(stamp)} as the stamp in column {self._step.stamp!r}. "
-            f"A stamp is a finite number, a datetime, an np.datetime64 or a timedelta{like}."
+            f"{self._step} got {preview(stamp)} as the timestamp in column {self._step.stamp!r}. "
+            f"A timestamp is a finite number, a datetime, an np.datetime64 or a timedelta{like}."
         )
 
     def bounds(self, stamp: Any, end: int) -> tuple[Any, Any]:

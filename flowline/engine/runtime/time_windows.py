@@ -60,8 +60,8 @@ class Timing:
     def late(self, stamp: Any, row: Any) -> None:
         if not self._step.skips_late:
             raise LateRowError(
-                f"{self._step} got the stamp {stamp!r} after a window that it belongs to had closed. "
-                "Use lateness= to wait for rows that arrive out of order, per= or key= if the stamps of "
+                f"{self._step} got the timestamp {stamp!r} after a window that it belongs to had closed. "
+                "Use lateness= to wait for rows that arrive out of order, per= or key= if the timestamps of "
                 'several clocks are mixed, or on_late="skip" to leave late rows out.'
             )
         self._errors.report("late", self._step, row)

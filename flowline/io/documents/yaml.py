@@ -34,7 +34,7 @@ _SCALARS = {
 
 @data_node
 class YAML(File):
-    """One YAML document. No tag in it can run code, and only `true` and `false` are truth values.
+    """One YAML document. No tag in it can run code, and only `true` and `false` are booleans.
 
     >>> _ = open("config.yaml", "w").write("country: NO\\nzip: 0042\\nrate: 1e-3")
     >>> YAML("config.yaml").load()

@@ -222,7 +222,7 @@ def _array_column(values: list[Any], arrays: list[Any]) -> pa.Array:
         raise NoCommonTypeError("holds arrays with different numbers of axes")
     dtypes = {array.dtype for array in arrays}
     if any(map(np.ma.is_masked, arrays)) or len({dtype.kind == "b" for dtype in dtypes}) > 1:
-        raise NoCommonTypeError("holds masked arrays, or arrays of both truth values and numbers")
+        raise NoCommonTypeError("holds masked arrays, or arrays of both booleans and numbers")
     dtype = np.result_type(*dtypes)
     items = np.concatenate([array.ravel() for array in arrays], dtype=dtype)
     if dtype.kind == "f":

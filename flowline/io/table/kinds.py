@@ -44,7 +44,7 @@ def sort_of(kind: pa.DataType) -> str:
         return "numbers"
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "dates with a time zone" if getattr(kind, "tz", None) else "dates"
-    sorts = {pa.types.is_boolean: "truth values", pa.types.is_time: "times", pa.types.is_duration: "durations"}
+    sorts = {pa.types.is_boolean: "booleans", pa.types.is_time: "times", pa.types.is_duration: "durations"}
     return next((sort for test, sort in sorts.items() if test(kind)), "text")
 
 

@@ -1,4 +1,4 @@
-"""Reads a column of text as numbers, truth values or times, provided that nothing is lost.
+"""Reads a column of text as numbers, booleans or times, provided that nothing is lost.
 
 A *spelling* is one of the constants below or a `strptime` format.
 """
@@ -29,7 +29,7 @@ ISO = {
 EPOCH = date(1970, 1, 1)
 SPACES = " \u00a0\u202f"
 NOT_FINITE = r"nan|NaN|[-+]?(inf|Inf|Infinity)"
-#: Among numbers, dates or truth values, these stand for a missing value. Each has an n, which `typed_cells` relies on.
+#: Among numbers, dates or booleans, these stand for a missing value. Each has an n, which `typed_cells` relies on.
 MISSING = ("NA", "N/A", "n/a", "N/a", "na", "#N/A", "#NA", "<NA>", "NaT", "null", "NULL", "Null", "None", "\\N")
 #: NaN is a float, and so is a mark only among values that are not numbers.
 MISSING_OR_NAN = (*MISSING, "NaN", "nan")
