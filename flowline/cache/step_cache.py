@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -77,6 +78,7 @@ class StepCache:
         self._native: NativeFiles | None = None
         self._is_prepared = self._has_warned = self._is_off = False
         self._exit = ExitStack()
+        self._holders, self._lock = 1, threading.RLock()
 
     def key_of(self, args: Sequence[Any]) -> bytes | None:
         """None if this row must do without the cache."""
@@ -185,8 +187,18 @@ class StepCache:
             with reads.unrecorded():
                 warnings.warn(f"{self._step} does not cache some rows, as {why}.", RuntimeWarning, stacklevel=1)
 
+    def hold(self) -> bool:
+        """Have it take one more `close`, for a shared batch that may outlast the run. False if that comes too late."""
+        with self._lock:
+            self._holders += self._holders > 0
+            return self._holders > 0
+
     def close(self, was_abandoned: bool) -> None:
         """A stream that `was_abandoned` may have lain open while its user changed anything."""
+        with self._lock:
+            self._holders -= 1
+            if self._holders > 0:
+                return
         self._exit.close()
         self._store.close(self)
         if self._is_prepared and not self._is_off:

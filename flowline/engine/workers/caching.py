@@ -47,7 +47,7 @@ async def storing(
 ) -> list[Any]:
     """Make the attempt, and store its results. A cached step's rows go singly, so that each has its own reads."""
     task, (args,) = caller.task, rows
-    cache = caller.run.caches[task.step]
+    cache = caller.cache or caller.run.caches[task.step]
     keys, seen = cache.begin([*zip(*args, strict=True)] if task.is_batch else rows)
     with recording(seen):
         (outcome,) = outcomes = await attempt(caller, rows, origins)

@@ -17,6 +17,7 @@ from flowline.engine.runtime.events import Origin
 from flowline.engine.runtime.run import Run
 from flowline.engine.runtime.snapshot import snapshot
 from flowline.engine.runtime.wakeup import CancelScope, Wakeup
+from flowline.engine.workers.deadlocks import Wait
 from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
 from flowline.engine.workers.loop_bridge import LoopBridge
 from flowline.engine.workers.task import Args, Task
@@ -25,6 +26,8 @@ from flowline.model.iterators import stop
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+    from flowline.cache.step_cache import StepCache
 
 T = TypeVar("T")
 
@@ -64,11 +67,14 @@ class Caller(ABC):
     calls_in_place = False
     #: For the policy: whether its next attempt has waited for the rate already, and the pauses before its last one.
     has_turn, pauses_seen = False, 0
+    #: What stores the results of the shared batch that it works on, in the place of its own run's cache.
+    cache: StepCache | None = None
 
     def __init__(self, task: Task, run: Run, scope: CancelScope, limiter: CapacityLimiter) -> None:
         self.task, self.run, self.scope, self.limiter = task, run, scope, limiter
         self.bridge = LoopBridge(task.step, run, scope)
-        self._wakeup: Wakeup = _BridgedWakeup(self.bridge)
+        #: The limiter knows the worker by this.
+        self.wakeup: Wakeup = _BridgedWakeup(self.bridge)
 
     @abstractmethod
     async def attempt(self, rows: Sequence[Args], origins: Sequence[Origin]) -> list[Any]:
@@ -90,7 +96,7 @@ class Caller(ABC):
             channel.pour(children, None if self.task.step.backend.is_remote else snapshot, self._wait_for_room)
 
     def _wait_for_room(self, room: Wakeup) -> None:
-        self.limiter.release(self._wakeup)  # A run that nobody reads must not keep the others waiting.
+        self.limiter.release(self.wakeup)  # A run that nobody reads must not keep the others waiting.
         room.wait()
         self._acquire()
 
@@ -99,10 +105,10 @@ class Caller(ABC):
         """Within this, its thread may take work and do it."""
         try:
             self._acquire()
-            with self.limiter.substituted():
+            with self.limiter.substituted(self.wakeup):
                 yield
         finally:
-            self.limiter.release(self._wakeup)
+            self.limiter.release(self.wakeup)
 
     @property
     def is_permit_wanted(self) -> bool:
@@ -110,16 +116,20 @@ class Caller(ABC):
         return bool(self.limiter.waiting)
 
     def _acquire(self) -> None:
-        if not self.limiter.request(self._wakeup):
-            with self.scope.watching(self._wakeup):
-                while not self.limiter.request(self._wakeup):
-                    self._wakeup.wait(RECHECK_SECONDS)
-                    if not self.limiter.request(self._wakeup) and (lent := self.limiter.lent_to_this_thread()):
-                        self.limiter.release(self._wakeup)
+        if not self.limiter.request(self.wakeup):
+            with self.scope.watching(self.wakeup), Wait(self.task.step, self._holders_in_the_way) as wait:
+                while not self.limiter.request(self.wakeup):
+                    self.wakeup.wait(RECHECK_SECONDS)
+                    if not self.limiter.request(self.wakeup) and (lent := self.limiter.lent_to_this_thread()):
+                        self.limiter.release(self.wakeup)
                         self.limiter = lent
+                    wait.check()
+
+    def _holders_in_the_way(self) -> set[Wakeup]:
+        return self.limiter.holders() if self.wakeup in self.limiter.waiting else set()
 
     def close(self) -> None:
-        self.limiter.release(self._wakeup)  # In case Ctrl-C came just as it was to be released.
+        self.limiter.release(self.wakeup)  # In case Ctrl-C came just as it was to be released.
         self.bridge.close()
 
 
@@ -140,7 +150,7 @@ class InlineCaller(DirectCaller):
 
     def _each_with_permit(self, children: Iterator[Any]) -> Iterator[Any]:
         # One substitute for all children, since the generator may keep a run of its own pipeline open between them.
-        with self.limiter.substituted():
+        with self.limiter.substituted(self.wakeup):
             context = copy_context()
         try:
             while True:
@@ -148,7 +158,7 @@ class InlineCaller(DirectCaller):
                     self._acquire()
                     child = context.run(next, children, _END)
                 finally:
-                    self.limiter.release(self._wakeup)
+                    self.limiter.release(self.wakeup)
                 if child is _END:
                     return
                 yield child

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import types
 import weakref
-from collections.abc import Callable, Coroutine, Generator, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from contextlib import suppress
 from threading import RLock, get_ident
 from typing import Any
 
+from flowline.engine.workers.deadlocks import Wait, substitutes
 from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
 from flowline.engine.workers.waits_for import waits_for_this_thread
 from flowline.model.iterators import stop
@@ -31,19 +32,33 @@ class Mutex:
         #: The substitute lock of each call in progress, and its thread.
         self.calls: dict[Any, int] = {}
 
-    def free_lock(self, lock: Any) -> Any:
-        """`lock` once it is free, or else the substitute of a call that waits for this thread."""
-        while not lock.acquire(timeout=RECHECK_SECONDS):
-            lock = next((inner for inner, thread in self.calls.copy().items() if waits_for_this_thread(thread)), lock)
-        lock.release()  # The caller takes it in a `with`, which Ctrl-C cannot leave holding it.
+    def acquire(self, lock: Any) -> Any:
+        """Take `lock`, or else the substitute of a call that waits for this thread, and give the one that it took."""
+        with Wait(self._owner, lambda: (self,) if lock is self.lock else ()) as wait:
+            try:
+                while not lock.acquire(timeout=RECHECK_SECONDS):
+                    calls = self.calls.copy().items()
+                    lock = next((inner for inner, thread in calls if waits_for_this_thread(thread)), lock)
+                    wait.check()
+            except BaseException:
+                _release_if_held(lock)
+                raise
         return lock
+
+    def holders_of(self, substitute: Any) -> tuple[Mutex, ...]:
+        """It has one holder at a time, for which it stands itself."""
+        return (self,) if substitute in self.calls else ()
+
+
+def _release_if_held(lock: Any) -> None:
+    """Ctrl-C can come just after a lock was taken."""
+    with suppress(RuntimeError):
+        lock.release()
 
 
 _mutexes: weakref.WeakValueDictionary[int, Mutex] = weakref.WeakValueDictionary()  # By id: operators need no hash.
 _making = RLock()
-#: Inside a call that holds a mutex: the lock that stands in for it, should that call run a pipeline that needs it.
-_substitutes: ContextVar[Mapping[Mutex, Any]] = ContextVar("substitute locks")
-_NONE: Mapping[Mutex, Any] = {}
+_NONE: dict[Any, Any] = {}
 
 
 def mutex_of(owner: object) -> Mutex:
@@ -77,16 +92,23 @@ class _Exclusive:
         return self._iterate(inner, result) if self._expands and isinstance(result, Iterator) else result
 
     def _enter(self, inner: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        mutex, held = self._mutex, _substitutes.get(_NONE)
+        mutex, held = self._mutex, substitutes.get(_NONE)
         lock = held.get(mutex, mutex.lock)
-        with mutex.free_lock(lock) if mutex.calls else lock:
+        try:
+            if not lock.acquire(False):
+                lock = mutex.acquire(lock)
+        except BaseException:
+            _release_if_held(lock)
+            raise
+        with lock:  # Ctrl-C cannot leave a `with` holding it, so from here on only that does.
+            lock.release()
             try:
                 mutex.calls[inner] = get_ident()
-                _substitutes.set({**held, mutex: inner})
+                substitutes.set({**held, mutex: inner})
                 return function(*args)
             finally:
                 mutex.calls.pop(inner, None)
-                _substitutes.set(held)
+                substitutes.set(held)
 
     def _iterate(self, inner: Any, rows: Iterator[Any]) -> Iterator[Any]:
         try:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 
 from flowline.engine.runtime.wakeup import Wakeup
+from flowline.engine.workers.deadlocks import substitutes
 from flowline.engine.workers.waits_for import waits_for_this_thread
 
 #: How often a worker that waits for a permit asks again, since nothing says when a holder is stuck.
 RECHECK_SECONDS = 0.1
 #: The factors on the gap between calls: for a pause, for a call that succeeds, and the most that they add up to.
 _SLOWER, _FASTER, _SLOWEST = 1.5, 0.98, 32
-#: Inside a call that holds a permit of some limiter: the limiter that stands in for that one.
-_substitutes: ContextVar[Mapping[CapacityLimiter, CapacityLimiter]] = ContextVar("substitute limiters")
 
 
 class CapacityLimiter:
@@ -40,6 +38,7 @@ class CapacityLimiter:
         self.waiting: dict[Wakeup, None] = {}
         self._holders: set[Wakeup] = set()
         self._original = self
+        self._above: tuple[Wakeup, ...] = ()  # Of a substitute: the workers inside whose calls it stands in.
         self._calls: dict[CapacityLimiter, int] = {}  # The substitute of each call in progress, and its thread.
         self._lock = threading.RLock()  # Reentrant, since garbage collection may close a run from any line.
 
@@ -80,31 +79,38 @@ class CapacityLimiter:
 
     def current(self) -> CapacityLimiter:
         """The limiter for a run that starts here: this one, or within one of its own calls a substitute."""
-        return _substitutes.get({}).get(self, self)
+        limiter: CapacityLimiter = substitutes.get({}).get(self, self)
+        return limiter
 
     def lent_to_this_thread(self) -> CapacityLimiter | None:
         """The substitute of a call that waits for this thread, which lacks that call's context."""
         calls = self._original._calls.copy().items()
         return next((other for other, thread in calls if other is not self and waits_for_this_thread(thread)), None)
 
+    def holders(self) -> set[Wakeup]:
+        return self._holders.copy()
+
+    def holders_of(self, substitute: CapacityLimiter) -> tuple[Wakeup, ...]:
+        return substitute._above
+
     @contextmanager
-    def substituted(self) -> Iterator[None]:
+    def substituted(self, worker: Wakeup) -> Iterator[None]:
         """Make calls inside this. A function that calls its own pipeline would otherwise wait for its own permit."""
         substitute = CapacityLimiter(self.capacity)
-        substitute._original = self._original
-        token = _substitutes.set({**_substitutes.get({}), self._original: substitute})
+        substitute._original, substitute._above = self._original, (*self._above, worker)
+        token = substitutes.set({**substitutes.get({}), self._original: substitute})
         try:
             self._original._calls[substitute] = threading.get_ident()
             yield
         finally:
             self._original._calls.pop(substitute, None)
             with suppress(ValueError):  # Garbage collection can end a coroutine in any context.
-                _substitutes.reset(token)
+                substitutes.reset(token)
 
 
 def is_inside_a_call() -> bool:
-    """Whether this code runs inside a call that holds a permit of any step."""
-    return bool(_substitutes.get(None))
+    """Whether this code runs inside a call that holds a permit or a mutex of any step."""
+    return bool(substitutes.get(None))
 
 
 class RateLimiter:

@@ -20,13 +20,15 @@ from flowline.engine.runtime.reads import is_recording
 from flowline.engine.runtime.run import Run, Settings
 from flowline.engine.runtime.source import Source
 from flowline.engine.runtime.threads import starters
-from flowline.engine.runtime.wakeup import set_together
+from flowline.engine.runtime.wakeup import Wakeup, set_together
 from flowline.engine.workers.backends.base import Backend
 from flowline.engine.workers.backends.registry import backend_of
 from flowline.engine.workers.backlog import Backlog
 from flowline.engine.workers.bounds import most_shared_rows
 from flowline.engine.workers.caller import Caller
+from flowline.engine.workers.deadlocks import Wait
 from flowline.engine.workers.handlers import Handler
+from flowline.engine.workers.limits import RECHECK_SECONDS, is_inside_a_call
 from flowline.engine.workers.reorder_buffer import ReorderBuffer
 from flowline.engine.workers.task import Task
 from flowline.engine.workers.worker_group import Assignment
@@ -54,17 +56,29 @@ def share_of(task: Task, run: Run, buffer: ReorderBuffer) -> Share | None:
 class Share:
     """Stands for the workers of one run's queue. It holds that run's jobs until the batcher takes them."""
 
-    __slots__ = ("_batcher", "_deadline", "_run", "buffer", "is_closed", "jobs", "unsent", "wakeup")
+    __slots__ = (
+        "_batcher",
+        "_deadline",
+        "_next_check",
+        "_wait",
+        "buffer",
+        "is_closed",
+        "jobs",
+        "run",
+        "unsent",
+        "wakeup",
+    )
     #: The queue need not announce each job, since `note_input` sends them together.
     idle = 0
 
     def __init__(self, batcher: Batcher, run: Run, buffer: ReorderBuffer) -> None:
-        self._batcher, self._run, self.buffer, self.wakeup = batcher, run, buffer, run.wakeup
+        self._batcher, self.run, self.buffer, self.wakeup = batcher, run, buffer, run.wakeup
         #: The jobs that the reader has submitted since it last sent any, and those that wait for a batch.
         self.unsent: list[Event] = []
         self.jobs: deque[Event] = deque()
         self.is_closed = False
-        self._deadline = 0.0
+        self._deadline = self._next_check = 0.0
+        self._wait: Wait | None = None
 
     def is_wanted(self) -> bool:
         return not (self.is_closed or self.wakeup.is_abandoned)
@@ -85,8 +99,6 @@ class Share:
             batcher = self._batcher
             if batcher.max_wait and not self.jobs:
                 self._deadline = perf_counter() + batcher.max_wait
-            if batcher.lacks_cache:
-                batcher.open_cache()
             batcher.backlog.add(self, self.unsent)
             self.unsent.clear()
             self.wake_all()
@@ -98,14 +110,34 @@ class Share:
         """The queue calls this before each wait, and so each run keeps the time of `max_wait=` for its own rows."""
         if self.jobs:
             if self._deadline and perf_counter() < self._deadline:
-                self._run.waiter.end_by(self._deadline)
+                self.run.waiter.end_by(self._deadline)
             else:
                 self._batcher.backlog.hurry(self)
             self._batcher.wake_workers()
+        if not self.run.settings.suspends or is_inside_a_call():
+            self._watch_for_deadlock()
+
+    def _watch_for_deadlock(self) -> None:
+        """The step's function may itself be waiting for this run, which it started through another pipeline."""
+        batcher, now = self._batcher, perf_counter()
+        if now >= self._next_check:
+            if self._wait:
+                lent = batcher.limiter.lent_to_this_thread()
+                self._wait.check(batcher.limiter.holders_of(lent) if lent else ())
+            else:
+                self._wait = Wait(batcher.step, self._workers_in_the_way)
+            self._next_check = now + RECHECK_SECONDS
+        self.run.waiter.end_by(self._next_check)
+
+    def _workers_in_the_way(self) -> set[Wakeup]:
+        is_waiting = perf_counter() < self._next_check + RECHECK_SECONDS  # Otherwise nobody reads its run just now.
+        return self._batcher.workers_in_the_way(self) if is_waiting else set()
 
     def close(self) -> None:
         if not self.is_closed:
             self.is_closed = True
+            if self._wait:
+                self._wait.end()
             self._batcher.shares.discard(self)
             self._batcher.backlog.withdraw(self)
 
@@ -177,23 +209,16 @@ class Batcher(Handler):
         options, size = task.step.options, backend.worker_count(task.step)
         assert options.batch_size
         self._task, self._policy, self.max_wait = task, backend.policy, options.max_wait
+        self.step, self.limiter, self._size = task.step, backend.limiter, size
         self.most_rows, self.most_of_one_run = most_shared_rows(size, options.batch_size)
         self.backlog, self.shares = _SharedBacklog(size, options.batch_size), set[Share]()
-        self.is_closed, self.lacks_cache, self._opening = False, bool(options.cache), threading.Lock()
+        self.is_closed = False
+        self._serving: dict[Wakeup, Sequence[Share]] = {}  # By worker.
         self._run = run = Run(caller.resources, Source(None), FailureLog(()), Settings(is_shared=True, suspends=True))
         run.callers_loop = loop
         self._workers = backend.start_workers(Assignment(task, run, size, self.backlog, self))
         run.on_close(self._workers.close)
         run.resources.stats.add_backlog(task.step, self.backlog)
-
-    def open_cache(self) -> None:
-        """The batcher stores results, and each run looks its own rows up. The first miss has set the operator up."""
-        from flowline.engine.workers.caching import cache_of
-
-        with self._opening:
-            if self.lacks_cache:
-                Context().run(lambda: cache_of(self._task.step, self._run).find(None))
-                self.lacks_cache = False
 
     def wake_workers(self) -> None:
         if self._workers.idle:
@@ -201,6 +226,13 @@ class Batcher(Handler):
                 Context().run(self._workers.wake_all)  # A worker would inherit this caller's context variables.
             except RuntimeError as error:  # The system has no more threads, or the loop has closed.
                 self.fail(error)
+
+    def workers_in_the_way(self, share: Share) -> set[Wakeup]:
+        """The workers of which one must finish before `share` can get further."""
+        serving = self._serving.copy()
+        if share.jobs:
+            return set(serving) if len(serving) >= self._size else set()
+        return {worker for worker, shares in serving.items() if share in shares}
 
     def serve_on_thread(self, caller: Caller) -> None:
         starters.set(())  # This thread does not work for the one that happened to start it.
@@ -213,12 +245,23 @@ class Batcher(Handler):
             return
         shares, jobs = zip(*taken, strict=True)
         try:
-            columns, wanted = self._task.columns_of(jobs), [share.is_wanted for share in shares]
-            outcomes = await self._policy.batch(caller, columns, [None] * len(jobs), wanted)
+            outcomes = await self._call(caller, shares, jobs)
         except BaseException as error:
             self._finish(shares, jobs, [self._lost(error) for _ in jobs])
             raise
         self._finish(shares, jobs, outcomes)
+
+    async def _call(self, caller: Caller, shares: Sequence[Share], jobs: Sequence[Event]) -> list[Any]:
+        step, wanted = self.step, [share.is_wanted for share in shares]
+        if step.options.cache:  # Any run's cache can store the results. If none is still open, no row is wanted.
+            caller.cache = next((cache for share in shares if (cache := share.run.caches[step]).hold()), None)
+        try:
+            self._serving[caller.wakeup] = shares
+            return await self._policy.batch(caller, self._task.columns_of(jobs), [None] * len(jobs), wanted)
+        finally:
+            self._serving.pop(caller.wakeup, None)
+            if caller.cache:
+                caller.cache.close(was_abandoned=True)
 
     def _finish(self, shares: Sequence[Share], jobs: Sequence[Event], outcomes: Sequence[Any]) -> None:
         for share, job, outcome in zip(shares, jobs, outcomes, strict=True):
@@ -229,7 +272,7 @@ class Batcher(Handler):
 
     def _lost(self, cause: BaseException) -> Failed:
         """Each caller gets an error of its own, since each adds a note about its row."""
-        error = was_cancelled(self._task.step)
+        error = was_cancelled(self.step)
         error.__cause__ = cause
         return Failed(error, "", is_fatal=True)
 
@@ -243,16 +286,16 @@ class Batcher(Handler):
             share.wakeup.close(error)
 
     def close(self) -> None:
-        self.fail(was_cancelled(self._task.step))
-        self._run.resources.stats.remove_backlog(self._task.step, self.backlog)
+        self.fail(was_cancelled(self.step))
+        self._run.resources.stats.remove_backlog(self.step, self.backlog)
         self._run.finish()
 
 
 class _Batchers:
     """Holds the batchers of one step. There is usually one.
 
-    A coroutine can use only what its own loop has opened, and a cache stores under the identity of the code as it
-    was when its batcher started. So another loop or another identity gets another batcher.
+    A coroutine can use only what its own loop has opened. Worker processes keep the code that their batcher started
+    with, whose results a cache must not store for newer code. So another loop or another identity gets another one.
     """
 
     def __init__(self) -> None:

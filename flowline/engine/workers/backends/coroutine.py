@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from flowline.engine.runtime.channel import Channel
@@ -15,6 +15,7 @@ from flowline.engine.runtime.snapshot import snapshot
 from flowline.engine.runtime.wakeup import Cancelled, CancelScope
 from flowline.engine.workers.backends.base import Backend
 from flowline.engine.workers.caller import Caller, DirectCaller
+from flowline.engine.workers.deadlocks import Wait
 from flowline.engine.workers.exclusive import mutex_of
 from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
 from flowline.engine.workers.task import Args, Task
@@ -64,18 +65,24 @@ class _WaitingCaller(DirectCaller):
 class _LoopCaller(Caller):
     """Makes attempts in the coroutine that asks."""
 
-    _wakeup: AsyncWakeup
+    wakeup: AsyncWakeup
 
     def __init__(self, task: Task, run: Run, scope: CancelScope, limiter: CapacityLimiter) -> None:
         super().__init__(task, run, scope, limiter)
-        self._wakeup, self._timeout = AsyncWakeup(), task.step.options.timeout
+        self.wakeup, self._timeout = AsyncWakeup(), task.step.options.timeout
 
     async def acquire(self) -> None:
-        while not self.limiter.request(self._wakeup):
-            await self._wakeup.wait_async(RECHECK_SECONDS)
+        if not self.limiter.request(self.wakeup):
+            with Wait(self.task.step, self._holders_in_the_way) as wait:
+                while not self.limiter.request(self.wakeup):
+                    await self.wakeup.wait_async(RECHECK_SECONDS)
+                    wait.check()
+
+    def substituted(self) -> AbstractContextManager[None]:
+        return self.limiter.substituted(self.wakeup)
 
     def release(self) -> None:
-        self.limiter.release(self._wakeup)
+        self.limiter.release(self.wakeup)
 
     async def attempt(self, rows: Sequence[Args], origins: Sequence[Origin]) -> list[Any]:
         (args,) = rows
@@ -154,7 +161,7 @@ class _TaskGroup(WorkerGroup):
     async def _work(self) -> None:
         caller, served = _LoopCaller(self._task, self._run, self._scope, self._limiter), 0
         try:
-            with self._limiter.substituted():
+            with caller.substituted():
                 while self._backlog.has_work:
                     await caller.acquire()
                     await self._handler.serve(caller)
