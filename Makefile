@@ -79,7 +79,7 @@ build/lowest.txt: setup.cfg
 	sed -nE 's/^ +([A-Za-z0-9._-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' setup.cfg > $@
 
 # Every benchmark, or those in ONLY="rows photos". It fails if a target is missed.
-bench: .venv-bench/bench.installed .venv-ffmpeg $(foreach peer,jobs torchvision dali tensorflow,.venv-$(peer)/peers)
+bench: .venv-bench/bench.installed .venv-bench/minilm .venv-ffmpeg $(foreach peer,jobs torchvision dali tensorflow,.venv-$(peer)/peers)
 	LD_LIBRARY_PATH="$(CURDIR)/.venv-ffmpeg/lib" benchmarks/offline .venv-bench/bin/python -m benchmarks $(ONLY)
 
 # Pure Python on two threads. It needs the free-threaded build and two idle cores.
@@ -94,6 +94,11 @@ bench-free-threads: .venv-3.14t/core.installed
 %/peers:
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet $(PEERS)
+	touch $@
+
+# The benchmarks run without a network, so the model that they serve is downloaded first.
+.venv-bench/minilm: .venv-bench/bench.installed
+	.venv-bench/bin/python -c "from benchmarks.http_servers import load; load('MiniLM', may_download=True)"
 	touch $@
 
 # SPDL's decoder needs a recent FFmpeg.
