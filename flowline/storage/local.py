@@ -72,15 +72,16 @@ class CheckedReader(io.BufferedReader):
     """
 
     def __init__(self, path: str) -> None:
-        super().__init__(io.FileIO(path, opener=_open_replaceable))
+        self._raw = io.FileIO(path, opener=_open_replaceable)
+        super().__init__(self._raw)
         self._before = os.fstat(self.fileno())
         self._end = self._old_end() if stat.S_ISREG(self._before.st_mode) and self._before.st_size else None
 
     def _old_end(self) -> bytes:
         length = min(self._before.st_size, _END_BYTES)
-        self.raw.seek(self._before.st_size - length)
-        end = self.raw.read(length)
-        self.raw.seek(0)
+        self._raw.seek(self._before.st_size - length)
+        end = self._raw.read(length)
+        self._raw.seek(0)
         return end or b""
 
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
