@@ -88,7 +88,7 @@ bench-free-threads: .venv-3.14t/core.installed
 
 # These peers live apart, because they pin their own versions of pandas, pyarrow, torch or protobuf. Together: 8 GB.
 .venv-jobs/peers: PEERS = ordeq==1.4.2 taipy-core==4.1.1 taipy-common==4.1.1 more-itertools cloudpickle filelock
-.venv-torchvision/peers: PEERS = torch==2.14.1 torchvision==0.29.1
+.venv-torchvision/peers: PEERS = torch==2.14.1 torchvision==0.29.1 torchaudio==2.11.1 soundfile
 .venv-dali/peers: PEERS = nvidia-dali-cuda120==2.4.0 numpy
 .venv-tensorflow/peers: PEERS = tensorflow-cpu==2.21.0
 %/peers:

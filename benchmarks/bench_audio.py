@@ -1,10 +1,11 @@
-"""Sound files to log-mel beside librosa in its parallel runners, and each operator beside its librosa equivalent."""
+"""Sound files to log-mel beside librosa and torchaudio in parallel runners, and each operator beside librosa's."""
 
 from __future__ import annotations
 
 import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -16,6 +17,7 @@ from more_itertools import consume
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import race, target
+from benchmarks.photo_contenders.process import Library
 from benchmarks.sounds import RATE, music
 from flowline import pipe
 from flowline_ops import audio
@@ -79,10 +81,20 @@ def files_to_log_mel(folder, suffix, goal):
             return list(threads.map(lambda path: log_mel(*decode(path)), paths))
 
     def check(name, features):
-        assert np.abs(np.stack(features) - expected).max() < 0.01, name
+        if name.startswith("torchaudio"):  # It runs in another process, which sends features only when asked.
+            batches, numbers = torchaudio.call("epoch", name, len(paths))
+            assert numbers.tolist() == list(range(len(paths))), name
+            assert np.median(np.abs(np.concatenate(batches) - expected)) < 0.1, name
+        else:
+            assert np.abs(np.stack(features) - expected).max() < 0.01, name
 
-    with ProcessPoolExecutor(CORES, get_context("spawn"), one_native_thread) as processes:
+    consume(loader)  # If its workers were forked later, they would keep the pipe to torchaudio's process open.
+    with (
+        closing(Library("torchaudio", ".venv-torchvision", "benchmarks")) as torchaudio,
+        ProcessPoolExecutor(CORES, get_context("spawn"), one_native_thread) as processes,
+    ):
         runners = {
+            **{name: partial(torchaudio.call, "epoch", name) for name in torchaudio.call("prepare", (paths, CORES))},
             "librosa in DataLoader": lambda: [mel for batch in loader for mel in batch.numpy()],
             "librosa on threads": on_threads,
             "librosa in processes": lambda: list(processes.map(librosa_file, paths, chunksize=4)),
@@ -93,7 +105,7 @@ def files_to_log_mel(folder, suffix, goal):
         rates = race(title, "clips", {name: (run, len(paths)) for name, run in runners.items()}, check)
     ours, borrowed = rates.pop("flowline"), rates.pop("flowline's operators on a thread pool")
     print(f"  The gain is the operators': the pipeline runs at {ours / borrowed:.2f} × a thread pool that calls them.")
-    target(f"{suffix.upper()} to log-mel, × librosa's best", ours / max(rates.values()), at_least=goal)
+    target(f"{suffix.upper()} to log-mel, × the best peer", ours / max(rates.values()), at_least=goal)
 
 
 def duel(title, ours, theirs, repeats, tolerance=1e-5):

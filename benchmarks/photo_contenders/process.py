@@ -18,7 +18,7 @@ from benchmarks.photo_contenders.work import Epoch, Work
 ROOT = Path(__file__).parents[2]
 # By default glibc hands large blocks back and faults them in again, as its history decides, which costs torchvision up
 # to a third of its time. So the peers that resize with torch have that switched off. It slows DALI a little.
-_TUNED = ("torchvision", "grain")
+_TUNED = ("torchvision", "torchaudio", "grain")
 _KEEP_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
@@ -27,15 +27,15 @@ _KEEP_MEMORY = {
 
 
 class Library:
-    """The process of the module `with_NAME`, in the virtual environment `environment` or else in this one."""
+    """The process of `package.with_NAME`, in the virtual environment `environment` or else in this one."""
 
-    def __init__(self, name: str, environment: str | None = None) -> None:
+    def __init__(self, name: str, environment: str | None = None, package: str = __package__) -> None:
         python = ROOT / environment / "bin" / "python" if environment else Path(sys.executable)
         if not python.exists():
-            sys.exit(f"The photo benchmark needs {name}. Install it with: make {environment}/peers")
+            sys.exit(f"This benchmark needs {name}. Install it with: make {environment}/peers")
         self.name = name
         self._process = subprocess.Popen(
-            [python, "-m", __spec__.name, name],
+            [python, "-m", __spec__.name, f"{package}.with_{name}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=ROOT,
@@ -57,8 +57,8 @@ class Library:
 
 
 class _Contenders:
-    def __init__(self, name: str) -> None:
-        self._module = importlib.import_module(f"{__package__}.with_{name}")
+    def __init__(self, module: str) -> None:
+        self._module = importlib.import_module(module)
         self._epochs: dict[str, Epoch] = {}
 
     def prepare(self, work: Work) -> list[str]:
@@ -78,11 +78,11 @@ class _Contenders:
         return images, np.concatenate(labels)
 
 
-def _serve(name: str) -> None:
+def _serve(module: str) -> None:
     # Whatever a library prints must not get among the replies.
     with os.fdopen(os.dup(1), "wb") as replies:
         os.dup2(2, 1)
-        contenders = _Contenders(name)
+        contenders = _Contenders(module)
         while sys.stdin.buffer.peek():
             method, arguments = pickle.load(sys.stdin.buffer)
             pickle.dump(getattr(contenders, method)(*arguments), replies)
