@@ -7,6 +7,7 @@ seen to be opened, since that shows them to be for a reader whose files are reco
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -28,6 +29,8 @@ _ARROWS_STORES = re.compile(r"(?:S3|Gcs|Azure|Hadoop)FileSystem|pyarrow\._(?:s3|
 _STORE = re.compile(r"(?:s3a?|gc?s|az|abfss?|hdfs|oss|hf)://")
 _PLACEHOLDER = re.compile(r"[{%*?\[]")
 _ENDING = re.compile(r"(?<![\w.-])(?:(?<=%)\d*[a-z])?([\w.-]*\.[A-Za-z][A-Za-z\d]{0,11})\Z")
+#: Other programs change these all the time.
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev", "/dev/shm", "/proc", "/sys")
 _LONGEST_TEXT = 4096
 _MOST_FILES = 100_000
 
@@ -57,7 +60,7 @@ class NativeReads:
             ends = (_ENDING.search(piece[-64:]) for piece in local if not _exists(piece))
             self._endings = sorted({found[1] for found in ends if found})
             starts = {_PLACEHOLDER.split(piece)[0] for piece in local}
-            self._folders = {folder for start in starts if names_a_folder(folder := os.path.dirname(start))}
+            self._folders = {os.path.dirname(start) for start in starts if _starts_names(start)}
         #: A bare word that names a folder may be a dict's key, unless the code joins paths.
         has_slash = any(piece.startswith(("/", os.sep)) and not _exists(piece.rstrip("/\\")) for piece in local)
         joins = any(path[-2:] == ("path", "join") or path == ("join",) for r in readings for path in r.paths)
@@ -73,7 +76,11 @@ class NativeReads:
         return [*dict.fromkeys([*self.among(named), *in_code]), *([self._here] if self._endings else [])]
 
     def among(self, named: Iterable[str]) -> list[Place]:
-        return [Place(folder, True) for folder in named] if self._is_native and self._joins else []
+        return (
+            [Place(folder, True) for folder in named if folder not in _SHARED_FOLDERS]
+            if self._is_native and self._joins
+            else []
+        )
 
     def guesses(self, places: Iterable[Place], stems: Collection[str]) -> list[str]:
         """The files that exist under one of these names, with one of the endings or none."""
@@ -127,6 +134,14 @@ class Seen(NamedTuple):
         opened = [path for kind, path, state in states if kind == "file" and state != "folder"]
         others = [path for kind, path, state in states if kind == "written" or (kind == "named" and _is_file(state))]
         return cls([path for path in opened if path not in apart_from], opened + others)
+
+
+def _starts_names(text: str) -> bool:
+    """Whether a text is a folder with a slash and perhaps the start of some names in it, rather than a whole path."""
+    folder, start = os.path.split(text)
+    if not names_a_folder(folder) or folder in _SHARED_FOLDERS:
+        return False
+    return not start or (not _exists(text) and any(glob.iglob(f"{glob.escape(text)}*")))
 
 
 def _is_file(stamp: Any) -> bool:

@@ -400,3 +400,15 @@ def test_a_module_that_was_looked_for_and_appears_later_counts(look, tmp_path, m
     Path("lib/a_late_module.py").touch()
     importlib.invalidate_caches()
     assert run(task)[JSON(OUT)] == 2
+
+
+def test_a_whole_path_or_a_key_does_not_make_its_folder_count():
+    def count():
+        return natively("hidden.txt") + len({"logs": "logs/unused.out"})
+
+    task = node(count, outputs=JSON(OUT), skippable=True)
+    write(1)
+    for number in 1, 2:
+        digit_in("logs/today")(number)
+        result = run(task)
+    assert result.status["count"] == "skipped", result.reasons
