@@ -2,7 +2,7 @@
 
 A fingerprint is too slow for that. This keeps a list of the places from which the step's code reads, without those
 that it may write itself, and compares what they hold by identity. Of an array, a set or a large container, it
-compares a *sign* that is quick to take: some items, or the length.
+compares a *sign* that is quick to take: some items, or the length. Those are compared whole once, as the run ends.
 
 >>> config = {"size": 3}
 >>> settings = Settings([lambda text: text[: config["size"]]], operator=None, made_by_setup=())
@@ -25,6 +25,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from flowline.fingerprint.packages import versions
 
@@ -69,6 +70,8 @@ class Settings:
         #: Whether the code assigns a variable that outlasts a call, or may add to a dict that does.
         self.has_own_state = any(each.assigned for each in names)
         self._signs = [*filter(None, map(_sign_of, arrays[:: len(arrays) // _MOST_ARRAYS + 1]))]
+        self._digests = [(array, _digest_of(array)) for array in arrays]
+        self._containers: list[tuple[Any, list[Any]]] = []
         roots: list[Getter] = []
         for function, own in zip(functions, names, strict=True):
             roots += [partial(function.__globals__.get, name) for name in own.globals - assigned]
@@ -95,6 +98,7 @@ class Settings:
         if kind in _CHANGE:
             if not self._used.isdisjoint(_CHANGE[kind]):
                 return []
+            self._containers.append((value, _members(value)))
             if kind is set or len(value) > _MOST_PLACES:
                 self._signs.append(value.__len__)
                 return []
@@ -111,6 +115,13 @@ class Settings:
         if self._signs and [*map(call, self._signs)] != self._first_signs:
             return False
         return not self._getters or all(map(is_, map(call, self._getters), self._values))
+
+    def are_wholly_unchanged(self) -> bool:
+        """Compare every item, which is too slow to do for each row."""
+        if not all(_digest_of(array) == digest for array, digest in self._digests):
+            return False
+        compared = ((_members(container), then) for container, then in self._containers)
+        return all(len(now) == len(then) and all(map(is_, now, then)) for now, then in compared)
 
 
 class Weights:
@@ -141,6 +152,17 @@ def _sign_of(array: Any) -> Getter | None:
         return plain.tobytes
     places = np.linspace(0, plain.size - 1, _SAMPLES).astype(np.intp)
     return lambda: plain.flat[places].tobytes()
+
+
+def _digest_of(array: Any) -> int | None:
+    try:
+        return xxh3_64_intdigest(np.asarray(array if isinstance(array, np.ndarray) else array.detach()).ravel("K").data)
+    except (TypeError, ValueError, RuntimeError):  # Such as a tensor on a GPU, which only its version stands for.
+        return None
+
+
+def _members(container: Any) -> list[Any]:
+    return [*container, *container.values()] if type(container) is dict else list(container)
 
 
 def _item(container: Any, key: Any) -> Any:

@@ -203,4 +203,9 @@ class StepCache:
         self._store.close(self)
         if self._is_prepared and not self._is_off:
             self._is_prepared = False
-            self._identity.note_own_changes(is_sure=not was_abandoned)
+            settings = self._identity.settings
+            if not settings.are_unchanged() or settings.are_wholly_unchanged():  # Each store has made the quick check.
+                self._identity.note_own_changes(is_sure=not was_abandoned)
+            else:
+                self._store.remove_own()
+                self._warn("one of its settings was changed during the run, and some rows may be from before that")

@@ -17,6 +17,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -144,6 +145,7 @@ class Store:
         self._path, self._step = path, step
         self._runs: weakref.WeakSet[object] = weakref.WeakSet()
         self._lock = threading.RLock()
+        self._own: list[str] = []  # The segments that it has written.
         self._forget()
 
     @staticmethod
@@ -292,7 +294,17 @@ class Store:
             rows = _File(self._path / f"{name}.rows", flags)
             self._writer = name, rows, _File(self._path / f"{name}.keys", flags)
         self._segment(name)
+        self._own.append(name)
         return self._writer
+
+    def remove_own(self) -> None:
+        """Remove all that this process has stored, since some of it may be wrong."""
+        with self._lock, unrecorded():
+            own, self._own = self._own, []
+            self._forget()
+            for name, suffix in product(own, ("keys", "rows")):
+                with suppress(OSError):
+                    os.unlink(self._path / f"{name}.{suffix}")
 
     def _end_segment(self) -> None:
         self._writer, self._written = None, 0

@@ -425,3 +425,17 @@ def test_a_mode_of_torch_that_is_set_outside_the_step_counts():
         for is_on, expected in (False, "torch.float32"), (True, "torch.bfloat16"), (False, "torch.float32"):
             with torch.autocast("cpu", enabled=is_on):
                 assert (list(p.stream([2])), run(task)[JSON("dtype.json")]) == ([expected], expected)
+
+
+@pytest.mark.parametrize("make", [lambda: dict.fromkeys(range(9999), 0), lambda: [0] * 9999, lambda: np.zeros(9999)])
+def test_one_item_of_a_large_setting_that_is_replaced_during_a_run_spoils_no_entry(make):
+    table = make()
+    p = mapping(lambda key: int(table[key]))
+    stream = p.stream([1, 2])
+    assert next(stream) == 0
+    table[1] = table[2] = 5
+    with pytest.warns(RuntimeWarning, match="settings was changed"):
+        assert list(stream) == [5]
+    assert list(p.stream([1, 2])) == [5, 5]
+    table[1] = table[2] = 0
+    assert list(p.stream([1, 2])) == [0, 0]
