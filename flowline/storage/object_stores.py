@@ -56,6 +56,7 @@ class ObjectStore(Remote):
 class S3(ObjectStore):
     """S3, which writes an object only if it is still the one that was read."""
 
+    _ties_ranges_to_a_version = True
     _MOST_BYTES_IN_ONE_REQUEST = 5 << 30
     #: What an object is stored with besides its bytes. An update writes a new object, so it must pass them on.
     _PROPERTIES = (

@@ -32,6 +32,8 @@ class Memory(Remote):
 class Chained(Remote):
     """A file in an archive or behind a cache, such as `zip://a.csv::s3://bucket/all.zip`."""
 
+    _ties_ranges_to_a_version = True  # A cache reads its own copy, and an archive has checksums.
+
     def _open(self, opened: ExitStack, sparse: bool) -> BinaryIO:
         try:
             return super()._open(opened, sparse)

@@ -25,6 +25,7 @@ _ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410
 _ERRNO_OF_CLASS = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES, IsADirectoryError: errno.EISDIR}
 #: A file of up to this size is fetched in one request, without asking for its size first.
 SMALL_BYTES = 1 << 19
+_CHANGED = "The file changed while it was being read"
 _COLONS = "\ue000"  # A character for private use, which stands in for two colons.
 #: A few locks serve all URLs. A forked process has its own, since it may inherit one that is held.
 _turns: dict[tuple[int, int], threading.Lock] = {}
@@ -34,6 +35,7 @@ class Remote(Store):
     """A file system with real folders, such as SFTP's, where a draft is uploaded and then renamed."""
 
     _options: ClassVar[dict[str, Any]] = {}
+    _ties_ranges_to_a_version = False
 
     def __init__(self, url: URL) -> None:
         self._url, self._path = url, ""
@@ -64,7 +66,7 @@ class Remote(Store):
             number = _ERRNO_OF_CLASS.get(type(error), errno.EIO)  # type: ignore[arg-type]
             return number, os.strerror(number) if reason in (self._path, self._url.reveal()) else reason
         if status == HTTPStatus.PRECONDITION_FAILED:
-            return errno.EIO, "The file changed while it was being read"
+            return errno.EIO, _CHANGED
         said = getattr(error, "message", None) or (reason if reason not in (self._path, self._url.reveal()) else "")
         return _ERRNO_OF_STATUS.get(status, errno.EIO), f"HTTP {status} {said}".strip()
 
@@ -102,7 +104,18 @@ class Remote(Store):
         file = opened.enter_context(self._system.open(self._path, "rb", cache_type="none"))
         if getattr(file, "size", None) is None or not file.seekable():
             return opened.enter_context(seekable_copy(file))
+        if (sparse or file.size > SMALL_BYTES) and not self._ties_ranges_to_a_version:
+            opened.enter_context(self._unchanged())
         return self._in_ranges(file, sparse)
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        """Raise after the block if the file has been written meanwhile, since its ranges may be of two versions."""
+        before = self.status()
+        yield
+        self._system.invalidate_cache()
+        if self.status() != before:
+            raise OSError(errno.EIO, _CHANGED, str(self._url))
 
     def _in_ranges(self, file: Any, sparse: bool) -> io.BufferedReader[RangeReader]:
         def fetch(start: int, end: int) -> bytes:

@@ -262,3 +262,31 @@ def test_a_file_may_be_added_to_or_replaced_while_it_is_read():
         with storage.writing("a.txt") as new:
             new.write(b"new\n")
         assert file.read().split() == [b"old", b"more"]
+
+
+def test_a_file_in_any_remote_store_that_changes_between_its_ranges_raises():
+    from fsspec import AbstractFileSystem, register_implementation
+    from fsspec.spec import AbstractBufferedFile
+
+    stored = {"bytes": b"a" * (1 << 20), "version": 1}
+
+    class File(AbstractBufferedFile):
+        def _fetch_range(self, start, end):
+            return stored["bytes"][start:end]
+
+    class Far(AbstractFileSystem):
+        protocol = "far"
+
+        def info(self, path, **_):
+            return {"name": path, "type": "file", "size": len(stored["bytes"]), "mtime": stored["version"]}
+
+        def _open(self, path, mode="rb", **_):
+            return File(self, path, mode)
+
+    register_implementation("far", Far, clobber=True)
+    with storage.reading("far://a.bin") as file:
+        assert file.read() == stored["bytes"]
+    with pytest.raises(OSError, match="changed while"), storage.reading("far://a.bin", sparse=True) as file:
+        file.read(1)
+        stored.update(bytes=b"b" * (1 << 20), version=2)
+        file.read()
