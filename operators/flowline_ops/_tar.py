@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from functools import partial
+from posixpath import normpath
 from typing import IO, Any, NamedTuple
 
 from flowline_ops._damage import read_at
@@ -32,7 +33,7 @@ class _Entry(NamedTuple):
     name: str
     size: int
     read: Callable[[], bytes]
-    link: str | None  # The file that a hard link names.
+    link: str | None  # The file that a hard link names, without any "./".
 
 
 def tar_members(file: IO[bytes], wants: Callable[[str], object], max_bytes: int) -> Generator[Member, None, None]:
@@ -61,10 +62,11 @@ def _copy_linked_files(file: IO[bytes], copies: IO[bytes], max_bytes: int) -> di
     latest: dict[str, tuple[int, int]] = {}
     places = {}
     for entry in _entries(file):
+        name = normpath(entry.name)
         if entry.link in latest:
-            places[entry.offset] = latest[entry.name] = latest[entry.link]
-        elif entry.link is None and entry.name in linked:
-            latest[entry.name] = copies.tell(), entry.size
+            places[entry.offset] = latest[name] = latest[entry.link]
+        elif entry.link is None and name in linked:
+            latest[name] = copies.tell(), entry.size
             if entry.size <= max_bytes:  # A larger one is refused unread.
                 copies.write(entry.read())
     return places
@@ -103,7 +105,7 @@ def _entries(file: IO[bytes]) -> Iterator[_Entry]:
             yield entry
         elif kind == _HARD_LINK:
             link = extended.get(b"linkpath") or header[157:257].partition(b"\0")[0]
-            yield _Entry(start, name, 0, bytes, link.decode(errors="surrogateescape"))
+            yield _Entry(start, name, 0, bytes, normpath(link.decode(errors="surrogateescape")))
         elif kind in _FILES and not name.endswith("/"):  # The oldest format marks a folder by its slash alone.
             yield _Entry(start, name, size, partial(_read, file, size), None)
         start, extended = end, {}

@@ -204,3 +204,12 @@ def test_a_sparse_file_has_its_zeros(tmp_path, options):
     command = ["tar", "--sparse", "--hole-detection=raw", *options.split(), "-c", "holes", "next"]
     shard = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
     assert list(archive.members()(shard)) == [("holes", (tmp_path / "holes").read_bytes()), ("next", b"x")]
+
+
+def test_a_hard_link_may_spell_its_file_another_way():
+    files = [
+        ("a", b"1"),
+        ("./b", b"2"),
+        *((name, {"type": tarfile.LNKTYPE, "linkname": name[1:]}) for name in ("x./a", "yb")),
+    ]
+    assert [data for _, data in archive.members()(packed("tar", files))] == [b"1", b"2", b"1", b"2"]
