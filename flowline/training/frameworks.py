@@ -59,6 +59,23 @@ class LightningFollower:
             )
         elif is_new or resumes:
             dataset.set_epoch(_first_epoch(loop, rows))
+            self._skip_trained_batches(loop, rows)
+
+    def _skip_trained_batches(self, loop: Any, rows: object) -> None:
+        """A plain DataLoader has no state. Lightning would give it the rest of the steps from the epoch's first row."""
+        batches, dataset = loop.epoch_loop.batch_progress, self._dataset
+        if not (loop.restarting and batches.current.processed) or (batches.is_last_batch and _is_done(batches)):
+            return
+        for loader in loop._combined_loader.flattened:
+            if getattr(loader, "dataset", None) is rows and not hasattr(loader, "load_state_dict"):
+                if loader.num_workers:
+                    raise ValueError(
+                        "This checkpoint is from within an epoch, and a DataLoader's workers cannot find their places "
+                        "in it. Use num_workers=0 or a checkpoint from the end of an epoch. In later runs, give "
+                        "Lightning the dataset itself, or torchdata's StatefulDataLoader."
+                    )
+                trained = batches.current.processed * (loader.batch_size or 1)
+                dataset._move_to(dataset._after_rows(dataset._position, trained))
 
     def before_epoch(self, rows: object) -> None:
         self.follow(rows)
@@ -121,6 +138,11 @@ def _first_epoch(loop: Any, rows: object) -> int:
     has_workers = any(getattr(loader, "num_workers", 0) for loader in loaders)
     drops = batches.current.processed == batches.current.completed and has_workers
     return int(epochs.started - drops)
+
+
+def _is_done(batches: Any) -> bool:
+    """Whether the batch that was read last has been trained on."""
+    return bool(batches.current.ready == batches.current.processed)
 
 
 def _reads_directly(loop: Any, rows: object) -> bool:

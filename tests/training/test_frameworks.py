@@ -124,6 +124,15 @@ def test_lightning_resumes_a_data_loader_in_the_next_epoch(loader, tmp_path):
         frameworks.fit(frameworks.Model(loader, estimates=True), resume_from=tmp_path / "epoch=0.ckpt")
 
 
+def test_lightning_resumes_a_plain_data_loader_within_an_epoch_unless_it_has_workers(tmp_path):
+    loader = "DataLoader, no workers"
+    unbroken = frameworks.fit(frameworks.Model(loader), frameworks.checkpoints(tmp_path))
+    for done in (1, 6, 7):
+        assert frameworks.fit(frameworks.Model(loader), resume_from=tmp_path / f"step={done}.ckpt") == unbroken[done:]
+    with pytest.raises(ValueError, match="num_workers=0"):
+        frameworks.fit(frameworks.Model("DataLoader"), resume_from=tmp_path / "step=6.ckpt")
+
+
 def test_lightning_refuses_to_lose_the_batch_that_it_read_ahead_of_a_loader(tmp_path):
     loader = "StatefulDataLoader, no length"
     frameworks.fit(frameworks.Model(loader), frameworks.checkpoints(tmp_path))
