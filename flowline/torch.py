@@ -137,7 +137,8 @@ class TorchDataset(IterableDataset):
         elif not (is_misplaced := self._epochs.is_within()):
             at, left = dataset._start_of(self._epochs.join()), self._epochs.left_by_worker()
             fits = left and (left.epoch, left.split, left.revision) == (at.epoch, split, at.revision)
-            dataset._move_to(left if left and fits else at)
+            is_known = at.behind == (at.epoch, 0) and at.split == split  # A persistent worker is there already.
+            dataset._move_to(left if left and fits and not is_known else at)
         return _refusal() if is_misplaced else _Pass(self)
 
     def __getstate__(self) -> dict[str, Any]:

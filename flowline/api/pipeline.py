@@ -100,7 +100,7 @@ class Pipeline(Drawable):
     ) -> Dataset:
         """The rows of `stream(source)`, epoch after epoch, with a position that can be saved.
 
-        `shuffle` permutes an indexable source anew in each epoch. `shard=(index, count)` reads one of
+        `shuffle` permutes the source's rows or files in each epoch. `shard=(index, count)` reads one of
         `count` disjoint parts, which `uneven` makes equally long. `steps_per_epoch` gives exactly so
         many rows, reading the shard again if need be.
 

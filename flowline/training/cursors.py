@@ -47,7 +47,6 @@ class Reading(NamedTuple):
     shuffle_key: tuple[Any, ...] = ()  # Without one, the first pass is in the source's own order.
     share: tuple[int, int] = (0, 1)  # Which of how many disjoint parts to read.
     restarts: int = 0  # How often an endless mix has started the source again.
-    lap: int = 0  # As `Position.lap`. It changes the order within a share, and never which rows are in it.
 
     @property
     def order_key(self) -> tuple[Any, ...]:
@@ -56,7 +55,7 @@ class Reading(NamedTuple):
     @property
     def draw_key(self) -> Any:
         is_plain = not self.order_key and self.share == (0, 1)
-        return 0 if is_plain else (self.order_key, self.epoch, self.share, self.lap)
+        return 0 if is_plain else (self.order_key, self.epoch, self.share)
 
 
 def read(source: Any, how: Reading, cursor: Any) -> Pairs:

@@ -58,7 +58,8 @@ class Dataset(Outcome):
         self._progress = progress
         self._source = EpochSource(source, runner.names, shuffle, seed)
         prefetch = whole_number(prefetch, "prefetch", "dataset", least=0)
-        self._laps = Laps(runner, self._source, prefetch, span_epochs=self._steps is not None and not shuffle)
+        span_epochs = self._steps is not None and not self._source.permutes_rows
+        self._laps = Laps(runner, self._source, prefetch, span_epochs)
         recipe = recipe_of(runner.output)
         self._shape = shape_of(recipe)
         self._unordered = next((str(step) for step in calling(runner.steps) if not step.options.ordered), None)

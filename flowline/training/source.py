@@ -45,6 +45,8 @@ class EpochSource:
         self.is_in_memory = all(is_in_memory(part) or isinstance(part, dict) for part in self._parts)
         self.is_endless = isinstance(source, Mix) and source.until == "forever"
         self.datasets = [part for part in _unmixed(source) if "flowline.Dataset" in kinds_of(part)]
+        #: Whether any row may come early in an epoch. The last rows of a file never do, however files are shuffled.
+        self.permutes_rows = shuffle and self._is_indexable
         self._was_opened = self._had_rows = False
 
     def length(self) -> int | None:
@@ -77,7 +79,7 @@ class EpochSource:
         if self._is_indexable:
             opened = self._open_indexed(epoch, lap, split, first, start)
         else:
-            opened = self._open_stream(epoch, lap, split, first, start)
+            opened = self._open_stream(epoch, split, first, start)
         return _counting_rows(opened, first, start) if isinstance(self._source, Mix) else opened
 
     def _open_indexed(self, epoch: int, lap: int, split: Split, first: int, start: Bookmark) -> Lap:
@@ -109,7 +111,7 @@ class EpochSource:
             lambda number: int(indexes_at(np.array([places.index_at(number)]))[0]),
         )
 
-    def _open_stream(self, epoch: int, lap: int, split: Split, first: int, start: Bookmark) -> Lap:
+    def _open_stream(self, epoch: int, split: Split, first: int, start: Bookmark) -> Lap:
         for part in _unmixed(self._source):
             if self._was_opened and isinstance(part, Iterator):
                 raise _used_up("is an iterator, which can be read only once")
@@ -127,7 +129,7 @@ class EpochSource:
         opened = opened._replace(indexes=partial(self._stream_indexes, split, first))
         if not (hasattr(self._source, "_read_after") or hasattr(self._source, "_pieces")):
             return opened._replace(rows=self._dealt(lambda: open_rows(self._source, self._names), split, first))
-        how = Reading(self._names, epoch, (self.seed, epoch) if self.shuffle else (), lap=lap)
+        how = Reading(self._names, epoch, (self.seed, epoch) if self.shuffle else ())
         # The rows that pad a shard are the epoch's first, which no cursor leads back to.
         can_jump = split.uneven != "pad" or split.shard[1] == 1
         start = start if can_jump and start.row <= first else start._replace(row=0, cursor=None)
@@ -157,7 +159,6 @@ class EpochSource:
 
         if not self.has_one_order(split):
             return after(how._replace(share=(split.start, split.stride)))
-        how = how._replace(lap=0)  # Another order would deal other rows to this split.
         return _following(after(how), split) if start.row else self._dealt(lambda: after(how), split, 0)
 
     def _dealt(self, open_whole: Callable[[], Iterator[Any]], split: Split, first: int) -> Pairs:

@@ -35,6 +35,7 @@ def cases():
     }
     found = {name: chain.output("n").dataset(range(60), shuffle=True, seed=3) for name, chain in chains.items()}
     paired = long.concat(rows.time_window("n", "short", "n", 2, 2, sum, unit="s")).map(("long", "short"), "n", max)
+    datasets = [chains[name].output("n").dataset(range(40), shuffle=True) for name in ("a buffer", "children")]
     return found | {
         "a total": rows.reduce("n", "all", sum).map(("n", "all"), "n", divmod).output("n").dataset(range(60)),
         "time windows": long.output("long").dataset(range(60)),
@@ -46,6 +47,8 @@ def cases():
         "laps": plain.dataset(range(8), shuffle=True, shard=(1, 2), steps_per_epoch=30),
         "a mix": plain.dataset(mix([range(50), range(100, 120)], [2, 1], seed=4), shuffle=True),
         "a mix of streams": plain.dataset(mix([Unindexed(), range(100, 120)], [2, 1], seed=4)),
+        "a shard of a mix of datasets": plain.dataset(mix(datasets, [3, 1], seed=2), shard=(1, 3)),
+        "a nested mix": plain.dataset(mix([mix([range(40), range(50, 90)]), mix([Unindexed(), [-1]]), [-2]], seed=1)),
     }
 
 

@@ -169,3 +169,23 @@ def test_shuffled_files_move_to_other_ranks_only_with_uneven():
 def test_a_file_of_many_small_row_groups_loses_none():
     source, rows = stored("row groups", [2, 0, 1] * 50)
     assert sorted(same.dataset(source, shuffle=True)) == rows
+
+
+def test_short_epochs_reach_the_ends_of_shuffled_files():
+    source, rows = stored("lines", [20] * 3)
+    ds = same.dataset(source, shuffle=True, steps_per_epoch=10)
+    first, second = ([n for _ in range(6) for n in ds] for _ in range(2))
+    assert sorted(first) == sorted(second) == rows and first != second
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("persistent", [False, True])
+def test_loader_workers_share_shuffled_files_over_short_epochs(persistent):
+    from torch.utils.data import DataLoader
+
+    from flowline.torch import as_torch
+
+    source, rows = stored("lines", [10] * 5)
+    ds = as_torch(same.dataset(source, shuffle=True, steps_per_epoch=10))
+    loader = DataLoader(ds, batch_size=None, num_workers=2, persistent_workers=persistent)
+    assert sorted(n for _ in range(5) for n in loader) == rows
