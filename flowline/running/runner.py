@@ -131,7 +131,7 @@ class Runner:
             return blocks
         program = self.program(_as_recorded(variant))
         rows = run.source.rows
-        if isinstance(rows, AsyncIterable) and not hasattr(rows, "__next__"):
+        if not run.source.is_ready and isinstance(rows, AsyncIterable) and not hasattr(rows, "__next__"):
             from flowline.running.async_stream import read_async
 
             rows = read_async(rows, run, program.takes_idle)

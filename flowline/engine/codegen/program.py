@@ -25,7 +25,7 @@ from flowline.engine.runtime.events import Events
 from flowline.engine.runtime.pairing import Side, pair_branches, pair_in_line
 from flowline.engine.runtime.reducing import in_other_loops, lend_bare_rows, lend_rows, takes_bare_rows
 from flowline.engine.runtime.run import Run
-from flowline.engine.workers.queue import through_queue
+from flowline.engine.workers.queue import through_queue, through_share
 from flowline.engine.workers.serial import inline_batches
 from flowline.engine.workers.task import Task
 from flowline.model import ops
@@ -79,6 +79,7 @@ class Program:
         self._conventions = Conventions(
             row, variant.stoppable, variant.counting, variant.notes_arguments, owns_run, self._fork
         )
+        self._is_for_calls = variant.for_calls
         self.generators = self._compile(line, is_main=True)
         del self._conventions
 
@@ -102,6 +103,8 @@ class Program:
             task, how = Task.of(op), (tag(op.place), op.ordered, not line.reads_ahead(index + 1))
             if op.is_inline:
                 return lambda events, run, *_: Chained.of(inline_batches(events, run, task))
+            if self._is_for_calls and op.step.options.shared and not op.step.options.cache and _is_input(op.place.flow):
+                return lambda events, run, *_: through_share(events, run, task, *how)
             return lambda events, run, *_: Chained.of(through_queue(events, run, task, *how))
         assert isinstance(op, ops.StreamingReduce | ops.Pair)
         made, end = tag(op.flow.place()), tag(op.end)
@@ -136,3 +139,9 @@ class Program:
             Side(self._conventions.tag(feed), tuple(slot.absent for slot in carried), line)
             for feed, carried, line in zip(pair.feeds, pair.carried, lines, strict=True)
         ]
+
+
+def _is_input(flow: ops.Flow) -> bool:
+    """Whether its rows are the input rows, of which a call has one."""
+    maker = flow.place().maker
+    return isinstance(maker, ops.Loop) and isinstance(maker.sources[0], ops.Input)

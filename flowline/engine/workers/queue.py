@@ -46,7 +46,7 @@ from flowline.engine.workers.sharing import share_of
 from flowline.engine.workers.strategies import Rows, SharedBatches, strategy_for
 from flowline.engine.workers.task import Task
 from flowline.engine.workers.worker_group import Assignment, Workers
-from flowline.model.iterators import stop
+from flowline.model.iterators import Chained, stop
 from flowline.model.step import Step
 
 #: Handing on more rows than this between two reads would wake the garbage collector for nothing.
@@ -67,6 +67,38 @@ def through_queue(events: Events, run: Run, task: Task, tag: int, ordered: bool,
     finally:
         if queue:
             queue.close()
+        stop(events)
+
+
+def through_share(events: Events, run: Run, task: Task, tag: int, ordered: bool, is_last: bool) -> Events:
+    """The events themselves, for a shared step that gets one row at most. A queue would double a call's cost."""
+    share = None
+    try:
+        if not (share := share_of(task, run, ReorderBuffer(tag, ordered=True))):
+            yield from Chained.of(through_queue(events, run, task, tag, ordered, is_last))
+            return
+        for event in events:
+            if event[0] is PENDING:
+                share.unsent.append(event)
+                share.notify()
+            while event[0] is PENDING:
+                if is_last:
+                    run.waiter.wait()
+                else:
+                    yield IDLE
+                if run.wakeup.closed:
+                    raise run.wakeup.closed
+                if event[0] is PENDING:
+                    share.wake_all()
+            if is_last and event is IDLE:
+                run.waiter.wait()
+            elif is_last and event is TICK:
+                run.wakeup.clear()
+            else:
+                yield event
+    finally:
+        if share:
+            share.close()
         stop(events)
 
 
