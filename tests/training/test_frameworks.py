@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from copy import deepcopy
 
 import pytest
 
@@ -153,3 +154,23 @@ def test_a_hugging_face_dataset_gives_its_columns_by_name():
         pipe.input("row").output("row").dataset(table)
     with pytest.raises(ValueError, match="have changed"):
         p.dataset(table.shuffle(0)).load_state_dict(p.dataset(table).state_dict())
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_accelerates_stateful_loader_resumes_within_an_epoch_and_from_its_last_batch(workers):
+    from accelerate import Accelerator, DataLoaderConfiguration
+    from accelerate.state import AcceleratorState
+
+    def loader():
+        accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(use_stateful_dataloader=True))
+        rows = frameworks.as_torch(frameworks.same.dataset(range(16), shuffle=True), shard=False)
+        return accelerator.prepare(frameworks.DataLoader(rows, 2, num_workers=workers))
+
+    try:
+        list(unbroken := loader())
+        batches, states = zip(*((each.tolist(), deepcopy(unbroken.state_dict())) for each in unbroken), strict=True)
+        for state, rest in (states[2], list(batches[3:])), (states[-1], [each.tolist() for each in unbroken]):
+            (resumed := loader()).load_state_dict(state)
+            assert [each.tolist() for each in resumed] == rest
+    finally:
+        AcceleratorState._reset_state(True)
