@@ -64,7 +64,7 @@ def nothing_leaks():
     yield
     if not eventually(lambda: holdings() <= before, 0.05):
         eventually(lambda: gc.collect() >= 0 and holdings() <= before, 5)
-    assert not holdings() - before
+    assert not (left := holdings() - before), left
 
 
 def start_script(folder, text, before=(), **options):

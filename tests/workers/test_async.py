@@ -1,11 +1,14 @@
 import asyncio
+import contextvars
+import gc
 import itertools
 import threading
+import weakref
 
 import pytest
 
 from flowline import IncompleteError, Operator, pipe
-from tests.workers.support import PATIENCE, awaited, step
+from tests.workers.support import PATIENCE, awaited, eventually, step
 
 
 async def current_loop(_):
@@ -254,3 +257,16 @@ def test_a_call_that_is_cancelled_from_outside_leaves_its_run_incomplete(workers
 
     with step(cancel_itself, workers=workers) as p, pytest.raises(IncompleteError, match="was cancelled"):
         p(0)
+
+
+def test_the_kept_loop_holds_nothing_of_the_first_callers_context():
+    request = contextvars.ContextVar("request")
+
+    def serve(p):
+        request.set(body := threading.Event())
+        assert list(p(-1)) == [1]
+        return weakref.ref(body)
+
+    with step(awaited(abs)) as p:
+        body = contextvars.Context().run(serve, p)
+        assert eventually(lambda: gc.collect() >= 0 and body() is None, 5)

@@ -82,7 +82,8 @@ def test_an_outage_is_refused_on_every_back_end_and_one_good_row_is_none(on_each
     p = step(p, "flat_map") if nests else p
     with saving(None):
         assert list(p.stream(["x", "1", "y"])) == [1]
-    with pytest.raises(IncompleteError, match=r"failed on every row.*invalid literal"), saving(None):
+    # The captured log holds the failures, whose tracebacks keep `p` alive on Python 3.12, so it must be closed.
+    with p, pytest.raises(IncompleteError, match=r"failed on every row.*invalid literal"), saving(None):
         assert list(p.stream(["x", "y"])) == []
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import os
 import select
 import selectors
@@ -48,6 +49,11 @@ class EventLoop:
 
     @classmethod
     def on_new_thread(cls) -> EventLoop:
+        # A loop keeps the context that it was made in, which would keep the first run's failures and rows alive.
+        return contextvars.Context().run(cls._start)
+
+    @classmethod
+    def _start(cls) -> EventLoop:
         self = cls(
             asyncio.SelectorEventLoop(_PreciseSelector()) if sys.platform == "linux" else asyncio.new_event_loop()
         )
