@@ -3,6 +3,7 @@
 Each read raises the audit event `flowline.open`, and each listing `flowline.list`, with the location as text.
 """
 
+from flowline.storage.closing import OpenFiles
 from flowline.storage.compression import COMPRESSIONS, compression_in, decompressed
 from flowline.storage.errors import DataError
 from flowline.storage.files import digest, exists, is_folder, read_if_small, reading, stamp, updating, writing
@@ -21,6 +22,7 @@ __all__ = [
     "DataError",
     "Locatable",
     "Location",
+    "OpenFiles",
     "Pipe",
     "child",
     "compression_in",

@@ -8,10 +8,11 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from flowline.storage.closing import OpenFiles
 from flowline.storage.compression import compressed, compression_in, decompressed
 from flowline.storage.errors import DataError
 from flowline.storage.local import CheckedReader, Local, open_local
@@ -85,7 +86,7 @@ def reading(
 def _opened(
     location: Location, decompress: bool = True, seekable: bool = True, sparse: bool = False
 ) -> Iterator[BinaryIO]:
-    with ExitStack() as opened:
+    with OpenFiles() as opened:
         file = opened.enter_context(store_of(location).open(sparse))
         if seekable and not file.seekable() and not isinstance(location, Pipe):
             file = opened.enter_context(seekable_copy(file))

@@ -6,7 +6,7 @@ import errno
 import io
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import IO, Any, TypeAlias
 
 from flowline import storage
@@ -77,7 +77,7 @@ def open_source(source: Source, seekable: bool = True, decompress: bool = True) 
     ...     file.read()
     b'abc'
     """
-    with ExitStack() as opened:
+    with storage.OpenFiles() as opened:
         file: IO[bytes]
         try:
             if isinstance(source, str | os.PathLike):

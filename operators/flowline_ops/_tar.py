@@ -10,11 +10,11 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
 from functools import partial
 from posixpath import normpath
 from typing import IO, Any, NamedTuple
 
+from flowline import storage
 from flowline_ops._damage import read_at
 
 #: A file's name, its size, and a function that reads it. That works only until the next member is asked for.
@@ -39,13 +39,13 @@ class _Entry(NamedTuple):
 def tar_members(file: IO[bytes], wants: Callable[[str], object], max_bytes: int) -> Generator[Member, None, None]:
     """The files of an uncompressed archive, and the hard links that it `wants`. Damage raises ValueError."""
     copies = None
-    with ExitStack() as opened:
+    with storage.OpenFiles() as opened:
         for offset, name, size, read, link in _entries(file):
             if link is None:
                 yield name, size, read
             elif wants(name):
                 if copies is None:
-                    copies = opened.enter_context(tempfile.TemporaryFile())
+                    copies = opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                     places = _copy_linked_files(file, copies, max_bytes)
                 if offset not in places:
                     raise ValueError(f"{name!r} is a hard link to {link!r}, which is not there")

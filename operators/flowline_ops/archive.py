@@ -10,7 +10,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import IO, Any, Literal
@@ -155,7 +155,7 @@ def _files(
     source: Source, wants: Callable[[str], object], max_bytes: int
 ) -> Generator[tuple[str, bytes | None], None, None]:
     """The name of each file in an archive, with its contents if they are wanted."""
-    with open_source(source, decompress=False) as stored, ExitStack() as opened:
+    with open_source(source, decompress=False) as stored, storage.OpenFiles() as opened:
         start, file = stored.read(10), stored
         if extension := storage.compression_in(start):
             stored.seek(0)

@@ -10,6 +10,7 @@ from flowline.io import CSV, JSONLines, Parquet, Text
 
 PROGRAM = """
 import sys
+sys.modules.pop("contextlib", None)  # Some environments import it at the start, and so empty it late.
 import state
 from flowline import pipe
 from flowline.io import CSV, JSONLines, Parquet

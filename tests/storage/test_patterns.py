@@ -73,7 +73,7 @@ def test_a_node_reads_the_files_of_a_pattern_as_one(node, where, request, tmp_pa
         assert sorted(shuffled) == list(range(12)) != shuffled
         assert len(list(Files(pattern).rows())) == 3
     with pytest.raises(FileNotFoundError, match="part-03"):
-        node(patterns[0].replace("02", "03")).load()
+        node(patterns[0].replace("..02", "..03")).load()
 
 
 @pytest.mark.parametrize("node", NODES)

@@ -6,9 +6,9 @@ A file with a variable rate and no header, or several files joined, would lose m
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import IO
 
+from flowline import storage
 from flowline_ops._damage import read_at
 from flowline_ops._mpeg import MpegStream, after_id3, mpeg_streams, parse_header
 from flowline_ops.audio._parts import Part, PartFile
@@ -42,7 +42,7 @@ def _as_part(file: IO[bytes], stream: MpegStream) -> Part:
 
 
 def _guessed_length(file: IO[bytes], part: Part) -> int:
-    with ExitStack() as opened:
+    with storage.OpenFiles() as opened:
         return libsndfile_stream(PartFile(file, part), opened).frames or 0
 
 

@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 
 import soundfile  # type: ignore[import-untyped]
 
+from flowline import storage
 from flowline_ops._damage import Damage, UnsupportedFileError, read_at
 from flowline_ops._files import DamagedFileError, Source, contents_if_small, local_path, source_name
 from flowline_ops._media import check_is_media, open_media
@@ -56,7 +57,7 @@ class Recording(NamedTuple):
 def open_recording(source: Source, mono: bool) -> Iterator[Recording]:
     """Open a source. Damage that shows now, or while the blocks are read, raises an error that names it."""
     try:
-        with ExitStack() as opened:
+        with storage.OpenFiles() as opened:
             contents = contents_if_small(source, _MOST_READ_AT_ONCE)
             file = opened.enter_context(open_media(source)) if contents is None else io.BytesIO(contents)
             # Libraries read a path without calling back into Python. A pipe has a path too, but is drained by now.
@@ -151,7 +152,7 @@ class _Reader:
     def blocks(self, first: Stream, mono: bool) -> Generator[Samples, None, None]:
         yield from self._blocks_of(self.parts[0], first, mono)
         for part in self.parts[1:]:
-            with ExitStack() as opened:
+            with storage.OpenFiles() as opened:
                 stream = self.open(part, opened)
                 if stream.layout[:2] != first.layout[:2]:
                     raise Damage(f"its rate or its number of channels changes at byte {part.start:,}")
