@@ -1,8 +1,8 @@
-"""Finds the values that must be copied before they wait in a queue.
+"""Finds the values that must be copied before they wait, in a queue or for a stream's reader.
 
 A function or generator may fill one buffer again and again. In a plain loop each row is done before the next is made,
-but a queue reads ahead. Whoever gives `workers=` to a step on threads has asked to share objects with them. Nobody
-has asked for that with the threads that an operator starts by default, or with processes.
+but a queue reads ahead, and so does `prefetch=`. Data is copied before any of them. Other objects, such as a client or
+a model, are copied only for workers that nobody has asked to share them with: processes, and an operator's own threads.
 """
 
 from __future__ import annotations
@@ -13,20 +13,20 @@ from flowline.model.step import FunctionStep
 from flowline.model.verbs import FlatMapStep
 
 
-def fill_snapshots(line: Line) -> None:
-    """Set each stage's `snapshots`. A slot is copied once, before the first such queue."""
-    queues = {
-        stage: queue for stage in line.stages if isinstance(queue := stage.boundary, ops.Queue) and _copies(queue.step)
-    }
-    arguments = {arg.slot for queue in queues.values() for arg in queue.args}
+def fill_snapshots(line: Line, prefetches: bool) -> None:
+    """Set each stage's `snapshots`. A slot is copied once, before the first place where it waits."""
+    queues = {stage: op for stage in line.stages if isinstance(op := stage.boundary, ops.Queue) and op.step.is_queued}
+    arguments = {arg.slot for queue in queues.values() if _copies_objects(queue.step) for arg in queue.args}
     seen = set(line.given)
-    for stage, queue in queues.items():
-        waiting = [*(arg.slot for arg in queue.args), *(slot for slots in stage.leaving.values() for slot in slots)]
+    for stage in line.stages:
+        waiting = [arg.slot for op in stage.ops if prefetches and isinstance(op, ops.Output) for arg in op.args]
+        if queue := queues.get(stage):
+            waiting = [*(arg.slot for arg in queue.args), *(slot for slots in stage.leaving.values() for slot in slots)]
         stage.snapshots = {slot: slot in arguments for slot in waiting if slot not in seen and _may_be_refilled(slot)}
         seen.update(waiting)
 
 
-def _copies(step: FunctionStep) -> bool:
+def _copies_objects(step: FunctionStep) -> bool:
     return step.backend.is_remote or (step.options.workers == "auto" and not step.options.has_workers_given)
 
 

@@ -33,11 +33,13 @@ _MAX_NESTED_LOOPS = 8
 MAX_STAGES = 600
 
 
-def make_line(ops: list[Op], root: Place, exits: LiveSlots | None = None, suspends: bool = False) -> Line:
+def make_line(
+    ops: list[Op], root: Place, exits: LiveSlots | None = None, suspends: bool = False, prefetches: bool = False
+) -> Line:
     """The line that runs `ops` under `root`. A branch of a fork sends the events `exits` on.
 
     In a line that `suspends`, every step that waits for a coroutine or another thread has a queue, since only a queue
-    can wait without blocking.
+    can wait without blocking. The output rows of one that `prefetches` wait for their reader.
     """
     stages = _Schedule(find_forks(ops), suspends).stages
     if len(stages) + sum(stage.boundary is not None for stage in stages) > MAX_STAGES:
@@ -47,7 +49,7 @@ def make_line(ops: list[Op], root: Place, exits: LiveSlots | None = None, suspen
         )
     line = Line(root, stages, suspends=suspends)
     fill_live_slots(line, exits or {})
-    fill_snapshots(line)
+    fill_snapshots(line, prefetches)
     for stage in stages:
         for fork in stage.forks:
             for branch in fork.branches:

@@ -83,7 +83,7 @@ class Runner:
         if recipe or self.random_steps or variant.has_marks:  # Only a whole chain shows which hidden columns it needs.
             output = lower_all(recipe or recipe_of(output), self.numbering(variant.has_marks))
         layout = Layout(output, variant.run_per_row)
-        return make_line(layout.ops, layout.root, suspends=variant.suspends)
+        return make_line(layout.ops, layout.root, suspends=variant.suspends, prefetches=variant.prefetches)
 
     def block_plan(self, variant: Variant) -> tuple[BlockFlow, Line] | None:
         """How a table would run in blocks, if it can."""
@@ -245,7 +245,8 @@ class Runner:
 
 
 def _variant(how: Streaming) -> Variant:
-    return Variant(stoppable=how.prefetch > 0, counting="steps" if how.stats or how.progress else "input")
+    prefetches, has_steps = how.prefetch > 0, how.stats or how.progress
+    return Variant(stoppable=prefetches, prefetches=prefetches, counting="steps" if has_steps else "input")
 
 
 def _as_recorded(variant: Variant) -> Variant:

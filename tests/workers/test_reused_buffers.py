@@ -1,5 +1,6 @@
 """Code that fills one buffer or object again and again gives the serial rows."""
 
+import asyncio
 import io
 import threading
 from collections import OrderedDict, deque, namedtuple
@@ -78,6 +79,60 @@ def test_before_default_threads(maker, holder):
     else:
         chain = start.flat_map("n", "held", lambda count: (fill(n) for n in range(count)), **options)
     assert list(chain.map("held", "m", Reader(find)).output("m").stream(rows)) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("holder", [name for name in HOLDERS if name != "slots"])
+@pytest.mark.parametrize("maker", ["source", "map", "flat_map"])
+@pytest.mark.parametrize("way", ["workers", "batches", "shared batches", "prefetch", "live"])
+def test_before_threads_batches_and_reading_ahead(way, maker, holder):
+    hold, find = HOLDERS[holder]
+    buffer = np.zeros(2, int)
+
+    def fill(n):
+        buffer[:] = n
+        return hold(buffer)  # A new holder, of which only a part is reused.
+
+    def read(held):
+        return int(find(held)[0])
+
+    chain, rows = {
+        "source": (pipe.input("held"), map(fill, range(COUNT))),
+        "map": (pipe.input("n").map("n", "held", fill), range(COUNT)),
+        "flat_map": (pipe.input("n").flat_map("n", "held", lambda count: map(fill, range(count))), [COUNT]),
+    }[maker]
+    if way == "prefetch":
+        found = map(read, list(chain.output("held").stream(rows, prefetch=8)))
+    elif "batches" in way:
+        chain = chain.map("held", "m", lambda batch: [*map(read, batch)], batch_size=8, shared="shared" in way)
+        found = chain.output("m").stream(rows)
+    else:
+        options = {"workers": 3} if way == "workers" else {}
+        found = chain.map("held", "m", read, **options).output("m").stream(rows, live=way == "live")
+    assert list(found) == list(range(COUNT))
+
+
+def test_an_async_source_may_reuse_its_buffer():
+    async def source():
+        for held in map(filler(lambda a: a), range(COUNT)):
+            yield held
+
+    async def main():
+        return [n async for n in pipe.input("a").map("a", "n", lambda a: int(a[0])).output("n").astream(source())]
+
+    assert asyncio.run(main()) == list(range(COUNT))
+
+
+def test_a_new_array_and_an_object_for_given_workers_are_not_copied():
+    def make(_):
+        array = np.zeros(4)
+        addresses.append(array.ctypes.data)
+        return {"view": array[:2]}
+
+    addresses, client = [], Slotted([])
+    chain = pipe.input("n").map("n", "row", make).map("n", "client", lambda _: client)
+    p = chain.map("client", "is_same", lambda given: given is client, workers=2).output("row", "is_same")
+    rows = list(p.stream(range(9), prefetch=2))
+    assert [(row["view"].ctypes.data, is_same) for row, is_same in rows] == [(address, True) for address in addresses]
 
 
 @dataclass(frozen=True, slots=True)

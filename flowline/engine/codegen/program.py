@@ -49,6 +49,7 @@ class Variant(NamedTuple):
     notes_arguments: bool = False  # A job records what it reads.
     #: Whether its source is read in blocks, which are turned into rows on the way or else reach the output.
     blocks: Literal[None, "to rows", "to output"] = None
+    prefetches: bool = False  # Its output rows wait for their reader.
     suspends: bool = False  # For `acall`: it yields `IDLE` rather than wait.
 
 

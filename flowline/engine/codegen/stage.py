@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -13,7 +14,7 @@ from flowline.engine.codegen.simple_ops import write_op
 from flowline.engine.codegen.stage_writer import Collector, Conventions, StageWriter, makes_children
 from flowline.engine.codegen.writer import assign, listed, packed
 from flowline.engine.runtime.events import PENDING
-from flowline.engine.runtime.snapshot import IMMUTABLE, snapshot
+from flowline.engine.runtime.snapshot import IMMUTABLE, SOLE_REFERENCE, holds_shared, snapshot
 from flowline.model import ops
 from flowline.model.iterators import stop
 from flowline.model.ops import ALWAYS, Line, Op, Place, Slot, Stage
@@ -95,9 +96,12 @@ class StageCode(StageWriter):
             for code in self._ending[place]:
                 code.write_end()
             for op in self._ops[place]:
-                if not makes_children(op):
+                if not (makes_children(op) or isinstance(op, ops.Output)):
                     write_op(self, op)
             self._take_snapshots(place)
+            for op in self._ops[place]:
+                if isinstance(op, ops.Output):
+                    write_op(self, op)
             if place in self.stage.leaving:
                 self._send(place)
             for op in self._ops[place]:
@@ -115,6 +119,8 @@ class StageCode(StageWriter):
                 needs_copy = f"type({name}) not in {self.name(IMMUTABLE, 'IMMUTABLE')}"
                 if isinstance(slot.op, ops.Loop) and isinstance(slot.op.sources[0], ops.Input):
                     needs_copy += " and not run.source.is_in_memory"
+                is_shared = f"{self.name(sys.getrefcount, 'getrefcount')}({name}) > {SOLE_REFERENCE}"
+                needs_copy += f" and ({is_shared} or {self.name(holds_shared, 'holds_shared')}({name}))"
                 self.add(f"if {needs_copy}: {name} = {self.name(snapshot, 'snapshot')}({name}, {is_argument})")
 
     def _receive(self, before: Stage) -> None:

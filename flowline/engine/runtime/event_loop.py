@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from typing import Any, Self, TypeVar
 
 from flowline.engine.runtime.channel import Channel
+from flowline.engine.runtime.snapshot import snapshot
 from flowline.engine.runtime.wakeup import Wakeup
 
 T = TypeVar("T")
@@ -195,7 +196,7 @@ async def pour(
                     await pause(room.wait_async())
                 if (item := await take(source, END)) is END:
                     break
-                channel.put(item)
+                channel.put(snapshot(item))  # The source may fill the same buffer again while this item waits.
                 del item
                 count += 1
                 if not count % 64:

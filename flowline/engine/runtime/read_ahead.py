@@ -9,6 +9,7 @@ from typing import Any
 from flowline.engine.runtime.channel import Channel
 from flowline.engine.runtime.events import Events
 from flowline.engine.runtime.run import Run
+from flowline.engine.runtime.snapshot import snapshot
 from flowline.engine.runtime.threads import join, start_thread
 from flowline.engine.runtime.wakeup import Wakeup
 
@@ -19,10 +20,10 @@ _SOURCE_GRACE_SECONDS = 0.1
 
 
 def read_live(source: Iterator[Any], run: Run, may_idle: bool) -> Events:
-    """The items of `source`, which a thread of its own reads."""
+    """The items of `source`, which a thread of its own reads. They are copied, since it may reuse a buffer."""
     channel = Channel(run.wakeup, LIVE_ROWS, LIVE_BYTES)
     run.on_close(channel.close)
-    thread = start_thread(lambda: channel.pour(source), "flowline source")
+    thread = start_thread(lambda: channel.pour(source, snapshot), "flowline source")
 
     def close() -> None:
         channel.close()

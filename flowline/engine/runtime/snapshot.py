@@ -28,6 +28,43 @@ def snapshot(value: Any, is_argument: bool = False) -> Any:
     return value if type(value) in IMMUTABLE else _Copier(is_argument).copy(value)
 
 
+def _count_references() -> int:
+    value = object()
+    return sys.getrefcount(value)
+
+
+#: What `sys.getrefcount` gives for a local variable that has the only reference to its value.
+SOLE_REFERENCE = _count_references()
+#: The same for an item or an attribute: its holder's reference, and the argument.
+_SOLE_HOLDER = 2
+
+
+def holds_shared(value: Any, depth: int = 4) -> bool:
+    """Whether any part of `value` may be reachable in another way than through it. If not, nobody can fill it again.
+
+    >>> buffer = bytearray(2)
+    >>> holds_shared({"samples": [bytearray(2)]}), holds_shared({"samples": [buffer]})
+    (False, True)
+    """
+    kind, numpy = type(value), sys.modules.get("numpy")
+    if kind in IMMUTABLE or kind is bytearray:
+        return False
+    if kind is list or kind is tuple or kind is dict:
+        items = value.values() if kind is dict else value
+        if IMMUTABLE.issuperset(map(type, items)):
+            return False
+        counts = [*map(sys.getrefcount, items)]
+        return not depth or any(
+            type(item) not in IMMUTABLE and (count > _SOLE_HOLDER or holds_shared(item, depth - 1))
+            for item, count in zip(items, counts, strict=True)
+        )
+    if numpy and kind is numpy.ndarray and not value.dtype.hasobject:
+        if value.base is None or type(value.base) is bytes:
+            return not (value.flags.owndata or value.base is not None)
+        return sys.getrefcount(value.base) > _SOLE_HOLDER or holds_shared(value.base, depth)
+    return True
+
+
 class _Copier:
     """Copies one value. A part that occurs twice in it, or holds itself, is copied once."""
 

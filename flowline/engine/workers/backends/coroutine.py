@@ -11,7 +11,6 @@ from flowline.engine.runtime.channel import Channel
 from flowline.engine.runtime.event_loop import AsyncWakeup, cancel, pour
 from flowline.engine.runtime.events import Origin
 from flowline.engine.runtime.run import Run
-from flowline.engine.runtime.snapshot import snapshot
 from flowline.engine.runtime.wakeup import Cancelled, CancelScope
 from flowline.engine.workers.backends.base import Backend
 from flowline.engine.workers.caller import Caller, DirectCaller
@@ -111,8 +110,7 @@ class _LoopCaller(Caller):
         )
 
     async def _next(self, rows: AsyncIterator[Any], end: object) -> Any:
-        child = await (self._in_time(anext, rows, end) if self._timeout else anext(rows, end))
-        return snapshot(child)  # The generator may fill the same buffer again while this child waits.
+        return await (self._in_time(anext, rows, end) if self._timeout else anext(rows, end))
 
     async def _pause(self, room: Awaitable[None]) -> None:
         self.release()  # A run that nobody reads must not keep the others waiting.
