@@ -100,6 +100,20 @@ def test_an_open_generator_stays_on_its_thread():
     assert gathered(p, [30] * 40) == [list(range(30))] * 40
 
 
+@pytest.mark.parametrize("verb", ["map", "flat_map"])
+def test_an_async_step_without_workers_is_done_with_a_row_before_the_next_is_made(verb):
+    class Cursor:
+        at = None
+
+    def moving(count):
+        for cursor.at in range(count):
+            yield cursor
+
+    cursor, read = Cursor(), awaited(lambda row: [row.at] if verb == "flat_map" else row.at)
+    chain = getattr(pipe.input("count").flat_map("count", "row", moving), verb)("row", "at", read)
+    assert gathered(chain.output("at"), [9]) == [list(range(9))]
+
+
 def test_plain_steps_that_wait_for_acalls_of_their_own_pipeline_do_not_use_up_its_threads():
     everyone = threading.Barrier(MOST_THREADS)
 

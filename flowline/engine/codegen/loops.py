@@ -12,7 +12,8 @@ from flowline.model.blocks import FromBlocks
 
 _END = object()
 _NO_ROWS = iter(())
-_SEQUENCES = frozenset([list, tuple, range, str, type(None)])
+#: Any thread can go on reading these.
+_SEQUENCES = frozenset([list, tuple, range, str, type(None), type(iter([])), type(iter(())), type(iter(range(0)))])
 
 
 def write_loop(code: StageWriter, op: ops.Loop) -> None:

@@ -127,7 +127,9 @@ class Queue(Machinery):
             self._strategy = strategy(assignment, self._workers, buffer)
             run.resources.stats.add_backlog(task.step, self._backlog)
         depth = self._strategy.depth
-        self._limit = ReadAheadLimit(depth * size * batch, (size + 1) * batch, most_in_flight(size, batch))
+        bounds = depth * size * batch, (size + 1) * batch, most_in_flight(size, batch)
+        # A step that has a queue only so that `acall` can suspend takes one row at a time, as in any other run.
+        self._limit = ReadAheadLimit(*(bounds if task.step.is_queued else (1, 1, 1)))
         self._pace = Pace() if type(self._strategy) is Rows and task.step.backend.is_local else None
         self._has_input_ended = self._has_waited = self._awaits_children = False
         self._error: Exception | None = None  # What ended the input. The rows before it are delivered first.
@@ -261,7 +263,8 @@ class Queue(Machinery):
 
     def wait_for(self, parent: Parent) -> Event:
         # Reading ahead may have taken this channel's wake-up, so look at the channel again before waiting.
-        if not self._fill() and self._prepare_to_wait(parent) and not parent.channel.is_readable:
+        has_read = self._task.step.is_queued and self._fill()
+        if not has_read and self._prepare_to_wait(parent) and not parent.channel.is_readable:
             if self._run.settings.suspends:
                 return IDLE
             self._awaits_children = True
