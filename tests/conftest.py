@@ -12,6 +12,12 @@ def samples():
     return Path(os.environ["SAMPLES"]).resolve()
 
 
+@pytest.fixture(params=[pytest.param(3, id="a third"), pytest.param(1, id="all", marks=pytest.mark.heavy)])
+def some_of(request):
+    """Thins out the seeds of a random test: the quick suite runs a third of them, and the heavy suite all."""
+    return lambda seeds: seeds[:: request.param]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

@@ -116,8 +116,8 @@ def quiet(caplog):
 
 
 @pytest.mark.parametrize("size", [1, 7, None])
-def test_a_stream_has_the_same_rows_failures_and_counts(size):
-    for seed in range(120):
+def test_a_stream_has_the_same_rows_failures_and_counts(size, some_of):
+    for seed in some_of(range(120)):
         table, p = random_table(seed), random_chain(seed, batch_size=size)
         expected = outcome(random_chain(seed).stream(table, seed=1, stats=True))
         found = outcome(p.stream(table, seed=1, stats=True))
@@ -128,8 +128,8 @@ def test_a_stream_has_the_same_rows_failures_and_counts(size):
 
 
 @pytest.mark.parametrize("size", [1, 7, None])
-def test_a_table_has_the_same_rows(size):
-    for seed in range(60):
+def test_a_table_has_the_same_rows(size, some_of):
+    for seed in some_of(range(60)):
         table, p = random_table(seed), random_chain(seed, batch_size=size)
         try:
             expected = random_chain(seed).stream(table, seed=1).to_arrow()
@@ -141,8 +141,8 @@ def test_a_table_has_the_same_rows(size):
 
 
 @pytest.mark.parametrize("size", [7, None])
-def test_a_dataset_has_the_same_rows_and_resumes_anywhere(size):
-    for seed in range(60):
+def test_a_dataset_has_the_same_rows_and_resumes_anywhere(size, some_of):
+    for seed in some_of(range(60)):
         options = {"shuffle": seed % 4 > 0, "shard": (seed % 2, 1 + seed % 3 + seed % 2), "uneven": "pad"}
         table, p = random_table(seed), random_chain(seed, batch_size=size)
         try:

@@ -259,6 +259,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.heavy
 def test_random_edits_and_kills_never_give_a_stale_row():
     rng = random.Random(0)
     # The row at which it dies is in a library's variable, where the cache does not look.

@@ -70,7 +70,8 @@ def compare(seed, options):
         ("batch_size=3, shared=True", range(162, 198)),
     ],
 )
-def test_random_pipelines_mean_what_the_model_says(options, seeds):
+def test_random_pipelines_mean_what_the_model_says(options, seeds, some_of):
+    seeds = some_of(seeds) if options else seeds  # It takes all of these to meet each kind of outcome.
     kinds = Counter(kind for seed in seeds for kind in compare(seed, options))
     assert kinds["rows"] > kinds.total() / 2
     assert options or (kinds["refused"] and kinds[BAD_ROW])

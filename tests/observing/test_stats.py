@@ -97,9 +97,9 @@ def test_shuffles_and_async_streams_count():
 
 
 @pytest.mark.parametrize("options", ["", "workers=3", "workers='auto'", "batch_size=3", "on_error='skip'"])
-def test_on_random_pipelines_the_counts_are_those_that_the_functions_see(options):
-    compared = 0
-    for seed in range(5000, 5060):
+def test_on_random_pipelines_the_counts_are_those_that_the_functions_see(options, some_of):
+    compared, seeds = 0, some_of(range(5000, 5060))
+    for seed in seeds:
         program = Program(seed)
         scope = {"pipe": pipe, "STREAM": flowline.STREAM, **functions(program.clock, {})}
         try:
@@ -115,7 +115,7 @@ def test_on_random_pipelines_the_counts_are_those_that_the_functions_see(options
             assert counts["rows_out"] == len(given), (seed, label)
             assert verb in ("window", "time_window") or counts["rows_in"] == len(taken), (seed, label)
             compared += 1
-    assert compared > 100
+    assert compared > len(seeds) * 5 / 3
 
 
 def spy_on(step, seen, label):

@@ -84,8 +84,8 @@ def test_draws_do_not_depend_on_how_the_step_runs():
     assert asyncio.run(collected()) == expected
 
 
-def test_random_pipelines_give_the_same_rows_with_workers():
-    for seed in range(100):
+def test_random_pipelines_give_the_same_rows_with_workers(some_of):
+    for seed in some_of(range(100)):
         rows = programs.source(seed)
         assert list(programs.build(seed, 3).stream(rows, seed=1)) == list(programs.build(seed).stream(rows, seed=1))
 

@@ -75,8 +75,9 @@ def resumes_everywhere(seed):
     return len(expected)
 
 
-def test_random_pipelines_resume_exactly_at_every_position():
-    assert sum(map(resumes_everywhere, range(60))) > 300
+def test_random_pipelines_resume_exactly_at_every_position(some_of):
+    seeds = some_of(range(60))
+    assert sum(map(resumes_everywhere, seeds)) > 5 * len(seeds)
 
 
 @pytest.mark.heavy

@@ -234,12 +234,12 @@ def check_seeds(seeds, executors):
         logging.disable(logging.NOTSET)
 
 
-def test_threads_coroutines_batches_and_executors_give_the_serial_rows(process_pool):
-    check_seeds(range(40), [process_pool])
+def test_threads_coroutines_batches_and_executors_give_the_serial_rows(process_pool, some_of):
+    check_seeds(some_of(range(40)), [process_pool])
 
 
-def test_processes_give_the_serial_rows():
-    check_seeds(range(1000, 1012), ["process"])
+def test_processes_give_the_serial_rows(some_of):
+    check_seeds(some_of(range(1000, 1012)), ["process"])
 
 
 @pytest.mark.heavy
