@@ -149,8 +149,7 @@ def compare(libraries: list[Library], workload: Workload, rounds: int = 3) -> st
         harness.target(f"{title}, in separate steps, times the best peer", separate / rates[best], at_least=1)
 
     ours, theirs = (f"{rates[name]:,.{0 if rates[name] >= 100 else 1}f}" for name in ("flowline", best))
-    bold = "" if ratio >= workload.times_best_peer else "**"
-    return f"| {title} | {ours} | {best}, {theirs} | {bold}{ratio:.2f}{bold} | {workload.times_best_peer:g} |"
+    return f"| {title} | {ours} | {best}, {theirs} | {ratio:.2f} | `photos` |"
 
 
 def main() -> None:

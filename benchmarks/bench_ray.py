@@ -104,7 +104,7 @@ def seconds(work: Callable[[], object]) -> tuple[float, float]:
 
 
 def costs() -> None:
-    """The terms of the estimate in docs/ray.md."""
+    """The driver's costs, from which docs/benchmarks.md estimates the limit of a large cluster."""
 
     def step(func, count, **options):
         with pipe.input("n").map("n", "x", func, executor="ray", **options).output("x") as p:
