@@ -239,3 +239,11 @@ def test_a_year_that_python_lacks_is_kept_by_arrow_and_otherwise_refused_with_it
     for attempt in (node().load, lambda: list(node().__flowline_rows__(("valid_to",))), *others):
         with pytest.raises(DataError, match=r"'valid_to' .* 9999"):
             attempt()
+
+
+def test_categories_that_together_outgrow_their_codes_load_again(tmp_path):
+    table, names = Parquet(tmp_path / "t.parquet"), [f"name {number}" for number in range(400)]
+    frames = [pd.DataFrame({"name": pd.Categorical(names[at : at + 100])}) for at in range(0, 400, 100)]
+    table.save(iter(frames[:3]))
+    table.append(frames[3])
+    assert table.load()["name"].tolist() == names

@@ -25,7 +25,7 @@ from flowline.io.names import check_names, match_names
 from flowline.io.parquet.folders import parts_at
 from flowline.io.table import inference, spelling
 from flowline.io.table.converting import with_declared_types
-from flowline.io.table.kinds import has_labels, is_plain
+from flowline.io.table.kinds import has_labels, is_list, is_plain
 from flowline.io.table.node import Pick
 from flowline.io.table.rows import without_index
 from flowline.io.table.spool import Spool, regrouped
@@ -225,15 +225,18 @@ def _key_values(texts: list[str | None]) -> pa.Array:
 
 
 def _writable(kind: pa.DataType) -> pa.DataType:
-    """Parquet has no struct without fields, so dicts that are all empty become maps."""
-    if "struct<>" not in str(kind):
-        return kind
+    """The type to store, which Parquet can hold and give back."""
+    if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
+        # A row group has one dictionary for all its batches, whose codes might no longer fit when it is read.
+        return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
     if pa.types.is_struct(kind):
         fields = [field.with_type(_writable(field.type)) for field in kind]
-        return pa.struct(fields) if fields else pa.map_(pa.string(), pa.null())
-    if pa.types.is_map(kind):
-        return pa.map_(kind.key_type, _writable(kind.item_type))
-    return pa.list_(_writable(kind.value_type))
+        return pa.struct(fields) if fields else pa.map_(pa.string(), pa.null())  # Parquet has no empty struct.
+    if pa.types.is_map(kind) and (items := _writable(kind.item_type)) != kind.item_type:
+        return pa.map_(kind.key_type, items)
+    if is_list(kind) and (items := _writable(kind.value_type)) != kind.value_type:
+        return pa.list_(items)
+    return kind
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
@@ -246,7 +249,7 @@ def _repeats(column: pa.ChunkedArray) -> bool:
 
 
 def write(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Table]) -> None:
-    if any(kind.num_fields or pa.types.is_struct(kind) for kind in schema.types):
+    if not all(map(is_plain, schema.types)):
         schema = pa.schema([field.with_type(_writable(field.type)) for field in schema], schema.metadata)
     groups = peekable(regrouped(batches, _GROUP_ROWS, _GROUP_BYTES))
     coded: list[str] | bool = True
