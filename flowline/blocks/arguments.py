@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
-from itertools import groupby, pairwise
-from operator import itemgetter
-from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from flowline.blocks.columns import Column, is_arrow, values
+from flowline.blocks.columns import Column, decoded, is_arrow, owned, values
+from flowline.blocks.uniform import is_tensor
 from flowline.errors import SchemaError
 from flowline.extras import require
+from flowline.io.records import marks_missing
 from flowline.model.schema import Columns
 from flowline.model.step import Vectorized
 
-_SIMPLE = frozenset([bool, int, float, str, bytes, np.float32, np.float64, np.int32, np.int64])
 _TEXT = np.dtypes.StringDType()
 _DTYPES: dict[type, Any] = {
     bool: bool,
@@ -34,14 +31,16 @@ _DTYPES: dict[type, Any] = {
 
 def argument(column: Column, name: str, vectorized: Vectorized, who: object) -> Any:
     """The array for a function to keep, or to write into. A list must be one of `uniform_parts`."""
+    column = decoded(column)
     if vectorized == "arrow":
         return as_arrow(column, name)
     if isinstance(column, np.ndarray) and column.dtype != object:
-        return np.array(column, order="C")
-    if is_arrow(column) and not column.null_count and (array := _arrow_as_numpy(column)) is not None:
+        return np.array(column, _TEXT if column.dtype.kind == "U" else None, order="C")
+    is_missing = is_arrow(column) and _has_missing(column)
+    if is_arrow(column) and not is_missing and (array := _arrow_as_numpy(column)) is not None:
         return array
     items = values(column, name)
-    if NoneType in set(map(type, items)):
+    if is_missing or any(map(marks_missing, set(map(type, items)))):
         raise SchemaError(
             f"{who} got a missing value in column {name!r}, which a NumPy array cannot hold. "
             'Pass vectorized="arrow" to get Arrow arrays, which can.'
@@ -49,15 +48,19 @@ def argument(column: Column, name: str, vectorized: Vectorized, who: object) -> 
     return _list_as_numpy(items, name, who)
 
 
+def _has_missing(column: Any) -> bool:
+    """Whether one of the cells is missing, that the column would have as a NumPy array."""
+    pa, cells = require("pyarrow", extra="data"), getattr(column, "storage", column)
+    return bool(cells.null_count or (pa.types.is_fixed_size_list(cells.type) and _has_missing(cells.flatten())))
+
+
 def _arrow_as_numpy(column: Any) -> Any:
     """Its own copy, if NumPy has the column's type."""
     pa, kind = require("pyarrow", extra="data"), column.type
-    if pa.types.is_dictionary(kind):
-        return _arrow_as_numpy(column.dictionary_decode())
     if isinstance(kind, pa.FixedShapeTensorType):
         return np.array(column.to_numpy_ndarray(), order="C")
-    if pa.types.is_fixed_size_list(kind) and not (items := column.flatten()).null_count:
-        flat = _arrow_as_numpy(items)
+    if pa.types.is_fixed_size_list(kind):
+        flat = _arrow_as_numpy(column.flatten())
         return flat if flat is None else flat.reshape(len(column), kind.list_size, *flat.shape[1:])
     if pa.types.is_primitive(kind) and not (pa.types.is_time(kind) or pa.types.is_interval(kind)):
         return column.to_numpy(zero_copy_only=False, writable=True)
@@ -66,6 +69,8 @@ def _arrow_as_numpy(column: Any) -> Any:
 
 def _list_as_numpy(items: list[Any], name: str, who: object) -> Any:
     first = items[0]
+    if is_tensor(first):
+        return np.array([*map(np.asarray, items)])
     if isinstance(first, np.ndarray | np.generic) and not isinstance(first, str | bytes):
         return np.array(items)
     if isinstance(first, datetime) and (first.tzinfo or type(first) is not datetime):
@@ -90,43 +95,6 @@ def as_arrow(column: Column, name: str) -> Any:
         return array_column(column)
 
 
-def uniform_parts(columns: Sequence[Column], vectorized: Vectorized) -> list[slice]:
-    """Cut rows wherever a column's Python values change their type or shape, so that none is converted to another's.
-
-    >>> uniform_parts([[1, 2, 3.5, None], ["a", "b", "c", "d"]], "arrow")
-    [slice(0, 2, None), slice(2, 4, None)]
-    """
-    cuts = {0, len(columns[0])}
-    for items in (values(column) for column in columns if _holds_objects(column)):
-        kinds = set(map(type, items))
-        if kinds <= _SIMPLE and len(kinds) == 1 and (kinds != {int} or _form(min(items)) == _form(max(items))):
-            continue
-        forms = enumerate(map(_form, items))
-        # An Arrow array of any type can hold a missing value.
-        runs = groupby(((index, form) for index, form in forms if form or vectorized != "arrow"), itemgetter(1))
-        cuts.update([next(run)[0] for _, run in runs][1:])
-    return [slice(*bounds) for bounds in pairwise(sorted(cuts))]
-
-
-def _holds_objects(column: Column) -> bool:
-    """Whether the type of the array that it becomes follows from its values."""
-    if not is_arrow(column):
-        return type(column) is list or bool(column.dtype == object)
-    from flowline.io.table.kinds import holds_arrays, is_json, is_tensor
-
-    return is_json(column.type) or (holds_arrays(column.type) and not is_tensor(column.type))
-
-
-def _form(item: Any) -> object:
-    if type(item) is int:
-        return int, -(1 << 63) <= item < 1 << 63
-    if isinstance(item, np.ndarray | np.datetime64 | np.timedelta64):
-        return item.dtype, item.shape
-    if isinstance(item, datetime):
-        return type(item), item.tzinfo is None
-    return None if item is None else type(item)
-
-
 def declared_types(columns: Columns) -> dict[str, Any]:
     """The Arrow type of each of `columns` whose declared type tells one."""
     names: dict[object, str] = {bool: "bool", int: "int64", float: "float64", str: "string", bytes: "binary"}
@@ -135,25 +103,34 @@ def declared_types(columns: Columns) -> dict[str, Any]:
 
 
 def typed(column: Column, name: str, known_types: dict[str, Any]) -> Column:
-    """A uniform column as an Arrow array, if it can be one. One that is all missing takes its last known type."""
-    with suppress(ValueError):  # The step's own attempt will meet the same error, and find the row.
+    """A uniform column as an Arrow array, if it can be one. Where no value tells a type, the last one stands."""
+    pa = require("pyarrow", extra="data")
+    # The step's own attempt will meet the same error, and find the row.
+    with suppress(ValueError, pa.ArrowException):
         column = as_arrow(column, name)
-        if str(column.type) != "null":
+        if "null" in str(column.type) and name in known_types:
+            both = pa.unify_schemas([pa.schema({name: kind}) for kind in (column.type, known_types[name])]).types[0]
+            if _field_count(column.type) in (0, _field_count(both)):  # A dict must not gain keys.
+                column = column.cast(both)
+        if column.type != pa.null():
             known_types[name] = column.type
-        elif name in known_types:
-            return require("pyarrow", extra="data").nulls(len(column), known_types[name])
     return column
 
 
+def _field_count(kind: Any) -> int:
+    return sum(1 + _field_count(kind.field(at).type) for at in range(kind.num_fields))
+
+
 def stackable(column: Column, name: str) -> Any:
-    """A window's rows, as its own array if they are numbers, with the type that their Python values would stack to."""
+    """A window's rows, as an array if they are numbers, with the type that their Python values would stack to."""
     if isinstance(column, np.ndarray):
-        own = np.require(column, requirements=["C", "W"])
-        return own if own.dtype.kind in "biuf" else list(own)
+        if column.dtype.kind in "biuf":
+            return column.astype(column.dtype.newbyteorder("="), copy=False)
+        return list(owned(column))
     if type(column) is not list and not column.null_count:
         pa, kind = require("pyarrow", extra="data"), column.type
         if isinstance(kind, pa.FixedShapeTensorType) or pa.types.is_boolean(kind):
             return _arrow_as_numpy(column)
         if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and kind != pa.uint64()):
-            return column.to_numpy().astype(np.float64 if pa.types.is_floating(kind) else np.int64)
+            return column.to_numpy().astype(np.float64 if pa.types.is_floating(kind) else np.int64, copy=False)
     return values(column, name)

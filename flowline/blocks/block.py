@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from flowline.blocks.columns import Column, Selection, form_of, joined, take, values
+from flowline.blocks.columns import Column, Selection, form_of, joined, owned, take, values
 
 Blocks: TypeAlias = Generator["Block", None, None]
 #: What is read of a table: the columns of some rows at a time, and the number of those rows.
@@ -47,6 +47,10 @@ class Block:
     def written(self, new: Mapping[str, Column], kept: Collection[str]) -> Block:
         """These rows with the `new` columns, and of all columns only those that are `kept`."""
         return Block({name: new[name] if name in new else self.columns[name] for name in kept}, self.positions)
+
+    def owned(self, names: Iterable[str]) -> dict[str, Column]:
+        """These columns, in memory that the user cannot change through the table that they came from."""
+        return {name: owned(self.columns[name]) for name in names}
 
     def values(self, name: str) -> list[Any]:
         return values(self.columns[name], name)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from flowline.blocks.arguments import argument
-from flowline.blocks.columns import Column, as_column, in_one_piece, is_nested, take, values
+from flowline.blocks.columns import Column, as_column, copied, decoded, in_one_piece, is_arrow, is_nested, take, values
 from flowline.errors import MisshapenError
 from flowline.io.records import is_frame
 from flowline.model.preview import preview
@@ -17,11 +17,16 @@ from flowline.model.step import FunctionStep
 from flowline.model.verbs import FilterStep
 
 
-def arguments(step: FunctionStep, columns: Sequence[Column]) -> list[Any]:
+def arguments(step: FunctionStep, columns: Sequence[Column], deep_copy: Callable[[Any], Any]) -> list[Any]:
     """A random step's keys come after its columns, and stay as they are."""
     _check_types(step.inputs, columns)
-    named = zip(columns, step.inputs, strict=False)
-    return [*(argument(column, name, step.vectorized, step) for column, name in named), *columns[len(step.inputs) :]]
+    arrays = []
+    for column, name in zip(columns, step.inputs, strict=False):
+        array = argument(column, name, step.vectorized, step)
+        if getattr(array, "dtype", None) == np.dtype(object) and not is_arrow(column):  # Its cells are the user's.
+            array.flat = np.fromiter(map(deep_copy, array.flat), object, array.size)
+        arrays.append(array)
+    return [*arrays, *columns[len(arrays) :]]
 
 
 def _check_types(names: Columns, columns: Sequence[Column]) -> None:
@@ -71,7 +76,7 @@ def _column(step: FunctionStep, part: Any, name: str, count: int) -> Column:
             f"not {got}: {preview(part)}"
         )
     # The function may fill the same buffer again for its next block.
-    return column.copy() if isinstance(column, np.ndarray | list) else in_one_piece(column)
+    return copied(decoded(in_one_piece(column)))
 
 
 def _mask(step: FunctionStep, column: Column) -> Any:

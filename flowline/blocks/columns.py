@@ -33,6 +33,11 @@ def borrowed(column: Column) -> Column:
     return column
 
 
+def owned(column: Column) -> Column:
+    """The column, or a copy of it if it is borrowed."""
+    return column.copy() if isinstance(column, np.ndarray) and not column.flags.writeable else column
+
+
 def is_arrow(column: object) -> bool:
     return is_a(column, "pyarrow", "Array", "ChunkedArray")
 
@@ -45,7 +50,9 @@ def is_numeric(column: Column) -> bool:
 
 
 def is_nested(column: Column) -> bool:
-    """Whether it is an Arrow array whose values become lists, dicts or arrays."""
+    """Whether it is an array whose values are made anew as lists, dicts or arrays, which a function could change."""
+    if isinstance(column, np.ndarray):
+        return column.ndim > 1 or bool(column.dtype.names)
     return is_arrow(column) and bool(column.type.num_fields or hasattr(column.type, "storage_type"))
 
 
@@ -58,15 +65,18 @@ def as_column(values: Any) -> Column | None:
         return values if values.ndim else None
     if isinstance(values, list | tuple | range):
         return values if type(values) is list else list(values)
-    if is_a(values, "polars", "Series"):
-        require("pyarrow", extra="data")
-        return values.to_list() if values.dtype.is_object() else values.to_arrow()
-    if is_a(values, "pandas", "Series", "Index") or is_a(values, "pandas.api.extensions", "ExtensionArray"):
-        return _from_pandas(require("pandas", extra="data").Series(values, copy=False))
+    if is_a(values, "pandas", "Index") or is_a(values, "pandas.api.extensions", "ExtensionArray"):
+        values = require("pandas", extra="data").Series(values, copy=False)
+    if is_series(values):
+        if has_numpy_numbers(values):
+            return values.to_numpy()
+        return objects_in(values) if (array := series_as_arrow(values)) is None else as_column(array)
     if is_arrow(values):
-        pa = require("pyarrow", extra="data")
+        pa, kind = require("pyarrow", extra="data"), values.type
+        if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:  # So that chunks can share a dictionary.
+            return values.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
         # Arrow has no `take` for views.
-        stored = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(values.type)
+        stored = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind)
         return values.cast(stored) if stored else values
     if isinstance(values, np.ma.MaskedArray) and values.ndim:
         return require("pyarrow", extra="data").array(values) if values.ndim == 1 else list(values)
@@ -75,13 +85,39 @@ def as_column(values: Any) -> Column | None:
     return None
 
 
-def _from_pandas(series: Any) -> Column:
-    kind = series.dtype.kind if isinstance(series.dtype, np.dtype) else None
-    if kind == "O":
-        return objects_of(series)
-    if kind and kind in "biufc":  # Here NaN is a number. In pandas' other types it marks a missing value.
-        return series.to_numpy()
-    return require("pyarrow", extra="data").array(series)
+def is_series(values: object) -> bool:
+    return is_a(values, "pandas", "Series") or is_a(values, "polars", "Series")
+
+
+def has_numpy_numbers(series: Any) -> bool:
+    """Whether NaN is a number in it. In pandas' other types it marks a missing value."""
+    return isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc"
+
+
+def series_as_arrow(series: Any) -> Column | None:
+    """A pandas or Polars column as an Arrow array, or None if Arrow has no type for its values, as for periods."""
+    if str(series.dtype).lower() == "object":
+        return None
+    pa = require("pyarrow", extra="data")
+    try:
+        array = series.to_arrow() if is_a(series, "polars", "Series") else pa.array(series)
+    except (pa.ArrowException, TypeError):
+        return None
+    return None if "extension<pandas" in str(array.type) else array
+
+
+def objects_in(series: Any) -> list[Any]:
+    return series.to_list() if is_a(series, "polars", "Series") else objects_of(series)
+
+
+def decoded(column: Column) -> Column:
+    """A column of categories as one of their values. Which categories it knows depends on its other rows."""
+    return column.dictionary_decode() if hasattr(column, "dictionary_decode") else column
+
+
+def copied(column: Column) -> Column:
+    """A copy that holds only its own rows, where a slice holds the memory of all."""
+    return joined([column]) if is_arrow(column) else column.copy()
 
 
 def take(column: Column, rows: Selection) -> Column:
@@ -144,6 +180,18 @@ def values(column: Column, name: str = "") -> list[Any]:
         from flowline.io.table.values import values_of
 
         return values_of(column, name)
-    column = column if column.flags.writeable or column.ndim == 1 else column.copy()  # Its rows are views of it.
-    is_plain = column.ndim == 1 and (column.dtype in _PYTHON_TYPES or column.dtype.kind in "OUST")
-    return column.tolist() if is_plain else list(column)
+    column = owned(column) if is_nested(column) else column  # Its rows are views of it.
+    if column.ndim > 1 or not (column.dtype in _PYTHON_TYPES or column.dtype.kind in "OUST"):
+        return list(column)
+    items: list[Any] = column.tolist()
+    if column.dtype.kind in "mM" and int in map(type, items):  # NumPy's answer to a year that Python does not have.
+        return [own if type(item) is int else item for item, own in zip(items, column, strict=True)]
+    return items
+
+
+def first_value(column: Column) -> Any:
+    """For a report on that row, which must not fail in its turn."""
+    try:
+        return values(column[:1])[0]
+    except ValueError:  # Python cannot hold it.
+        return column[0]

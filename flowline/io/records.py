@@ -27,6 +27,11 @@ def is_a(value: object, library: str, *classes: str) -> bool:
     return module is not None and isinstance(value, tuple([getattr(module, name, ()) for name in classes]))
 
 
+def marks_missing(kind: type) -> bool:
+    """Whether the values of this class stand for a missing one, as None and pandas' NA and NaT do."""
+    return kind in (type(None), type(EMPTY)) or kind.__name__ in ("NAType", "NaTType")
+
+
 def is_output(data: object) -> bool:
     """Whether this is what a pipeline returns."""
     return is_a(data, "flowline", "Stream", "Result")

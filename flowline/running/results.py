@@ -270,7 +270,7 @@ class Stream(_Rows):
         self._generator.close()
         self._generator, _open[blocks] = blocks, weakref.ref(self._run)
         whole = Chained.ending_with(blocks, self._ending.reach)
-        return ({name: block.columns[name] for name in self.columns} for block in whole)
+        return (block.owned(self.columns) for block in whole)
 
     def _report(self) -> Report:
         return self._log.report()

@@ -4,15 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from flowline.blocks.block import Parts, row_bytes, rows_that_fit
-from flowline.blocks.columns import Column, Selection, as_column, borrowed, take
+from flowline.blocks.columns import (
+    Column,
+    Selection,
+    as_column,
+    borrowed,
+    has_numpy_numbers,
+    is_arrow,
+    is_series,
+    objects_in,
+    series_as_arrow,
+    take,
+)
+from flowline.extras import require
 from flowline.running.sources import kinds_of, require_columns, table_columns
 
 Reader: TypeAlias = Callable[[Selection], dict[str, Column]]
+_POLARS_NUMBERS = {f"{kind}{bits}" for kind in ("Int", "Float") for bits in (8, 16, 32, 64)}
+#: What Python's numbers stack to. Unsigned ones may not fit.
+_STACKED_TYPES = {"b": bool, "i": np.int64, "f": np.float64}
 
 
 def open_table(
@@ -31,10 +47,10 @@ def open_table(
         return read and _picked(read, len(rows), indexes)
     if (found := _columns(rows, names)) is None:
         return None
-    columns = {name: borrowed(_converted(found[names.index(name)], as_rows)) for name in wanted}
-    if any(column is None for column in columns.values()):
+    readers = {name: _column_reader(found[names.index(name)], as_rows) for name in wanted}
+    if not all(readers.values()):
         return None
-    return _picked(lambda at: {name: take(column, at) for name, column in columns.items()}, len(found[0]), indexes)
+    return _picked(lambda at: {name: read(at) for name, read in readers.items() if read}, len(found[0]), indexes)
 
 
 def _columns(rows: Any, names: tuple[str, ...]) -> list[Any] | None:
@@ -47,17 +63,32 @@ def _columns(rows: Any, names: tuple[str, ...]) -> list[Any] | None:
     return list(np.moveaxis(rows, 1, 0)) if is_array and rows.shape[1:2] == (len(names),) else None
 
 
-def _converted(column: Any, as_rows: bool) -> Column | None:
-    kinds = kinds_of(column)
-    if not as_rows or type(column) in (list, np.ndarray, np.memmap) or "pyarrow._PandasConvertible" in kinds:
-        return as_column(column)
-    if "polars.Series" in kinds and (column.dtype.is_integer() or column.dtype.is_float()) and not column.has_nulls():
-        column = column.to_numpy()
-    elif not ("pandas.Series" in kinds and isinstance(column.dtype, np.dtype)):
+def _column_reader(column: Any, as_rows: bool) -> Callable[[Selection], Column] | None:
+    """Gives some rows of a column. None is for a kind whose rows a block would change, such as torch's tensors."""
+    if is_series(column):
+        return _series_reader(column, as_rows)
+    is_numpy = type(column) in (np.ndarray, np.memmap) or (isinstance(column, np.ndarray) and not as_rows)
+    if is_numpy or is_arrow(column) or isinstance(column, list | tuple | range):
+        return partial(take, borrowed(as_column(column)))
+    return None
+
+
+def _series_reader(series: Any, as_rows: bool) -> Callable[[Selection], Column] | None:
+    """The rows of a pandas or Polars column hold Python's numbers, whatever its type, as those of an Arrow array do."""
+    is_polars_numbers = "polars.Series" in kinds_of(series) and str(series.dtype) in _POLARS_NUMBERS
+    if has_numpy_numbers(series) or (as_rows and is_polars_numbers and not series.has_nulls()):
+        numbers = series.to_numpy()
+        if (wide := _STACKED_TYPES.get(numbers.dtype.kind)) and numbers.itemsize <= 8 and as_rows:
+            return lambda at: take(numbers, at).astype(wide)
+        if numbers.dtype.kind != "c" and numbers.itemsize <= 8 and not as_rows:
+            pa, native = require("pyarrow", extra="data"), numbers.dtype.newbyteorder("=")
+            return lambda at: pa.array(take(numbers, at).astype(native))
         return None
-    # Their rows are Python's numbers, which stack to 64 bits.
-    wide = {"b": bool, "i": np.int64, "f": np.float64}.get(column.dtype.kind)
-    return wide and np.asarray(column, wide)
+    if as_rows:
+        return None
+    if (array := series_as_arrow(series)) is not None:
+        return partial(take, as_column(array))
+    return lambda at: objects_in(getattr(series, "iloc", series)[at])
 
 
 def _hugging_face_reader(table: Any, names: tuple[str, ...], wanted: tuple[str, ...]) -> Reader | None:

@@ -9,14 +9,15 @@ no tuple around it. The worker replaces `args` with the outcome, and then `PENDI
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
 Event: TypeAlias = Any
 Events: TypeAlias = Generator[Event, None, None]
 #: Which input row an event came from. A program carries no more than it needs: None where that is the last row read,
-#: the row's position, or, where rows may be skipped, its position and its values.
-Origin: TypeAlias = int | tuple[int, tuple[Any, ...]] | None
+#: the row's position, or, where rows may be skipped, its position and its values. A block's rows have a function
+#: in the place of the values, which finds those from the position.
+Origin: TypeAlias = int | tuple[int, tuple[Any, ...] | Callable[[int], tuple[Any, ...]]] | None
 
 PENDING = object()
 #: Lets a later queue hand on its finished rows while this stage has nothing to send.
@@ -32,5 +33,6 @@ def unpack_origin(origin: Origin, last_read: int) -> tuple[int, tuple[Any, ...]]
     ((7, ()), (3, ()), (3, ('a',)))
     """
     if isinstance(origin, tuple):
-        return origin
+        position, values = origin
+        return position, values(position) if callable(values) else values
     return last_read if origin is None else origin, ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain, groupby, islice, repeat
@@ -14,12 +15,12 @@ import numpy as np
 from flowline.blocks.arguments import stackable
 from flowline.blocks.block import Block, Blocks, Parts, filled, row_bytes, rows_that_fit
 from flowline.blocks.calling import examples
-from flowline.blocks.columns import Column, borrowed, is_nested, is_numeric
+from flowline.blocks.columns import Column, borrowed, first_value, is_nested, is_numeric
 from flowline.engine.runtime.counts import Side
 from flowline.engine.runtime.events import PENDING, Events, Origin
 from flowline.engine.runtime.reads import current_reads, note_arguments
 from flowline.engine.runtime.run import Run
-from flowline.engine.runtime.weight import weigh
+from flowline.engine.runtime.weight import Machinery, weigh
 from flowline.engine.workers.caller import complete
 from flowline.engine.workers.queue import through_queue
 from flowline.engine.workers.serial import caller_and_policy
@@ -58,7 +59,7 @@ class _Size:
     def __init__(self, rows: int) -> None:
         self.rows = rows
 
-    def note(self, columns: Sequence[Column], seconds: float) -> None:
+    def note(self, columns: Sequence[Column], seconds: float = 0) -> None:
         weight = row_bytes(columns) + sum(weigh(column[-1]) for column in columns if type(column) is list)
         self.rows = min(self.rows * (8 if seconds < _SLOW_SECONDS / 8 else 1), rows_that_fit(weight))
 
@@ -66,7 +67,7 @@ class _Size:
 def _read(table: Parts, run: Run, flow: BlockFlow) -> Blocks:
     step, start = flow.read.step, 0
     run.source.rows_read, run.source.flow = lambda: start, flow
-    run.source.is_in_memory = True  # No row of a block is made by changing another.
+    run.source.is_in_memory = True  # Even from a file: no block is filled again, so its rows need no copy for workers.
     with closing(table):
         for columns, count in table:
             whole, start = Block(columns, range(start, start + count)), start + count
@@ -110,6 +111,7 @@ def _call_on_blocks(blocks: Blocks, run: Run, flow: BlockFlow, op: CallOnBlocks)
                 yield block.take(slice(at, at := min(at + size.rows, len(block))))
 
     def jobs() -> Events:
+        """A job for each block, laid out as `events` describes, which carries the block along as its value."""
         for block in cut():
             args = [block.columns[name] for name in step.inputs]
             _count(run, step, "rows_in", len(block))
@@ -128,7 +130,7 @@ def _call_on_blocks(blocks: Blocks, run: Run, flow: BlockFlow, op: CallOnBlocks)
                 if step.skips and not has_worked:
                     has_worked = True
                     run.errors.report("worked", step, int(part.positions[0]))
-                size.note(outcome, seconds=0)
+                size.note(outcome)  # A slow function is no reason for small blocks.
                 if part := _with_results(part, op, outcome):
                     _count(run, step, "rows_out", len(part))
                     yield part
@@ -144,8 +146,8 @@ def _finished(jobs: Events, run: Run, task: Task) -> Events:
         return
     caller, policy = caller_and_policy(task, run)
     for job in jobs:
-        job[2] = complete(in_pieces(policy.rows, caller, task.args_of(job), job[1]))
-        yield job
+        tag, origin, _, block = job
+        yield tag, origin, complete(in_pieces(policy.rows, caller, task.args_of(job), origin)), block
 
 
 def _with_results(block: Block, op: CallOnBlocks, results: list[Column]) -> Block:
@@ -220,17 +222,33 @@ def _windows(blocks: Blocks, run: Run, flow: BlockFlow, step: WindowStep) -> Eve
             parts = [[stackable(block.columns[name], name) for block in group] for name in names]
             columns = [each[0] if len(each) == 1 else [*chain.from_iterable(each)] for each in parts]
             firsts = group[0].take(slice(0, len(group[0]), size))
-            windows = ([column[at : at + size] for at in range(0, count, size)] for column in columns)
+            windows = (_batches(column, size) for column in columns)
             yield zip(_origins(firsts, flow), firsts.position_list(), *windows, strict=True)
     if raised:
         raise raised.pop()
 
 
+def _batches(column: Column, size: int) -> list[Column]:
+    """Each has memory of its own, so that whoever keeps one does not keep its whole block."""
+    if len(column) <= size and isinstance(column, np.ndarray) and column.flags.owndata and column.flags.carray:
+        return [column]
+    return [column[at : at + size].copy() for at in range(0, len(column), size)]
+
+
 def _origins(block: Block, flow: BlockFlow) -> Iterable[Origin]:
-    if not flow.has_values:
-        return block.position_list()
-    given = zip(*(block.values(as_given(name)) for name in flow.read.names), strict=True)
-    return zip(block.position_list(), given, strict=True)
+    positions = block.position_list()
+    return zip(positions, repeat(_InputValues(block, flow))) if flow.has_values else positions
+
+
+class _InputValues(Machinery):
+    """Finds the values of one of a block's input rows, which only a row that is skipped needs."""
+
+    def __init__(self, block: Block, flow: BlockFlow) -> None:
+        self._block = block.written({}, [*map(as_given, flow.read.names)])
+
+    def __call__(self, position: int) -> tuple[Any, ...]:
+        index = bisect_left(self._block.positions, position)
+        return tuple(first_value(column[index : index + 1]) for column in self._block.columns.values())
 
 
 def _count(run: Run, step: Step, side: Side, rows: int) -> None:

@@ -40,11 +40,16 @@ class Policy:
         self._is_direct = not (step.options.cache or step.needs_outer_run)
 
     async def rows(
-        self, caller: Caller, rows: Sequence[Args], origins: Sequence[Origin], wanted: Wanted = ()
+        self,
+        caller: Caller,
+        rows: Sequence[Args],
+        origins: Sequence[Origin],
+        wanted: Wanted = (),
+        may_retry: bool = True,
     ) -> list[Any]:
         """Each row's outcome, or `NOT_RUN`."""
         outcomes = await self._attempt(caller, rows, origins, wanted)
-        for index, outcome in enumerate(outcomes) if self._options.retries else ():
+        for index, outcome in enumerate(outcomes) if self._options.retries and may_retry else ():
             if type(outcome) is Failed:
                 outcomes[index] = await self.retry(caller, rows[index], origins[index], outcome, wanted)
         return outcomes

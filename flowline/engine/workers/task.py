@@ -161,7 +161,7 @@ class Task:
         if step.vectorized:
             from flowline.blocks.calling import arguments
 
-            return self._functions[index](*arguments(step, args))
+            return self._functions[index](*arguments(step, args, snapshot))
         if step.inputs.checks and step.takes_rows:
             for at, declared in step.inputs.checks.items():
                 for value in args[at] if self.is_batch else (args[at],):

@@ -7,17 +7,18 @@ from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from flowline.blocks.arguments import declared_types, typed, uniform_parts
-from flowline.blocks.columns import Column, take, values
+from flowline.blocks.arguments import declared_types, typed
+from flowline.blocks.columns import Column, copied, first_value, is_arrow, take, values
+from flowline.blocks.uniform import uniform_parts
 from flowline.engine.runtime.events import Origin
 from flowline.engine.workers.caller import Caller
-from flowline.engine.workers.task import Args, WithFailures
+from flowline.engine.workers.task import WithFailures
 from flowline.model.failures import Failed
 from flowline.model.preview import preview_row
 from flowline.model.step import FunctionStep
 
 #: Makes attempts under a step's policy, as `Policy.rows` does.
-Attempt = Callable[[Caller, Sequence[Args], Sequence[Origin]], Awaitable[list[Any]]]
+Attempt = Callable[..., Awaitable[list[Any]]]
 
 
 class Piece(NamedTuple):
@@ -43,18 +44,21 @@ async def in_pieces(attempt: Attempt, caller: Caller, columns: Sequence[Column],
 
 
 async def _narrowed(
-    attempt: Attempt, caller: Caller, args: Sequence[Column], origin: Origin, start: int
+    attempt: Attempt, caller: Caller, args: Sequence[Column], origin: Origin, start: int, is_half: bool = False
 ) -> list[Piece]:
     """One piece for these rows or, if they fail, the pieces of each half of them."""
     step, count = caller.task.step, len(args[0])
-    (outcome,) = await attempt(caller, [args], [origin])
+    if not step.backend.is_local:  # Arrow pickles a slice with all the memory that it was cut from.
+        args = [copied(column) if is_arrow(column) else column for column in args]
+    # A half that fails is split again, so only the whole and the single rows need their retries.
+    (outcome,) = await attempt(caller, [args], [origin], may_retry=not is_half or count == 1)
     if type(outcome) is Failed and count == 1:
-        outcome = outcome._replace(view=preview_row(step.inputs, [*map(_shown, args)]))
+        outcome = outcome._replace(view=preview_row(step.inputs, [*map(first_value, args)]))
     elif type(outcome) is Failed and outcome.is_ordinary:
         pieces = []
         for half in slice(0, count // 2), slice(count // 2, count):
             halves = [take(column, half) for column in args]
-            pieces += await _narrowed(attempt, caller, halves, origin, start + half.start)
+            pieces += await _narrowed(attempt, caller, halves, origin, start + half.start, is_half=True)
             if _ends_run(step, pieces[-1]):
                 return pieces
         if _isolates(step):  # Otherwise no single row has brought the error back, and it stands for them all.
@@ -69,13 +73,6 @@ def _isolates(step: FunctionStep) -> bool:
 
 def _ends_run(step: FunctionStep, piece: Piece) -> bool:
     return type(piece.outcome) is Failed and not (_isolates(step) and piece.outcome.is_ordinary)
-
-
-def _shown(column: Column) -> Any:
-    try:
-        return values(column)[0]
-    except ValueError:  # Python cannot hold it.
-        return column[0]
 
 
 async def row_outcomes(

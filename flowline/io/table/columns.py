@@ -22,10 +22,9 @@ import pyarrow as pa
 
 from flowline.io.documents.json_writing import dumps
 from flowline.io.errors import DataError, brief
-from flowline.io.records import as_record, frame_classes, is_frame, items_of
+from flowline.io.records import as_record, frame_classes, is_frame, items_of, marks_missing
 from flowline.io.table.kinds import array_type, is_tensor
 from flowline.io.table.values import values_of
-from flowline.markers import EMPTY
 
 MAX_STRUCT_FIELDS = 1000
 _PLAIN = {str: pa.string(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary(), date: pa.date32()}
@@ -52,7 +51,7 @@ class NoCommonTypeError(DataError):
 
 
 def _find_family(kind: type) -> str:
-    if kind in (type(None), type(EMPTY)) or kind.__name__ in ("NAType", "NaTType"):
+    if marks_missing(kind):
         return "missing"
     if family := next((name for name, bases in _FAMILIES.items() if issubclass(kind, bases)), None):
         return family
