@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from flowline import Operator, WorkerError, pipe
+from flowline.engine.workers.limits import CapacityLimiter
 from flowline.running.async_call import MOST_THREADS
 from tests.workers.support import PATIENCE, awaited, eventually, holdings, step
 
@@ -277,3 +278,28 @@ def test_stats_count_the_rows_that_wait_for_workers():
         assert eventually(lambda: p.stats()["waiting"] == 3)
         release.set()
         assert (len(rows.result()), p.stats()["waiting"]) == (5, 0)
+
+
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_a_long_line_for_workers_costs_each_call_no_more_than_a_short_one(monkeypatch, is_inner):
+    """Each waiter now and then looks for a deadlock. If it looked at all others, the loop would do nothing else."""
+    looks, holders, opened = [], CapacityLimiter.holders, asyncio.Event()
+    monkeypatch.setattr(CapacityLimiter, "holders", lambda limiter: looks.append(None) or holders(limiter))
+
+    async def held(n):
+        await opened.wait()
+        return n
+
+    async def through_inner(n):
+        return (await inner.acall(n))[0]
+
+    async def main():
+        calls = asyncio.gather(*map((step(through_inner) if is_inner else inner).acall, range(300)))
+        while len(looks) < 20:
+            await asyncio.sleep(0.01)
+        opened.set()
+        return [result[0] for result in await calls]
+
+    with step(held, workers=2) as inner:
+        assert asyncio.run(main()) == list(range(300))
+    assert len(looks) < 10 * 300

@@ -18,7 +18,7 @@ from flowline.engine.runtime.run import Run
 from flowline.engine.runtime.snapshot import snapshot
 from flowline.engine.runtime.wakeup import CancelScope, Wakeup
 from flowline.engine.workers.deadlocks import Wait
-from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
+from flowline.engine.workers.limits import CapacityLimiter, recheck_seconds
 from flowline.engine.workers.loop_bridge import LoopBridge
 from flowline.engine.workers.task import Args, Task
 from flowline.model.failures import Failed, timed_out
@@ -119,7 +119,7 @@ class Caller(ABC):
         if not self.limiter.request(self.wakeup):
             with self.scope.watching(self.wakeup), Wait(self.task.step, self._holders_in_the_way) as wait:
                 while not self.limiter.request(self.wakeup):
-                    self.wakeup.wait(RECHECK_SECONDS)
+                    self.wakeup.wait(recheck_seconds(len(self.limiter.waiting)))
                     if not self.limiter.request(self.wakeup) and (lent := self.limiter.lent_to_this_thread()):
                         self.limiter.release(self.wakeup)
                         self.limiter = lent

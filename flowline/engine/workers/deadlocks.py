@@ -22,7 +22,8 @@ class Limit(Protocol):
 
 #: For each limit of which this code's calls are holders: what stands in for it, should they need it again.
 substitutes: ContextVar[dict[Any, Any]] = ContextVar("substitutes")
-_lasting: set[Wait] = set()
+#: For each holder, the lasting waits that its call is stuck in.
+_waits_of: dict[object, set[Wait]] = {}
 _lock = threading.RLock()
 
 
@@ -39,11 +40,14 @@ class Wait:
     def check(self, also_inside: Iterable[object] = ()) -> None:
         """Raise if it can never end. `also_inside` are holders that wait for this thread, which lacks their context."""
         limits: dict[Limit, Any] = substitutes.get({})
-        self._inside = {*also_inside, *(held for limit, inner in limits.items() for held in limit.holders_of(inner))}
-        if not self._inside:
+        inside = {*also_inside, *(held for limit, inner in limits.items() for held in limit.holders_of(inner))}
+        if not (inside or self._inside):
             return
         with _lock:
-            _lasting.add(self)
+            self.end()
+            self._inside = inside
+            for holder in inside:
+                _waits_of.setdefault(holder, set()).add(self)
             if cycle := self._cycle():
                 self.end()  # The others in the cycle go on once this one has raised.
                 names = ", which waits for ".join(_name(wait._owner) for wait in cycle)
@@ -53,7 +57,11 @@ class Wait:
                 )
 
     def _cycle(self) -> list[Wait] | None:
-        stuck = {wait: {*wait._holders()} for wait in _lasting.copy()}
+        stuck, found = dict[Wait, set[object]](), [self]
+        while found:  # Only the waits that this one depends on, since thousands of others may stand in line with it.
+            if (wait := found.pop()) not in stuck:
+                stuck[wait] = {*wait._holders()}
+                found += [inner for holder in stuck[wait] for inner in [*_waits_of.get(holder, ())]]
         while self in stuck:  # A wait will end if one of its holders is not itself stuck.
             blocked = set().union(*(wait._inside for wait in stuck))
             if not (ending := [wait for wait, holders in stuck.items() if not (holders and holders <= blocked)]):
@@ -70,7 +78,13 @@ class Wait:
         return None
 
     def end(self) -> None:
-        _lasting.discard(self)
+        if self._inside:
+            with _lock:
+                inside, self._inside = self._inside, set()
+                for holder in inside:
+                    (waits := _waits_of.get(holder, set())).discard(self)
+                    if not waits:
+                        _waits_of.pop(holder, None)
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +100,7 @@ def _name(owner: object) -> str:
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    _lasting.clear()
+    _waits_of.clear()
 
 
 if hasattr(os, "register_at_fork"):

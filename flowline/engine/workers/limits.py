@@ -14,6 +14,8 @@ from flowline.engine.workers.waits_for import waits_for_this_thread
 
 #: How often a worker that waits for a permit asks again, since nothing says when a holder is stuck.
 RECHECK_SECONDS = 0.1
+#: How often a second all who stand in one line may ask so.
+_MOST_RECHECKS = 500
 #: The factors on the gap between calls: for a pause, for a call that succeeds, and the most that they add up to.
 _SLOWER, _FASTER, _SLOWEST = 1.5, 0.98, 32
 
@@ -106,6 +108,15 @@ class CapacityLimiter:
             self._original._calls.pop(substitute, None)
             with suppress(ValueError):  # Garbage collection can end a coroutine in any context.
                 substitutes.reset(token)
+
+
+def recheck_seconds(waiting: int) -> float:
+    """The time between the rechecks of each of so many waiters. A long line would leave no time for their work.
+
+    >>> recheck_seconds(3), recheck_seconds(5000)
+    (0.1, 10.0)
+    """
+    return max(RECHECK_SECONDS, waiting / _MOST_RECHECKS)
 
 
 def is_inside_a_call() -> bool:

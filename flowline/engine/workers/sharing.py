@@ -28,7 +28,7 @@ from flowline.engine.workers.bounds import most_shared_rows
 from flowline.engine.workers.caller import Caller
 from flowline.engine.workers.deadlocks import Wait
 from flowline.engine.workers.handlers import Handler
-from flowline.engine.workers.limits import RECHECK_SECONDS, is_inside_a_call
+from flowline.engine.workers.limits import RECHECK_SECONDS, is_inside_a_call, recheck_seconds
 from flowline.engine.workers.reorder_buffer import ReorderBuffer
 from flowline.engine.workers.task import Task
 from flowline.engine.workers.worker_group import Assignment
@@ -126,7 +126,7 @@ class Share:
                 self._wait.check(batcher.limiter.holders_of(lent) if lent else ())
             else:
                 self._wait = Wait(batcher.step, self._workers_in_the_way)
-            self._next_check = now + RECHECK_SECONDS
+            self._next_check = now + recheck_seconds(len(batcher.shares))
         self.run.waiter.end_by(self._next_check)
 
     def _workers_in_the_way(self) -> set[Wakeup]:

@@ -16,7 +16,7 @@ from flowline.engine.workers.backends.base import Backend
 from flowline.engine.workers.caller import Caller, DirectCaller
 from flowline.engine.workers.deadlocks import Wait
 from flowline.engine.workers.exclusive import mutex_of
-from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
+from flowline.engine.workers.limits import CapacityLimiter, recheck_seconds
 from flowline.engine.workers.task import Args, Task
 from flowline.engine.workers.worker_group import Assignment, WorkerGroup
 from flowline.model.failures import timed_out
@@ -74,7 +74,7 @@ class _LoopCaller(Caller):
         if not self.limiter.request(self.wakeup):
             with Wait(self.task.step, self._holders_in_the_way) as wait:
                 while not self.limiter.request(self.wakeup):
-                    await self.wakeup.wait_async(RECHECK_SECONDS)
+                    await self.wakeup.wait_async(recheck_seconds(len(self.limiter.waiting)))
                     wait.check()
 
     def substituted(self) -> AbstractContextManager[None]:
