@@ -1,4 +1,4 @@
-"""Digests local files, without reading one again while the file system vouches for it."""
+"""Digests files, without reading one again while its file system or object store vouches for it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from more_itertools import chunked
 
 from flowline import storage
 from flowline.fingerprint.observing import Stamp, stamp_of
+from flowline.storage.versions import versions
 
 #: A file this large is worth a short wait, after which its digest can be kept.
 _LARGE_BYTES = 16 << 20
@@ -43,6 +44,25 @@ class FileDigests:
             known = self._look_up(some)
             for path in some:
                 yield self._remembered(path, path, known, partial(_digest, path))
+
+    def of_objects(self, urls: Sequence[str]) -> list[str]:
+        """Return the digest of each object in a store with versions. Only one with a new version is downloaded."""
+        before, digests, downloaded = versions(urls), {}, []
+        for some in chunked(urls, _KEYS_AT_ONCE):
+            known = self._look_up(some)
+            for url in some:
+                if (found := self.new.get(url) or known.get(url)) and found[0] == before[url]:
+                    digests[url] = found[1]
+                else:
+                    digests[url] = storage.digest(url)
+                    downloaded.append(url)
+        if downloaded:
+            # All are asked again, since a listing spells a version otherwise than a single request does.
+            after = versions(urls)
+            for url in downloaded:
+                if (version := before[url]) and version == after[url]:
+                    self.new[url] = version, digests[url]
+        return [digests[url] for url in urls]
 
     def vouches_for(self, path: str, stamp: Stamp) -> bool:
         """Whether the file, just digested, cannot change without changing this stamp."""

@@ -18,12 +18,11 @@ from flowline.fingerprint.hashing import Hasher
 from flowline.fingerprint.observing import OBSERVERS, Kind, variable_digest
 from flowline.fingerprint.packages import installed_name, is_in_an_installation, other_version
 from flowline.fingerprint.reads import Reads
+from flowline.storage.versions import is_versioned, version_in
 
 #: The state of what changed during the call. Nothing ever equals it, since the call may have seen either form.
 _UNSTEADY = "unsteady"
 _OF_THE_SYSTEM = ("/proc/", "/sys/")
-#: These stores give each write of an object a new version. Other servers tell only a time, in whole seconds.
-_VERSIONED = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
 _CHANGED_FACTS = {
     "status": "the size, time or permissions of {} changed",
     "link": "the target of {} changed",
@@ -164,7 +163,7 @@ def _remote_state(url: str) -> tuple[Any, str | None]:
         raise Opaque(f"{url}, since its secret is not stored")
     if not isinstance(stamp := OBSERVERS["url"](url), tuple):
         return stamp, stamp
-    return stamp, ascii(stamp) if url.startswith(_VERSIONED) and len(stamp) > 1 else storage.digest(url)
+    return stamp, (is_versioned(url) and version_in(stamp)) or storage.digest(url)
 
 
 def _is_within(path: str, own: set[str]) -> bool:

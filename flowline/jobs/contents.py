@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from flowline.io.base import digest_of
 from flowline.io.file import AtPath
 from flowline.io.patterns import AtPattern
 from flowline.jobs.places import label, source_of
+from flowline.storage.versions import is_versioned
 
 #: A larger file is not read back. Its stamp must do, so that even the same data, written again, counts as other data.
 _HASHED_BYTES = 1 << 20
@@ -58,12 +59,16 @@ def contents_of(data: IO, digests: FileDigests) -> str | None:
     """A text that changes whenever the data does, or None if there is no data or no way to tell."""
     try:
         files = data.source_files()
-        if files is None or any("://" in file for file in files):
+        found: Sequence[str | None]
+        if files and all(map(is_versioned, files)) and is_whole_files(data):
+            found = digests.of_objects(files)
+        elif files is None or any("://" in file for file in files):
             return data.fingerprint()
-        if len(files) == 1 and not is_whole_files(data):
+        elif len(files) == 1 and not is_whole_files(data):
             whose = f"{data.place}\0{data.part_kind()} {type(source_of(data)).__qualname__}"
             return digests.derived(whose, files[0], data.fingerprint)
-        found = [digest if isinstance(stamp, tuple) else None for stamp, digest in digests.of(files)]
+        else:
+            found = [digest if isinstance(stamp, tuple) else None for stamp, digest in digests.of(files)]
         if files == [str(getattr(source_of(data), "path", None))]:  # It is that file, and not a folder that holds it.
             return found[0]
         return None if None in found else digest_of(zip(files, found, strict=True))

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, ClassVar
 from urllib.parse import quote, urlencode
 
 from flowline.storage.errors import DataError
-from flowline.storage.remote import SMALL_BYTES, Remote, http_status
+from flowline.storage.remote import SMALL_BYTES, Remote, http_status, stamp_in
 from flowline.storage.store import Status, overtaken
 
 
@@ -39,6 +39,13 @@ class ObjectStore(Remote):
         with self._asking():
             names = self._system.find(self._path)
         return [name[len(self._prefix) :] for name in names if name.startswith(self._prefix) and not name.endswith("/")]
+
+    def stamps(self) -> dict[str, tuple[Any, ...]]:
+        """Return the stamp of each object directly in this folder, by its name."""
+        with self._asking():
+            listed = self._system.ls(self._path, detail=True)
+        files = (about for about in listed if about["type"] == "file" and about["name"].startswith(self._prefix))
+        return {about["name"][len(self._prefix) :]: stamp_in(about) for about in files}
 
     @cached_property
     def _prefix(self) -> str:

@@ -76,9 +76,7 @@ class Remote(Store):
                 about = self._system.info(self._path)  # fsspec's `exists` and `isdir` answer False to any error.
         except FileNotFoundError:
             return None
-        if about["type"] == "directory":
-            return Status(True, None)
-        return Status(False, (about["size"], *(about[key] for key in (*_VERSIONS, "created") if about.get(key))))
+        return Status(True, None) if about["type"] == "directory" else Status(False, stamp_in(about))
 
     def entries(self) -> list[tuple[str, bool]]:
         with self._asking():
@@ -170,6 +168,11 @@ class Remote(Store):
             before = self.status()
             with self._drafted(upload_if_unchanged) as file:
                 yield file
+
+
+def stamp_in(about: dict[str, Any]) -> tuple[Any, ...]:
+    """Return a file's stamp, from what fsspec tells about it."""
+    return about["size"], *(about[key] for key in (*_VERSIONS, "created") if about.get(key))
 
 
 def http_status(error: BaseException) -> int | None:

@@ -50,6 +50,59 @@ def test_a_job_runs_again_after_another_client_adds_a_file(s3):
         assert JSON("total.json").load() == total
 
 
+@pytest.mark.parametrize("source", ["notes", "notes/a.txt"])
+def test_a_jobs_check_downloads_only_the_objects_with_a_new_version(s3, source):
+    task = node(lambda: 1, depends_on=Files(f"{s3.url}/{source}"), outputs=JSON("one.json"), skippable=True, name="a")
+
+    def status_and_downloads():
+        s3.server.requests.clear()
+        status = run(task).status["a"]
+        got = (request.path for request in s3.server.requests if request.method == "GET")
+        return status, [path.rpartition("/")[2] for path in got if path.endswith(".txt")]
+
+    for name in "a.txt", "b.txt", "inner/c.txt":
+        s3.put(f"notes/{name}", b"one")
+    assert status_and_downloads()[0] == "ran"
+    assert status_and_downloads() == ("skipped", [])
+    s3.put("notes/a.txt", b"two")
+    assert status_and_downloads() == ("ran", ["a.txt"])
+    upload = {"Bucket": s3.url.removeprefix("s3://"), "Key": "notes/a.txt"}  # In parts, the same bytes get a new ETag.
+    upload["UploadId"] = s3.client.create_multipart_upload(**upload)["UploadId"]
+    part = {"PartNumber": 1, "ETag": s3.client.upload_part(**upload, PartNumber=1, Body=b"two")["ETag"]}
+    s3.client.complete_multipart_upload(**upload, MultipartUpload={"Parts": [part]})
+    assert status_and_downloads() == ("skipped", ["a.txt"])
+
+
+@pytest.mark.parametrize(
+    "keys", [("a/1", "a/2"), ("a//1", "a//2", "a/1", "a/2"), ("a", "a/1", "b"), ("my key=1", "my key=2"), ("a::1", "?")]
+)
+def test_a_job_sees_a_change_to_each_object_whatever_its_key(s3, keys):
+    task = node(lambda: 1, depends_on=Files(s3.url), outputs=JSON("one.json"), skippable=True, name="a")
+    for key in keys:
+        s3.put(key, b"one")
+    run(task)
+    for key in keys:
+        s3.put(key, b"two")
+        assert [run(task).status["a"] for _ in range(2)] == ["ran", "skipped"], key
+    s3.delete(keys[0])
+    assert run(task).status["a"] == "ran"
+
+
+def test_an_object_that_changes_during_a_check_is_not_remembered_under_its_old_version(s3):
+    task = node(bytes.decode, inputs=Bytes(f"{s3.url}/a"), outputs=(out := JSON("a.json")), skippable=True, name="a")
+
+    def rewrite_before_the_download(request):
+        if request.method == "GET" and request.path.endswith("/a"):
+            s3.server.before = None
+            s3.put("a", b"two")
+
+    s3.put("a", b"one")
+    s3.server.before = rewrite_before_the_download
+    assert run(task)[out] == "two"
+    s3.put("a", b"one")
+    assert run(task)[out] == "one"
+
+
 @pytest.mark.parametrize("pattern", ["", "**", "*", "*/*.txt", "**/*.txt", "**/.*", "a/**", "[ab]/?.txt", "a", "ab"])
 def test_a_pattern_means_what_it_does_on_a_disk(s3, pattern):
     for name in "top.txt", "a/x.txt", "a/b/c.TXT", "a/.hidden", ".git/y.txt", "ab/z.md", "d.txt/e":
