@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from itertools import pairwise
 
 import pytest
@@ -76,7 +77,8 @@ def test_shared_steps_that_call_each_other_raise_with_a_single_caller():
 def test_a_shared_step_that_calls_itself_from_a_thread_of_its_own_raises():
     def model(rows):
         with ThreadPoolExecutor(1) as pool:
-            return [row and pool.submit(p, 0).result() for row in rows]
+            # A free-threaded Python would hand the thread our context, and the call would then make its own batch.
+            return [row and pool.submit(Context().run, p, 0).result() for row in rows]
 
     with step(model, batch_size=4, shared=True) as p, pytest.raises(RuntimeError, match="Deadlock"):
         p(1)

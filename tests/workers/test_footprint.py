@@ -2,6 +2,7 @@
 
 import gc
 import io
+import sys
 import weakref
 
 import numpy as np
@@ -105,8 +106,27 @@ INTERRUPTS = """
 """
 
 
+LOCKS_LEFT_HELD = """
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    def take_again_and_again(lock):
+        signal.setitimer(signal.ITIMER_REAL, 1e-4)
+        while True:
+            with lock:
+                pass
+    held = 0
+    for _ in range(200):
+        try:
+            take_again_and_again(lock := threading.Lock())
+        except KeyboardInterrupt:
+            held += lock.locked()
+    print(held)
+"""
+
+
 @pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.heavy)])
 def test_an_interrupt_at_any_moment_is_a_keyboard_interrupt_and_nothing_hangs(tmp_path, count):
+    if sys.version_info >= (3, 14) and run_script(tmp_path, LOCKS_LEFT_HELD) != "0":
+        pytest.skip("an interrupt can leave a lock held in this Python, even Thread.start's (CPython issue 148874)")
     assert run_script(tmp_path, INTERRUPTS.format(count=count), seconds=20 + count / 20) == f"{count} True"
 
 

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from flowline.observing.gil import has_gil
 from tests.workers.support import eventually, finish, is_running, run_script, start_script
 
 PIDS = """
@@ -149,7 +150,8 @@ def test_read_ahead_stops_at_a_bound_while_the_reader_pauses(tmp_path, options):
                 break
         print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     """
-    assert int(run_script(tmp_path, script)) < 200_000
+    # Without a bound it would be gigabytes. The free-threaded build's allocator is slower to reuse what was freed.
+    assert int(run_script(tmp_path, script)) < (200_000 if has_gil() else 300_000)
 
 
 @pytest.mark.parametrize(
