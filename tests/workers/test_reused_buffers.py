@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from flowline import Operator, pipe
+from tests.workers.support import awaited
 
 Pair = namedtuple("Pair", ["samples", "label"])
 COUNT = 60
@@ -109,6 +110,64 @@ def test_before_threads_batches_and_reading_ahead(way, maker, holder):
         options = {"workers": 3} if way == "workers" else {}
         found = chain.map("held", "m", read, **options).output("m").stream(rows, live=way == "live")
     assert list(found) == list(range(COUNT))
+
+
+class Predictor(Operator):
+    """Writes each result into one tensor, as a model with a fixed output does."""
+
+    def __init__(self):
+        self.output = np.zeros((4, 2), int)
+
+    def __call__(self, rows):
+        self.output[: np.size(rows)] = np.reshape(rows, (-1, 1))
+        return self.output[: len(rows)] if np.ndim(rows) else self.output[0]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [{"shared": True}, {"shared": True, "vectorized": True}, {"max_wait": 60}, {"timeout": 60}],
+    ids=" ".join,
+)
+def test_a_batch_may_reuse_its_output_while_earlier_results_wait(options, is_async):
+    model = awaited(Predictor()) if is_async else Predictor()
+    with pipe.input("n").map("n", "m", model, batch_size=4, **options).output("m") as p:
+        assert [int(row[0]) for row in list(p.stream(range(COUNT)))] == list(range(COUNT))
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 4}], ids=["rows", "batches"])
+def test_so_may_an_operator_whose_workers_take_turns(options):
+    p = pipe.input("n").map("n", "m", Predictor(), workers=2, **options).output("m")
+    assert [int(row[0]) for row in list(p.stream(range(COUNT)))] == list(range(COUNT))
+
+
+@pytest.mark.parametrize("holder", [name for name in HOLDERS if name != "slots"])
+def test_no_caller_of_a_shared_step_gets_a_later_callers_result(holder):
+    hold, find = HOLDERS[holder]
+    buffers = [np.zeros(2, int) for _ in range(4)]
+    results = [*map(hold, buffers)]
+
+    def model(rows):
+        for buffer, row in zip(buffers, rows, strict=True):
+            buffer[:] = row
+        return results
+
+    async def main():
+        return await asyncio.gather(*map(p.acall, range(COUNT)))
+
+    with pipe.input("n").map("n", "m", model, batch_size=4, shared=True, max_wait=60).output("m") as p:
+        assert [int(find(result[0])[0]) for result in asyncio.run(main())] == list(range(COUNT))
+
+
+def test_the_new_array_of_a_shared_batch_is_not_copied():
+    def model(rows):
+        vectors = np.zeros((len(rows), 2))
+        addresses.append(vectors.ctypes.data)
+        return vectors
+
+    addresses = []
+    with pipe.input("n").map("n", "m", model, batch_size=4, shared=True).output("m") as p:
+        assert [p(0)[0].ctypes.data] == addresses
 
 
 def test_an_async_source_may_reuse_its_buffer():

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from flowline.engine.runtime.snapshot import snapshot
+from flowline.engine.runtime.snapshot import SOLE_REFERENCE, holds_shared, snapshot
 from flowline.engine.workers import results
 from flowline.engine.workers.exclusive import function_of
 from flowline.engine.workers.results import Awaiter, awaited, checked_row
@@ -17,7 +18,7 @@ from flowline.model.ops import Queue
 from flowline.model.preview import preview_row
 from flowline.model.schema import Columns
 from flowline.model.step import FunctionStep, Options
-from flowline.model.verbs import FilterStep, FlatMapStep
+from flowline.model.verbs import FilterStep, FlatMapStep, MapStep
 
 Args = Sequence[Any]
 
@@ -48,6 +49,7 @@ class Task:
         keep: Sequence[int] = (),
         width: int = 0,
         takes_blocks: bool = False,
+        copies_results: bool = False,
     ) -> None:
         self.steps, self._wiring, self._keep = tuple(steps), tuple(map(tuple, wiring)), tuple(keep)
         self.step = step = steps[0]
@@ -61,12 +63,13 @@ class Task:
         self.is_timed = step.options.timeout is not None
         self.is_lazy = isinstance(step, FlatMapStep) and step.is_lazy
         self._copies_lists = self.is_batch or bool(step.options.retries and not step.takes_rows)
+        self._copies_results = copies_results
         self._functions = [*map(function_of, steps)]
 
     @classmethod
     def of(cls, queue: Queue) -> Task:
         if len(queue.calls) == 1:
-            return cls([queue.step])
+            return cls([queue.step], copies_results=not queue.is_inline and _may_refill_results(queue.step))
         values: list[Any] = [*queue.args]
         wiring = []
         for call in queue.calls:
@@ -107,7 +110,7 @@ class Task:
         step = self.step
         is_checked = step.inputs.checks or step.outputs.checks or len(step.outputs) != 1
         is_special = len(self.steps) > 1 or step.is_async or isinstance(step, FlatMapStep) or self._copies_lists
-        return None if is_checked or is_special else self._functions[0]
+        return None if is_checked or is_special or self._copies_results else self._functions[0]
 
     def attempt(self, args: Args, awaiter: Awaiter) -> Any:
         """`awaiter` runs any coroutine that a function returns."""
@@ -130,6 +133,8 @@ class Task:
             result = self._start(index, args)
             if not results.is_plain(type(result)):
                 result = awaited(step, result, awaiter)
+            if self._copies_results and (sys.getrefcount(result) > SOLE_REFERENCE or holds_shared(result)):
+                result = snapshot(result)
             return self._checked(step, result, args)
         except BaseException as error:
             return self.failed(error, args, index)
@@ -145,6 +150,8 @@ class Task:
                     return aiter(result)
                 is_flat = isinstance(self.step, FlatMapStep)
                 result = [snapshot(row) async for row in result] if is_flat else await results.listed(result)
+            if self._copies_results and (sys.getrefcount(result) > SOLE_REFERENCE or holds_shared(result)):
+                result = snapshot(result)
             return self._checked(self.step, result, args)
         except BaseException as error:
             if isinstance(error, GeneratorExit) or _is_own_cancellation(error):
@@ -208,6 +215,18 @@ class Task:
             except SchemaError as error:
                 rows[index] = self.failed(error, [column[index] for column in args])
         return WithFailures(rows) if Failed in map(type, rows) else rows
+
+
+def _may_refill_results(step: FunctionStep) -> bool:
+    """Whether its function may rightly fill one buffer in each call, while its last result still waits for a reader.
+
+    It may where calls do not overlap, as a model with a fixed output tensor does. The rows of a shared batch belong to
+    different callers, so there nothing is assumed. The results of another process are copies already.
+    """
+    options = step.options
+    is_one_at_a_time = options.workers == 1 or step.has_unsafe_operator
+    is_local_map = isinstance(step, MapStep) and bool(step.outputs) and not step.backend.is_remote
+    return is_local_map and step.is_queued and (is_one_at_a_time or options.shared)
 
 
 def _untyped(columns: Columns) -> Columns:
