@@ -1,16 +1,17 @@
 """`retry_on=`, and a `backoff=` function whose pause holds back the whole step."""
 
 import asyncio
+import random
+import selectors
 import threading
 import time
-from collections import Counter
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from flowline import SchemaError
 from flowline.engine.workers import limits
-from flowline.engine.workers.caller import complete
 from tests.workers.support import PATIENCE, step
 
 
@@ -115,25 +116,52 @@ def test_options_that_cannot_work_are_refused_when_the_chain_is_built(options, w
         step(abs, **options)
 
 
-def test_a_rate_that_is_too_high_settles_near_the_quota(monkeypatch):
-    """The clock is simulated. The service has 100 calls a second, with room for five at once, and `rate=` is 500."""
-    now, tokens, since, outcomes = 0.0, 5.0, 0.0, Counter()
-    monkeypatch.setattr(limits, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now)}))
+class SimulatedLoop(asyncio.SelectorEventLoop):
+    """Its clock jumps to the next timer, and a little past it, as that of a busy machine does."""
 
-    async def sleep(seconds):
-        nonlocal now
-        now += seconds
+    def __init__(self, rng):
+        self.now, selector = 1.0, selectors.DefaultSelector()
 
-    limiter = limits.RateLimiter(500)
-    while outcomes["accepted"] < 2000:
-        pauses = complete(limiter.acquire(sleep))
-        tokens, since = min(tokens + (now - since) * 100, 5), now
-        if tokens >= 1:
-            tokens -= 1
-            outcomes["accepted"] += 1
-            limiter.note_success()
-        else:
-            outcomes["refused"] += 1
-            limiter.pause(1.001 * (1 - tokens) / 100, pauses)
-    assert now < 2000 / 90
-    assert outcomes["refused"] < 200
+        def select(timeout):
+            self.now += timeout and timeout + rng.expovariate(300)
+            return []
+
+        selector.select = select
+        super().__init__(selector)
+
+    def time(self):
+        return self.now
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("quota", "latency", "rate"), [(200, 0.02, 1000), (100, 0.005, 1000), (10, 0.5, None)])
+def test_no_row_is_lost_to_a_quota_and_little_of_that_goes_unused(monkeypatch, quota, latency, rate, seed):
+    loop, rows, answers = SimulatedLoop(random.Random(seed)), iter(range(400)), []
+    monkeypatch.setattr(limits, "time", SimpleNamespace(monotonic=loop.time))
+    tokens, since, refused = quota / 2, loop.now, 0
+
+    async def service(row):
+        nonlocal tokens, since, refused
+        await asyncio.sleep(latency / 2)
+        tokens, since = min(tokens + (loop.now - since) * quota, quota / 2), loop.now
+        retry_after = max(1 - tokens, 0) / quota
+        tokens -= not retry_after
+        await asyncio.sleep(latency / 2)
+        if retry_after:
+            refused += 1
+            raise ConnectionRefusedError(retry_after)
+        return row
+
+    async def caller():
+        for row in rows:
+            answers.extend(await p.acall(row))
+
+    async def main():
+        await asyncio.gather(*(caller() for _ in range(32)))
+
+    p = step(service, rate=rate, retries=4, backoff=lambda error, _: error.args[0], on_error="skip")
+    with asyncio.Runner(loop_factory=lambda: loop) as runner, p:
+        runner.run(main())
+    assert sorted(answers) == list(range(400))
+    assert (loop.now - 1 + 0.5) * quota < 400 / 0.9
+    assert 0 < refused < 200

@@ -18,6 +18,8 @@ RECHECK_SECONDS = 0.1
 _MOST_RECHECKS = 500
 #: The factors on the gap between calls: for a pause, for a call that succeeds, and the most that they add up to.
 _SLOWER, _FASTER, _SLOWEST = 1.5, 0.98, 32
+#: The gap that a pause starts from if the step has no rate. As it narrows again, it costs half a second in all.
+_FIRST_GAP = 0.01
 
 
 class CapacityLimiter:
@@ -129,7 +131,8 @@ class RateLimiter:
 
     A pause means that a service has refused a call, and so that `per_second` is too high for it. At the old rate, the
     same rows would be refused again until their retries ran out. So each pause widens the gaps, each call that
-    succeeds narrows them again, and the rows that were refused go before the others.
+    succeeds narrows them again, and the rows that were refused go before the others. That holds without a rate too,
+    or all workers would come back at once.
     """
 
     def __init__(self, per_second: float | None) -> None:
@@ -139,19 +142,24 @@ class RateLimiter:
         self._awaited: set[float] = set()
         self._pauses = 0
 
-    async def acquire(self, sleep: Callable[[float], Awaitable[None]], is_retry: bool = False) -> int:
-        """Wait for a moment. Gives the number of pauses so far, which `pause` needs if the call is refused."""
+    async def acquire(self, sleep: Callable[[float], Awaitable[None]], refusals: int = 0) -> int:
+        """Wait for a moment. Gives the number of pauses so far, which `pause` needs if the call is refused.
+
+        Each of a row's `refusals` doubles the gap before its call, so that its last attempts find the quota refilled.
+        """
+        gaps = min(2**refusals, _SLOWEST)
         while True:
-            while not is_retry and (left := self._pause_end - time.monotonic()) > 0:
+            while not refusals and (left := self._pause_end - time.monotonic()) > 0:
                 await sleep(left)
             pauses = self._pauses
-            if await self._next_moment(sleep) >= self._pause_end and pauses == self._pauses:
+            if await self._next_moment(sleep, gaps) >= self._pause_end and pauses == self._pauses:
                 return pauses
 
-    async def _next_moment(self, sleep: Callable[[float], Awaitable[None]]) -> float:
+    async def _next_moment(self, sleep: Callable[[float], Awaitable[None]], gaps: int) -> float:
         with self._lock:
             now = time.monotonic()
-            moment = self._latest = max(self._latest + self._gap, now, self._pause_end)
+            earliest = max(self._latest, self._latest_taken) + gaps * self._gap
+            moment = self._latest = max(earliest, now, self._pause_end)
             self._awaited.add(moment)
         try:
             if moment > now:
@@ -170,7 +178,8 @@ class RateLimiter:
         """Let no call start for so long."""
         with self._lock:
             if pauses_seen == self._pauses:  # Otherwise the call began before the gaps were last widened.
-                self._gap = min(self._gap * _SLOWER, self._least_gap * _SLOWEST)
+                usual = self._least_gap or min(seconds, _FIRST_GAP)
+                self._gap = min(max(self._gap * _SLOWER, usual), (self._least_gap or _FIRST_GAP) * _SLOWEST)
                 self._latest, self._pauses = -math.inf, self._pauses + 1
             self._pause_end = max(self._pause_end, time.monotonic() + seconds)
 

@@ -54,17 +54,17 @@ class Policy:
                 outcomes[index] = await self.retry(caller, rows[index], origins[index], outcome, wanted)
         return outcomes
 
-    async def wait_for_turn(self, caller: Caller, is_retry: bool = False) -> None:
+    async def wait_for_turn(self, caller: Caller, refusals: int = 0) -> None:
         """Wait until the rate, and any pause, let the caller make its next attempt."""
         if self._rate and not caller.has_turn:
-            caller.pauses_seen = await self._rate.acquire(caller.sleep, is_retry)
+            caller.pauses_seen = await self._rate.acquire(caller.sleep, refusals)
             caller.has_turn = True
 
     async def _attempt(
-        self, caller: Caller, rows: Sequence[Args], origins: Sequence[Origin], wanted: Wanted, is_retry: bool = False
+        self, caller: Caller, rows: Sequence[Args], origins: Sequence[Origin], wanted: Wanted, refusals: int = 0
     ) -> list[Any]:
         if self._rate and _is_wanted(wanted):
-            await self.wait_for_turn(caller, is_retry)
+            await self.wait_for_turn(caller, refusals)
         caller.has_turn = False
         if wanted and not _is_wanted(wanted):
             return [Failed(was_cancelled(self._step), "", is_fatal=True)]
@@ -82,7 +82,7 @@ class Policy:
     async def retry(self, caller: Caller, args: Args, origin: Origin, outcome: Any, wanted: Wanted = ()) -> Any:
         import random
 
-        options, own_pause = self._options, self._options.backoff
+        options, own_pause, refusals = self._options, self._options.backoff, 0
         for attempt in range(1, options.retries + 1):
             if not (type(outcome) is Failed and outcome.is_ordinary):
                 break
@@ -96,11 +96,12 @@ class Policy:
                 return outcome._replace(error=error, is_fatal=True)
             if self._rate and step_pause is not None:
                 self._rate.pause(step_pause, caller.pauses_seen)
+                refusals += 1
             else:
                 # Workers that failed together should not all come back at once. The user's `random` is left alone.
                 await caller.sleep(own_pause * random.SystemRandom().uniform(1, 1.25))
                 own_pause = min(2 * own_pause, _LONGEST_BACKOFF_SECONDS)
-            (outcome,) = await self._attempt(caller, [args], [origin], wanted, is_retry=True)
+            (outcome,) = await self._attempt(caller, [args], [origin], wanted, refusals)
         return outcome
 
     def _is_worth_retrying(self, error: BaseException) -> bool:
