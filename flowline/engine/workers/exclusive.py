@@ -7,9 +7,11 @@ import types
 import weakref
 from collections.abc import Callable, Coroutine, Generator, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from threading import RLock, get_ident
 from typing import Any
 
+from flowline.engine.runtime.wakeup import CancelScope
 from flowline.engine.workers.deadlocks import Wait, substitutes
 from flowline.engine.workers.limits import RECHECK_SECONDS, CapacityLimiter
 from flowline.engine.workers.waits_for import waits_for_this_thread
@@ -18,6 +20,8 @@ from flowline.model.step import FunctionStep
 from flowline.model.verbs import FlatMapStep
 
 _END = object()
+#: Inside a call with a timeout: what is cancelled once that call has been left behind.
+timed_call: ContextVar[CancelScope] = ContextVar("timed call")
 
 
 class Mutex:
@@ -33,13 +37,19 @@ class Mutex:
         self.calls: dict[Any, int] = {}
 
     def acquire(self, lock: Any) -> Any:
-        """Take `lock`, or else the substitute of a call that waits for this thread, and give the one that it took."""
+        """Take `lock`, or else the substitute of a call that waits for this thread, and give the one that it took.
+
+        A call that times out meanwhile is never made. Behind a call that hangs, their threads would pile up.
+        """
+        scope = timed_call.get(None) or CancelScope()
         with Wait(self._owner, lambda: (self,) if lock is self.lock else ()) as wait:
             try:
                 while not lock.acquire(timeout=RECHECK_SECONDS):
+                    scope.raise_if_cancelled()
                     calls = self.calls.copy().items()
                     lock = next((inner for inner, thread in calls if waits_for_this_thread(thread)), lock)
                     wait.check()
+                scope.raise_if_cancelled()
             except BaseException:
                 _release_if_held(lock)
                 raise

@@ -18,6 +18,7 @@ from flowline.engine.runtime.wakeup import CancelScope
 from flowline.engine.workers.backends.base import Backend
 from flowline.engine.workers.backends.thread_trial import ThreadTrial
 from flowline.engine.workers.caller import Caller, Delegate, DirectCaller, InlineCaller
+from flowline.engine.workers.exclusive import timed_call
 from flowline.engine.workers.limits import CapacityLimiter
 from flowline.engine.workers.task import Args, Task
 from flowline.engine.workers.worker_group import Assignment, ThreadGroup, WorkerGroup
@@ -120,14 +121,16 @@ class TimeoutCaller(Delegate):
             requests = SimpleQueue()
             self._thread = start_thread(partial(_serve, requests), "flowline timed call")
             self._requests = requests
-        future = Future[Any]()
-        requests.put((future, copy_context().run, (function, *args)))
+        future, context, self._last_call = Future[Any](), copy_context(), CancelScope()
+        context.run(timed_call.set, self._last_call)
+        requests.put((future, context.run, (function, *args)))
         if self.scope.is_cancelled:  # Just now, and perhaps before there was a thread to end.
             self._dismiss()
         return future
 
     def abandon(self, future: Future[Any]) -> None:
         future.cancel()
+        self._last_call.cancel()
         self._dismiss()
 
     def close(self) -> None:
