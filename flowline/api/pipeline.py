@@ -187,7 +187,7 @@ class Pipeline(Drawable):
         >>> list(p.stream(["a", "b", "c"])), p.stats()["calls"], p.stats()["steps"]
         (['a', 'b', 'c'], 1, {'list': {'failures': 0, 'waiting': 0, 'batch_sizes': {1: 1, 2: 1}}})
         """
-        return self._runner.resources.stats.report(self._runner.labels)
+        return self._runner.stats()
 
     def close(self) -> None:
         """Tear down the operators and end the worker processes. A later run starts them again."""

@@ -18,6 +18,7 @@ from flowline.engine.runtime.event_loop import AsyncWakeup, EventLoop
 from flowline.engine.runtime.events import IDLE, TICK, Events
 from flowline.engine.runtime.reads import is_recording
 from flowline.engine.runtime.run import CLOSED, Run
+from flowline.engine.workers.backends.registry import is_inside_a_call_of
 from flowline.engine.workers.limits import CapacityLimiter, is_inside_a_call
 from flowline.errors import IncompleteError
 from flowline.model.cores import usable_cores
@@ -46,7 +47,7 @@ class AsyncCalls:
         self.suspends = bool(shared) or len(plain) < len(steps)
         self._may_block = any(step.options.cache or callable(step.options.on_error) for step in steps)
         self._may_block |= any(not step.options.shared for step in plain)
-        self._has_plain_steps = bool(plain)
+        self._plain = plain
         self._needs_setup = any(map(_has_setup, steps))
         self._thread_count = max([MOST_THREADS, *(_workers(step) for step in plain if not step.options.shared)])
         self._threads: dict[int, CallThreads] = {}
@@ -62,10 +63,14 @@ class AsyncCalls:
 
     async def rows(self, events: Events, run: Run, set_up: Callable[[], object]) -> list[Any]:
         """All of `events`, which are those of `run`. Its wake-up is an `AsyncWakeup`."""
-        # Where a shared step must make batches of its own, the reader may call it.
-        blocks = self._may_block or (self._has_plain_steps and (is_inside_a_call() or is_recording()))
+        blocks = self._may_block or self._makes_own_batches(run)
         if self._needs_setup and not (blocks or run.resources.is_set_up):
-            await self.set_up(set_up)
+            try:
+                await self.set_up(set_up)
+            except Exception:
+                run.resources.stats.calls += 1  # The run, which would count itself, never opens.
+                run.resources.stats.failures += 1
+                raise
         call, threads = _Call(events, run), self.threads() if blocks else None
         admission = None if _depth.get() else self._admission
         run.callers_loop = loop = EventLoop(asyncio.get_running_loop())
@@ -84,6 +89,17 @@ class AsyncCalls:
         finally:
             if admission:
                 admission.release(run.wakeup)
+
+    def _makes_own_batches(self, run: Run) -> bool:
+        """Whether a shared step with a plain function cannot share this run's rows, so that the reader calls it."""
+        if is_recording():
+            return bool(self._plain)
+        return is_inside_a_call() and any(is_inside_a_call_of(step, run) for step in self._plain)
+
+    def count_waiting(self) -> int:
+        """How many calls wait for their turn to begin, or for a thread."""
+        unadmitted = len(self._admission.waiting) if self._admission else 0
+        return unadmitted + sum(threads.count_waiting() for threads in self._threads.copy().values())
 
     def close(self) -> None:
         for threads in self._threads.copy().values():

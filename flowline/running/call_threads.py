@@ -44,6 +44,9 @@ class CallThreads:
                 self._threads.add(thread)
             (self._urgent if is_urgent else self._waiting).append(function)
 
+    def count_waiting(self) -> int:
+        return len(self._urgent) + len(self._waiting)
+
     def _work(self) -> None:
         wakeup, thread, may_rest = Wakeup(), threading.current_thread(), True
         while True:

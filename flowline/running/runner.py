@@ -189,6 +189,12 @@ class Runner:
     def warm_up(self) -> None:
         warm_up(self.steps, self.line(), self.new_run(Source(None), FailureLog(self.names), is_shared=True))
 
+    def stats(self) -> dict[str, Any]:
+        report = self.resources.stats.report(self.labels)
+        if "async_calls" in vars(self):
+            report["waiting"] += self.async_calls.count_waiting()
+        return report
+
     def close(self) -> None:
         self.resources.close()
         if "async_calls" in vars(self):

@@ -271,6 +271,44 @@ def test_stats_count_the_calls_of_a_pipeline_of_plain_functions():
     assert (p.stats()["calls"], p.stats()["failures"], p.stats()["steps"]["int"]["failures"]) == (2, 1, 1)
 
 
+def test_stats_count_the_calls_that_fail_in_setup():
+    class Model(Operator):
+        def setup(self):
+            raise FileNotFoundError("no weights")
+
+        def __call__(self, rows):
+            return rows
+
+    p = step(Model(), batch_size=2, shared=True)
+    for call in (p, lambda n: asyncio.run(p.acall(n))):
+        with pytest.raises(FileNotFoundError):
+            call(0)
+    assert (p.stats()["calls"], p.stats()["failures"]) == (2, 2)
+
+
+def test_stats_count_the_calls_that_wait_for_a_thread():
+    async def main():
+        calls = asyncio.gather(*map(p.acall, range(MOST_THREADS + 5)))
+        assert await asyncio.to_thread(eventually, lambda: p.stats()["calls"] == MOST_THREADS)
+        waiting = p.stats()["waiting"]
+        release.set()
+        await calls
+        return waiting, p.stats()["waiting"]
+
+    release = threading.Event()
+    with step(lambda n: release.wait(PATIENCE)) as p:
+        assert asyncio.run(main()) == (5, 0)
+
+
+def test_a_shared_step_that_an_async_step_awaits_takes_no_thread_but_its_worker(started):
+    async def through_inner(n):
+        return (await inner.acall(n))[0]
+
+    with step(list, batch_size=8, shared=True) as inner:
+        assert gathered(step(through_inner), range(100)) == [[n] for n in range(100)]
+    assert started == [1]
+
+
 def test_stats_count_the_rows_that_wait_for_workers():
     release = threading.Event()
     with step(lambda n: release.wait(PATIENCE), workers=2) as p, ThreadPoolExecutor(1) as reader:

@@ -216,12 +216,15 @@ def test_the_rows_that_wait_are_bounded_and_later_callers_wait_their_turn(monkey
         tasks = [asyncio.create_task(p.acall(number)) for number in range(100)]
         await until(lambda: len(begun) == 10 and gate.entered.is_set())
         await asyncio.sleep(0.05)
-        assert (sorted(begun), p.stats()["waiting"] <= 16 + 10) == (list(range(10)), True)
+        stats = p.stats()
+        assert sorted(begun) == list(range(10))
+        assert stats["steps"]["model"]["waiting"] <= 16 + 10
+        assert stats["waiting"] == stats["steps"]["model"]["waiting"] + 90
         gate.opened.set()
         return [list(result) for result in await asyncio.gather(*tasks)]
 
     chain = pipe.input("n").flat_map("n", "m", lambda n: begun.append(n) or [n] * 20)
-    with chain.map("m", "m", gate, batch_size=2, shared=True).output("m") as p:
+    with chain.map("m", "m", gate, batch_size=2, shared=True, name="model").output("m") as p:
         assert asyncio.run(main()) == [[-number] * 20 for number in range(100)]
 
 
@@ -277,6 +280,22 @@ def test_a_worker_that_dies_fails_only_the_row_that_kills_it():
         os.kill(pid, signal.SIGKILL)  # One that dies while it is idle takes no row with it.
         assert eventually(lambda: not is_running(pid) and len(os.listdir(f"/proc/{pid}/task")) == 1)
         assert list(p(0)) != [pid]
+
+
+def test_rows_that_time_out_behind_a_stuck_operator_never_reach_it_and_leave_no_thread():
+    def timed_calls():
+        return sum(thread.name == "flowline timed call" for thread in set(threading.enumerate()) - others)
+
+    gate, others = Gate(), set(threading.enumerate())
+    model = type("Model", (Operator,), {"__call__": lambda self, rows: gate(rows)})()
+    with shared(model, timeout=0.2) as p:
+        for row in range(3):
+            with pytest.raises(TimeoutError):
+                p(row)
+        assert eventually(lambda: timed_calls() == 1)
+        gate.opened.set()
+        assert eventually(lambda: timed_calls() == 0)
+    assert gate.batches == [[0]]
 
 
 def test_closing_the_pipeline_ends_the_callers_that_wait_and_a_later_call_starts_anew():

@@ -109,6 +109,10 @@ class Resources:
                     (self._callers if makes_calls else self._exit).callback(_only_in, os.getpid(), close, made)
             return self._kept[key]  # type: ignore[no-any-return]
 
+    def kept(self, key: object) -> Any:
+        """What is kept under `key`, or None."""
+        return self._kept.get(key)
+
     def forget(self, keys: Iterable[object]) -> None:
         """Drop what is kept under `keys`. None of it may need closing."""
         with self._lock:

@@ -20,6 +20,11 @@ def backend_of(step: FunctionStep, run: Run) -> Backend:
     return backend
 
 
+def is_inside_a_call_of(step: FunctionStep, run: Run) -> bool:
+    backend: Backend | None = run.resources.kept(step)
+    return backend is not None and backend.limiter.current() is not backend.limiter
+
+
 def worker_count(step: FunctionStep) -> int:
     """The number that `workers=` stands for. For a step on Ray, "auto" connects to the cluster."""
     return _class_of(step).worker_count(step) if step.options.workers == "auto" else step.options.workers
