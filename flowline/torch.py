@@ -15,10 +15,16 @@ from flowline.extras import require
 from flowline.model import cores
 from flowline.model.options import one_of
 from flowline.training.dataset import Dataset
-from flowline.training.frameworks import LightningFollower, calling_library, is_under_accelerate
+from flowline.training.frameworks import (
+    LightningFollower,
+    calling_library,
+    calling_loader,
+    is_under_accelerate,
+    refuse_trainer_behind,
+)
 from flowline.training.loader_epochs import LoaderEpochs, in_worker
 from flowline.training.order import Split
-from flowline.training.state import Position
+from flowline.training.state import Position, States, state_of
 
 __all__ = ["TorchDataset", "as_torch"]
 
@@ -90,6 +96,7 @@ class TorchDataset(IterableDataset):
         """Make the next pass this epoch, in this process or in workers."""
         self._find_split()  # accelerate calls this on every rank, even on those that read no row.
         if calling_library() == "accelerate":
+            refuse_trainer_behind(self, epoch)
             self._is_prepared, at = True, self.dataset._next_position()
             if at is self._restored and at.epoch != epoch:
                 raise ValueError(
@@ -109,7 +116,7 @@ class TorchDataset(IterableDataset):
             )
         return state
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: States) -> None:
         """As `Dataset.load_state_dict`. Any rank's state serves, since all ranks take equally many rows."""
         self._find_split()
         self._load(state)
@@ -117,10 +124,17 @@ class TorchDataset(IterableDataset):
         self._was_loaded_in_worker = in_worker()
 
     def __len__(self) -> int:
-        """This rank's rows, if one process reads them. Each DataLoader worker can add a short last window."""
-        split = self._find_split()
+        """This rank's rows. A DataLoader is told as many as make its own length right.
+
+        Each of its workers can end with a short batch, and frameworks stop reading at the length.
+        """
+        split, loader = self._find_split(), calling_loader(self)
         self._lightning.follow(self)
-        return self.dataset._count(replace(split, worker=(0, 1)))
+        if loader is None or loader.num_workers < 2:
+            return self.dataset._count(replace(split, worker=(0, 1)))
+        workers, size = loader.num_workers, loader.batch_size or 1
+        counts = (self.dataset._count(replace(split, worker=(index, workers))) for index in range(workers))
+        return int(size * sum(count // size if loader.drop_last else -(-count // size) for count in counts))
 
     def __iter__(self) -> Iterator[Any]:
         dataset, split = self.dataset, self._find_split()
@@ -145,9 +159,9 @@ class TorchDataset(IterableDataset):
         self._find_split()  # A spawned worker has no process group to ask.
         return vars(self)
 
-    def _load(self, state: Mapping[str, Any]) -> None:
-        self.dataset._load(state, in_step=not self.dataset._is_sharded)
-        self._lightning.after_load(self, state)
+    def _load(self, states: States) -> None:
+        self.dataset._load(states, in_step=not self.dataset._is_sharded)
+        self._lightning.after_load(self, state_of(states, self.dataset._split.shard))
 
     def _find_split(self) -> Split:
         dataset, worker = self.dataset, torch.utils.data.get_worker_info()

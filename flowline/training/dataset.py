@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -25,7 +25,7 @@ from flowline.training.laps import Laps
 from flowline.training.order import Split
 from flowline.training.report import PassReport
 from flowline.training.source import EpochSource
-from flowline.training.state import Position, earlier_weights, restored, saved, shape_of
+from flowline.training.state import Position, States, earlier_weights, restored, saved, shape_of, state_of
 
 if TYPE_CHECKING:
     from flowline.training.loader_epochs import LoaderEpochs
@@ -105,8 +105,11 @@ class Dataset(Outcome):
         has_ended = self._is_begun and self._position.is_finished
         return self._state(self._start_of(self.epoch) if has_ended else self._position)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass give the rest of the saved epoch. A state that does not fit raises ValueError."""
+    def load_state_dict(self, state: States) -> None:
+        """Make the next pass give the rest of the saved epoch. A state that does not fit raises ValueError.
+
+        From a list of all ranks' states, it takes its own.
+        """
         self._load(state, in_step=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -118,38 +121,55 @@ class Dataset(Outcome):
     def _epoch_after_workers(self) -> int | None:
         return self._copies.moved_to() if self._copies else None
 
-    def _load(self, state: Mapping[str, Any], in_step: bool) -> None:
+    def _load(self, states: States, in_step: bool) -> None:
         """`in_step` says that all ranks take equally many rows, as those of a process group must."""
         self._source.probe.expire()
-        settings = self._settings()
+        state, settings = state_of(states, self._split.shard), self._settings()
         at = restored(state, settings, self._laps.points)
         if self._unordered and at.rows and not at.is_finished:
             raise ValueError(f"This state is from within an epoch, and {self._unordered} has ordered=False.")
         if weights := earlier_weights(state, settings):
-            at = self._reweighted(at, weights)
+            everyone = [] if state is states else [restored(each, settings, self._laps.points) for each in states]
+            at = self._reweighted(at, everyone or [at], weights)
         if at.is_within and at.split and at.split != self._split:
             at = self._from_shard(at, at.split.shard, in_step)
         self._move_to(at)
 
-    def _reweighted(self, at: Position, earlier: tuple[float, ...]) -> Position:
-        """`at` for a mix whose weights were `earlier`. Those still hold for the rows that a resumed run makes again."""
-        is_under_way = at.mark is not None or at.skip or at.dealt or (at.behind and at.rows)
-        if (at.is_finished and not self._laps.span_epochs) or not is_under_way:
+    def _reweighted(self, at: Position, everyone: list[Position], earlier: tuple[float, ...]) -> Position:
+        """`at` for a mix whose weights were `earlier`. Those still hold for the rows that a resumed run makes again.
+
+        Shards that deal out one order must all change it at one place, which is past the rows that `everyone` has read.
+        """
+        own = self._split
+        stride = own.stride if self._source.has_one_order(own) else 1
+        sharing = everyone if stride > 1 else [at]
+        if not any(map(self._is_under_way, sharing)):
             return replace(at, bookmark=None)
-        own, bookmark = self._split, at.bookmark
-        if at.dealt or (own.stride > 1 and self._source.has_one_order(own)):
-            reason = "all shards take their rows from one order, and cannot agree where it changes"
-        elif at.split != own:
-            reason = "this state is another shard's"
-        elif bookmark is None or (at.behind and at.rows):
-            reason = "this state does not say how far the mix was read"
+        bookmarks = [each.bookmark for each in sharing if each.bookmark and not (each.behind and each.rows)]
+        if at.split != own:
+            reason = "this state is another shard's. Give each rank its own state, on the same number of ranks"
+        elif stride > own.shard[1]:
+            reason = 'DataLoader workers deal out one order. Use until="forever" without uneven='
+        elif len({each.split for each in sharing}) != stride:
+            reason = "the ranks deal out one order. Give each of them the list of all ranks' states"
+        elif len(bookmarks) < len(sharing) or not at.bookmark:
+            reason = "a state does not say how far the mix was read. Use a later one"
+        elif len({(each.epoch, each.lap) for each in sharing}) > 1:
+            reason = "the ranks are in different passes over the mix. Use later states"
         else:
-            periods = (*bookmark.earlier_weights, (bookmark.unread, earlier))
-            return replace(at, bookmark=bookmark._replace(earlier_weights=periods))
+            end = at.dealt + stride * max(bookmark.unread for bookmark in bookmarks)
+            periods = (*at.bookmark.earlier_weights, (end, earlier))
+            return replace(at, bookmark=at.bookmark._replace(earlier_weights=periods))
         raise ValueError(
-            f"This state was saved with mix weights {list(earlier)}. They cannot change here, since {reason}. Keep "
-            'them until the mix has ended, or use until="forever" without uneven=, and give each rank its own state.'
+            f"This state was saved with mix weights {list(earlier)}. They cannot change here, since {reason}, or keep "
+            "the weights until the mix has ended."
         )
+
+    def _is_under_way(self, at: Position) -> bool:
+        """Whether the next pass would start within a lap."""
+        if at.is_finished and not self._laps.span_epochs:
+            return False
+        return bool(at.mark is not None or at.skip or at.dealt or (at.behind and at.rows))
 
     def _from_shard(self, at: Position, shard: tuple[int, int], in_step: bool) -> Position:
         """This shard's position, when another `shard` stood `at` one and all had given equally many rows."""
@@ -158,7 +178,7 @@ class Dataset(Outcome):
             raise ValueError(f"The mix's weights changed in this epoch, so this state serves only shard {list(shard)}.")
         has_one_order = self._source.has_one_order(own)
         if used is not None and self._steps is None and own.worker[1] == 1 and not at.behind and has_one_order:
-            return replace(at, mark=None, skip=0, dealt=at.dealt + used * shard[1], split=own)
+            return replace(at, mark=None, skip=0, dealt=at.dealt + used * shard[1], bookmark=None, split=own)
         if in_step and shard[1] == own.shard[1]:
             return self._after_rows(at, at.rows)
         raise ValueError(
@@ -304,6 +324,12 @@ class Dataset(Outcome):
         self, at: Position, own: Split, quota: int | None, note: Callable[[Stream], None]
     ) -> Generator[Iterator[Any], None, None]:
         while not at.is_finished:
+            if at.borrowed and at.epoch and at.revision and self._laps.span_epochs:
+                # The worker that lent its rows does not know it, and would go on with the very same ones.
+                raise ValueError(
+                    f"DataLoader worker {own.worker[0]} has no output row of its own, so with steps_per_epoch it would "
+                    "repeat another's in each epoch after the first. Use num_workers=0, and give the steps workers=."
+                )
             yield from self._laps.after(at, own.before(at.borrowed), quota, note)
             if quota is None or at.rows == quota:
                 at.is_finished = True

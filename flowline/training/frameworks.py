@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from types import FrameType
 from typing import Any
 
 from flowline.training.dataset import Dataset
 from flowline.training.loader_epochs import in_worker
+from flowline.training.state import earlier_weights
 
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
@@ -23,6 +24,28 @@ def is_under_accelerate() -> bool:
 def calling_library() -> str:
     """The top-level package of the code that called this function's caller."""
     return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0]
+
+
+def calling_loader(rows: object) -> Any:
+    """The DataLoader over `rows` that called this function's caller, or None."""
+    frame = sys._getframe(2)
+    loader = frame.f_locals.get("self") if frame.f_globals.get("__name__") == "torch.utils.data.dataloader" else None
+    return loader if getattr(loader, "dataset", None) is rows else None
+
+
+def refuse_trainer_behind(rows: Sized, epoch: int) -> None:
+    """Without a length, Trainer resumes by skipping batches of epoch 0, however many epochs its checkpoint has seen."""
+    trainer = _calling_object("transformers.trainer")
+    if getattr(trainer, "train_dataset", None) is not rows or trainer.args.ignore_data_skip:
+        return
+    try:
+        len(rows)
+    except TypeError:
+        if (trainer.state.epoch or 0) > epoch + 1:
+            raise ValueError(
+                "This checkpoint is from a later pass over a dataset without a length. Trainer cannot find its place "
+                "there, and would train on earlier rows again. Give the dataset steps_per_epoch."
+            ) from None
 
 
 class LightningFollower:
@@ -58,24 +81,46 @@ class LightningFollower:
                 "Give Lightning the dataset itself, or give the dataset steps_per_epoch."
             )
         elif is_new or resumes:
+            if resumes and not loop.restarting:
+                self._load_end_of_epoch(loop, rows)
             dataset.set_epoch(_first_epoch(loop, rows))
-            self._skip_trained_batches(loop, rows)
+            if loop.restarting:
+                self._skip_trained_batches(loop, rows)
+
+    def _load_end_of_epoch(self, loop: Any, rows: object) -> None:
+        """Where the next epoch goes on from this one's end, the state spares running all earlier epochs again."""
+        dataset, states, at = self._dataset, loop._combined_loader_states_to_load, _state_index(loop, rows)
+        if at is None or not dataset._laps.span_epochs or loop.trainer.reload_dataloaders_every_n_epochs:
+            return
+        try:
+            dataset._load(states[at], in_step=not dataset._is_sharded)
+        except ValueError:
+            # Other data may follow an epoch's end. But other weights would move each source to another row.
+            if "mix" in states[at] and earlier_weights(states[at], dataset._settings()):
+                raise
 
     def _skip_trained_batches(self, loop: Any, rows: object) -> None:
-        """A plain DataLoader has no state. Lightning would give it the rest of the steps from the epoch's first row."""
+        """Place a DataLoader by Lightning's count of batches, if it has no state or one that would mislead.
+
+        A state from an epoch's last batch would give an empty epoch, and one from a failed batch would lose that.
+        """
         batches, dataset = loop.epoch_loop.batch_progress, self._dataset
-        if not (loop.restarting and batches.current.processed) or (batches.is_last_batch and _is_done(batches)):
-            return
-        for loader in loop._combined_loader.flattened:
-            if getattr(loader, "dataset", None) is rows and not hasattr(loader, "load_state_dict"):
-                if loader.num_workers:
-                    raise ValueError(
-                        "This checkpoint is from within an epoch, and a DataLoader's workers cannot find their places "
-                        "in it. Use num_workers=0 or a checkpoint from the end of an epoch. In later runs, give "
-                        "Lightning the dataset itself, or torchdata's StatefulDataLoader."
-                    )
-                trained = batches.current.processed * (loader.batch_size or 1)
-                dataset._move_to(dataset._after_rows(dataset._position, trained))
+        is_at_end = batches.is_last_batch and _is_done(batches)
+        for loader in _loaders_of(loop, rows):
+            if (at := _state_index(loop, loader)) is not None:
+                if _is_done(batches) and not (is_at_end and loader.num_workers):
+                    continue
+                loop._combined_loader_states_to_load[at] = {}
+            if is_at_end or not batches.current.processed:
+                continue
+            if loader.num_workers:
+                raise ValueError(
+                    "This checkpoint is from within an epoch, and a DataLoader's workers cannot find their places in "
+                    "it. Use num_workers=0 or a checkpoint from the end of an epoch. In later runs, give Lightning the "
+                    "dataset itself, or torchdata's StatefulDataLoader, which resumes after any batch that succeeded."
+                )
+            trained = batches.current.processed * (loader.batch_size or 1)
+            dataset._move_to(dataset._after_rows(dataset._position, trained))
 
     def before_epoch(self, rows: object) -> None:
         self.follow(rows)
@@ -115,27 +160,42 @@ class LightningFollower:
         return discards
 
 
-def _fit_loop(rows: object) -> Any:
-    """The fit loop that is calling, if it trains on `rows`. A forked worker still has its parent's callers."""
-    if not any(name in sys.modules for name in _FIT_LOOPS) or in_worker():
+def _calling_object(*modules: str) -> Any:
+    """The `self` of the nearest caller from one of `modules`. A forked worker still has its parent's callers."""
+    if not any(name in sys.modules for name in modules) or in_worker():
         return None
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") not in _FIT_LOOPS:
+    while frame and frame.f_globals.get("__name__") not in modules:
         frame = frame.f_back
-    loop: Any = frame and frame.f_locals.get("self")
-    combined = getattr(loop, "_combined_loader", None)
-    loaders = () if combined is None else combined.flattened
-    return loop if any(rows is loader or rows is getattr(loader, "dataset", None) for loader in loaders) else None
+    return frame and frame.f_locals.get("self")
+
+
+def _fit_loop(rows: object) -> Any:
+    """The fit loop that is calling, if it trains on `rows`."""
+    loop = _calling_object(*_FIT_LOOPS)
+    has_loaders = getattr(loop, "_combined_loader", None) is not None
+    return loop if has_loaders and (_reads_directly(loop, rows) or _loaders_of(loop, rows)) else None
+
+
+def _loaders_of(loop: Any, rows: object) -> list[Any]:
+    return [loader for loader in loop._combined_loader.flattened if getattr(loader, "dataset", None) is rows]
+
+
+def _state_index(loop: Any, loader: object) -> int | None:
+    """The place of a loader's state among those that Lightning has read from its checkpoint and not yet loaded."""
+    stateful = [each for each in loop._combined_loader.flattened if hasattr(each, "load_state_dict")]
+    if len(stateful) != len(loop._combined_loader_states_to_load):
+        return None
+    return next((at for at, each in enumerate(stateful) if each is loader), None)
 
 
 def _first_epoch(loop: Any, rows: object) -> int:
     """The epoch of the first pass that Lightning starts. `trainer.current_epoch` still lags behind at this point."""
     epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
-    if not (loop.restarting and batches.is_last_batch):
+    if not (loop.restarting and batches.is_last_batch and _is_done(batches)):
         return int(epochs.processed)
     # Unless it stopped at the batch itself, it first ends the old epoch, and drops a pass that workers have begun.
-    loaders = (loader for loader in loop._combined_loader.flattened if getattr(loader, "dataset", None) is rows)
-    has_workers = any(getattr(loader, "num_workers", 0) for loader in loaders)
+    has_workers = any(getattr(loader, "num_workers", 0) for loader in _loaders_of(loop, rows))
     drops = batches.current.processed == batches.current.completed and has_workers
     return int(epochs.started - drops)
 

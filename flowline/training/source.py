@@ -208,10 +208,12 @@ def _prepared(source: Any, names: tuple[str, ...], shuffle: bool) -> Any:
         raise SchemaError("A set's order differs between processes, so shards would overlap. Pass sorted(it).")
     shuffles_itself = "flowline.Dataset" in kinds_of(source) and source._source.shuffle
     if shuffle and not (is_indexable(source) or shuffles_itself) and len(pieces_of(source, names) or ()) < 2:
+        is_stored = hasattr(source, "source_files") and hasattr(source, "load")
+        name = repr(source) if is_stored else f"this {type(source).__name__}"
+        remedy = "Pass its .load()" if is_stored else "Make a list of it"
         raise SchemaError(
-            "shuffle=True needs a source with a length and indexing, or of several files or row groups, which this "
-            f"{type(source).__name__} is not. Make a list of it, or mix its rows through a buffer with the verb "
-            ".shuffle(...)."
+            "shuffle=True needs a source with a length and indexing, or of several files or row groups, which "
+            f"{name} is not. {remedy}, or mix its rows through a buffer with the verb .shuffle(...)."
         )
     return source
 

@@ -26,6 +26,8 @@ _SHAPE_FIELDS: dict[str, object] = {
     "kept": (), "kept_as": (), "per": None, "key": None, "size": None, "step": None, "partial": True, "stamp": None,
     "unit": None, "lateness": 0, "skips_late": False,
 }  # fmt: skip
+#: One rank's state, or those of all ranks.
+States = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _MARK_LENGTHS: dict[type, int] = {ShuffleStep: 3, TimeWindowStep: 2}
 
 
@@ -114,6 +116,13 @@ def _restored_bookmark(stored: Any, is_same_source: bool) -> Bookmark | None:
     bookmark = Bookmark(*_as_tuples(stored[:-1]))
     # The same rows in another form, such as other files, have other cursors.
     return bookmark if is_same_source else bookmark._replace(row=0, cursor=None)
+
+
+def state_of(states: Any, shard: tuple[int, int]) -> Any:
+    """From a list of all ranks' states, that of `shard`, or else the first. Anything else is taken for one state."""
+    if not (isinstance(states, list | tuple) and states and all(isinstance(state, Mapping) for state in states)):
+        return states
+    return next((state for state in states if _as_tuples(state.get("shard")) == shard), states[0])
 
 
 def restored(state: Any, settings: Mapping[str, Any], points: Sequence[ResumePoint] | None) -> Position:

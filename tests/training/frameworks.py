@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from flowline import SchemaError, pipe
+from flowline import SchemaError, mix, pipe
 from flowline.torch import as_torch
 
 same = pipe.input("n").output("n")
@@ -30,7 +30,17 @@ def lopsided(ranks=1):
     return as_torch(rows.window("n", "batch", 2, 2, torch.tensor).output("batch").dataset(range(50), steps_per_epoch=4))
 
 
+def mixed(weights):
+    corpora = mix([range(100), range(100, 200)], weights, until="forever")
+    return as_torch(
+        pipe.input("n").window("n", "n", 2, 2, torch.tensor).output("n").dataset(corpora, steps_per_epoch=4)
+    )
+
+
 LOADERS = {
+    "a mix": lambda ranks: mixed([1, 1]),
+    "a mix, other weights": lambda ranks: mixed([1, 3]),
+    "StatefulDataLoader, workers": lambda ranks: StatefulDataLoader(batches(ranks), batch_size=None, num_workers=2),
     "a length": batches,
     "no length": lambda ranks: batches(ranks, has_filter=True),
     "steps_per_epoch": lopsided,
@@ -141,32 +151,30 @@ def under_accelerate():
     return seen
 
 
-def under_trainer(folder):
+class Recorder(torch.nn.Linear):
+    def forward(self, n):
+        self.seen += n.tolist()
+        return {"loss": super().forward(n[:, None].float()).mean()}
+
+
+def seen_by_trainer(rows, folder, resume_from=None, **options):
     from transformers import Trainer, TrainingArguments
 
-    class Recorder(torch.nn.Linear):
-        def forward(self, n):
-            self.seen += n.tolist()
-            return {"loss": super().forward(n[:, None].float()).mean()}
+    model = Recorder(1, 1)
+    model.seen = []
+    quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True}
+    arguments = TrainingArguments(str(folder), per_device_train_batch_size=4, **quiet, **options)
+    Trainer(model, arguments, train_dataset=rows).train(resume_from)
+    return model.seen
 
+
+def under_trainer(folder):
     def train(shard, resume_from=None):
-        model = Recorder(1, 1)
-        model.seen = []
         p = pipe.input("n").map("n", "row", lambda n: {"n": n}).output("row")
-        arguments = TrainingArguments(
-            str(folder),
-            per_device_train_batch_size=4,
-            num_train_epochs=2,
-            save_steps=5,
-            use_cpu=True,
-            ddp_backend="gloo",
-            report_to=[],
-            disable_tqdm=True,
-        )
         rows = as_torch(p.dataset(range(32), shuffle=True), shard=shard)
-        Trainer(model, arguments, train_dataset=rows).train(resume_from)
+        seen = seen_by_trainer(rows, folder, resume_from, num_train_epochs=2, save_steps=5, ddp_backend="gloo")
         torch.distributed.barrier()
-        return model.seen
+        return seen
 
     return [refusal(lambda: train(None)), train(False), train(False, str(folder / "checkpoint-5"))]
 

@@ -106,7 +106,9 @@ def test_lightning_resumes_from_every_kind_of_checkpoint(loader, limit, tmp_path
 
 
 @pytest.mark.parametrize("fails_at", [5, 7])
-@pytest.mark.parametrize("loader", ["a length", "no length", "steps_per_epoch"])
+@pytest.mark.parametrize(
+    "loader", ["a length", "no length", "steps_per_epoch", "DataLoader, no workers", "StatefulDataLoader"]
+)
 def test_lightning_gets_the_batch_again_in_which_it_failed(loader, fails_at, tmp_path):
     from lightning.pytorch.callbacks import OnExceptionCheckpoint
 
@@ -116,7 +118,9 @@ def test_lightning_gets_the_batch_again_in_which_it_failed(loader, fails_at, tmp
     assert resumed == frameworks.fit(frameworks.Model(loader))[fails_at:]
 
 
-@pytest.mark.parametrize("loader", ["DataLoader", "DataLoader, no workers", "StatefulDataLoader"])
+@pytest.mark.parametrize(
+    "loader", ["DataLoader", "DataLoader, no workers", "StatefulDataLoader", "StatefulDataLoader, workers"]
+)
 def test_lightning_resumes_a_data_loader_in_the_next_epoch(loader, tmp_path):
     unbroken = frameworks.fit(frameworks.Model(loader), frameworks.checkpoints(tmp_path))
     for name in ("epoch=0", "validated-epoch=0", "step=4"):
@@ -132,6 +136,48 @@ def test_lightning_resumes_a_plain_data_loader_within_an_epoch_unless_it_has_wor
         assert frameworks.fit(frameworks.Model(loader), resume_from=tmp_path / f"step={done}.ckpt") == unbroken[done:]
     with pytest.raises(ValueError, match="num_workers=0"):
         frameworks.fit(frameworks.Model("DataLoader"), resume_from=tmp_path / "step=6.ckpt")
+
+
+def test_lightning_resumes_stateful_workers_within_an_epoch_but_not_at_a_batch_that_failed(tmp_path):
+    from lightning.pytorch.callbacks import OnExceptionCheckpoint
+
+    loader = "StatefulDataLoader, workers"
+    unbroken = frameworks.fit(frameworks.Model(loader), frameworks.checkpoints(tmp_path))
+    for done in (5, 7, 8):
+        assert frameworks.fit(frameworks.Model(loader), resume_from=tmp_path / f"step={done}.ckpt") == unbroken[done:]
+    with pytest.raises(ZeroDivisionError):
+        frameworks.fit(frameworks.Model(loader, fails_at=5), [OnExceptionCheckpoint(tmp_path)])
+    with pytest.raises(ValueError, match="num_workers=0"):
+        frameworks.fit(frameworks.Model(loader), resume_from=tmp_path / "on_exception.ckpt")
+
+
+@pytest.mark.parametrize(("name", "done"), DONE_AT.items())
+def test_under_lightning_each_source_goes_on_from_its_place_when_the_weights_change(name, done, tmp_path):
+    before = frameworks.fit(frameworks.Model("a mix"), frameworks.checkpoints(tmp_path))[:done]
+    after = frameworks.fit(frameworks.Model("a mix, other weights"), resume_from=tmp_path / f"{name}.ckpt")
+    rows = [n for batch in before + after for n in batch]
+    first = [n for n in rows if n < 100]
+    assert first == list(range(len(first)))
+    assert [n for n in rows if n >= 100] == list(range(100, 124 - len(first)))
+
+
+def test_trainer_resumes_a_dataset_without_a_length_in_its_first_pass_and_else_asks_for_steps(tmp_path):
+    from accelerate.state import AcceleratorState
+
+    def train(resume_from=None, **options):
+        p = pipe.input("n").flat_map("n", "row", lambda n: [{"n": n}]).output("row")
+        rows = frameworks.as_torch(p.dataset(range(12), shuffle=True, **options), shard=False)
+        path = resume_from and str(tmp_path / f"checkpoint-{resume_from}")
+        return frameworks.seen_by_trainer(rows, tmp_path, path, max_steps=8, save_steps=1)
+
+    try:
+        unbroken = train()
+        assert (train(2), train(3)) == (unbroken[8:], unbroken[12:])
+        with pytest.raises(ValueError, match="steps_per_epoch"):
+            train(4)
+        assert train(4, steps_per_epoch=12) == unbroken[16:]
+    finally:
+        AcceleratorState._reset_state(True)
 
 
 def test_lightning_refuses_to_lose_the_batch_that_it_read_ahead_of_a_loader(tmp_path):

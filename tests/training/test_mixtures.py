@@ -175,13 +175,44 @@ def test_weights_change_between_epochs_that_go_on_where_the_last_one_stopped():
     assert [n for n in rows if n >= 500] == list(range(500, 800 - len(small)))
 
 
+@pytest.mark.parametrize(("until", "uneven"), [("all", None), ("all", "pad"), ("first", None), ("forever", "drop")])
+@pytest.mark.parametrize("kind", KINDS)
+def test_ranks_that_deal_out_one_order_change_weights_given_all_their_states(kind, until, uneven):
+    """Each has read another number of documents for as many packed rows, and further still with prefetch."""
+    packed = pipe.input("n").map("n", "ids", lambda n: [n] * (1 + n % 3)).pack("ids", "ids", 7, pool=9).output("ids")
+
+    def dataset(weights, rank):
+        mixed = mix([KINDS[kind](range(1, 2101)), KINDS[kind](range(2101, 4201))], weights, until=until)
+        return packed.dataset(mixed, shard=(rank, 3), uneven=uneven, prefetch=4 * rank)
+
+    states, seen = None, []
+    for weights, count in ([1, 1], 23), ([9, 1], 1), ([9, 1], 80), ([1, 4], 2), ([1, 9], 80):
+        ranks = [dataset(weights, rank) for rank in range(3)]
+        for ds in ranks if states else ():
+            ds.load_state_dict(states)
+        epochs = [*map(iter, ranks)]
+        rows = [n for epoch in epochs for row in islice(epoch, count) for n in row.tolist() if n]
+        states, seen = json.loads(json.dumps([ds.state_dict() for ds in ranks])), seen + rows
+        if count == 80:
+            assert np.mean(np.array(rows) <= 2100) == pytest.approx(weights[0] / sum(weights), abs=0.17)
+    later = [n for epoch in epochs for row in islice(epoch, None if until == "all" else 30) for n in row.tolist() if n]
+    counts = Counter(seen + later)
+    assert all(counts[n] == 1 + n % 3 for n in seen)
+    if until == "all":
+        assert len(counts) == 4200
+    elif kind != "dataset":
+        assert all(n in counts for n in range(2101, max(seen)))
+
+
 def test_weights_that_ranks_would_change_at_different_places_are_refused():
     def dataset(weights, rank=0, **options):
         return same.dataset(mix([range(50), range(50, 99)], weights, **options), shard=(rank, 2), shuffle=True)
 
     states = rows_and_states(ended := dataset([1, 1]))[1]
-    with pytest.raises(ValueError, match="one order"):
+    with pytest.raises(ValueError, match="list of all ranks' states"):
         dataset([1, 2]).load_state_dict(states[3])
+    with pytest.raises(ValueError, match="list of all ranks' states"):
+        dataset([1, 2]).load_state_dict([states[3], states[3]])
     (ds := dataset([1, 2])).load_state_dict(ended.state_dict())
     (fresh := dataset([1, 2])).set_epoch(1)
     assert list(ds) == list(fresh)

@@ -181,6 +181,23 @@ def test_workers_whose_rows_are_all_filtered_out_give_the_rows_that_the_others_l
     assert sorted(DataLoader(as_torch(ds), batch_size=None, num_workers=workers)) == sorted(alone)
 
 
+def test_a_worker_without_rows_refuses_to_repeat_its_neighbours_in_later_epochs():
+    even = pipe.input("n").filter("n", "n", "n", lambda n: n % 2 == 0).output("n")
+    loader = DataLoader(as_torch(even.dataset(range(99), steps_per_epoch=6)), batch_size=None, num_workers=2)
+    assert sorted(loader) == [0, 2, 4, 6, 8, 10]
+    with pytest.raises(ValueError, match="num_workers=0"):
+        list(loader)
+
+
+@pytest.mark.parametrize(("size", "drop_last"), [(None, False), (2, False), (2, True)])
+@pytest.mark.parametrize("options", [{}, {"steps_per_epoch": 10}])
+def test_a_loaders_length_counts_the_short_batch_of_each_worker(size, drop_last, options):
+    rows = as_torch(pipe.input("n").window("n", "n", 2, 2, sum).output("n").dataset(range(10), **options))
+    loader = DataLoader(rows, batch_size=size, drop_last=drop_last, num_workers=2)
+    assert len(loader) == sum(1 for _ in loader)
+    assert len(rows) == options.get("steps_per_epoch", 5)
+
+
 def test_a_worker_that_reads_anothers_part_resumes_there():
     def loader():
         odd = pipe.input("n").filter("n", "n", "n", lambda n: n % 2).shuffle("n", "n", 2).output("n")
