@@ -102,6 +102,7 @@ class Laps:
     ) -> tuple[Lap, Stream]:
         runner, source = self._runner, self._source
         epoch, lap_number = (at.lap, 0) if self.span_epochs and at.revision else (at.epoch, at.lap)
+        source.follow_revision(at.revision, epoch)
         lap = source.open(epoch, lap_number, replace(split, dealt=at.dealt), first, at.bookmark)
         tracking = Tracking(
             seed=(source.seed, epoch, lap_number) if lap_number else (source.seed, epoch),

@@ -21,6 +21,7 @@ from flowline.training.indexing import is_indexable, is_torch_stream, length_of,
 from flowline.training.mixing import Mix
 from flowline.training.order import Order, Permutation, Split
 from flowline.training.probing import Probe
+from flowline.training.state import Position
 
 _epoch_order = lru_cache(maxsize=2)(Permutation)  # Each lap of an epoch asks for it.
 
@@ -70,6 +71,12 @@ class EpochSource:
 
     def _lengths(self) -> list[Any]:
         return [length_of(part, self._names) for part in self._parts]
+
+    def follow_revision(self, revision: int, epoch: int) -> None:
+        """The datasets in it read an epoch by the rules of the dataset that reads them."""
+        for dataset in self.datasets:
+            if not (revision and dataset._position.revision):
+                dataset._move_to(Position(0) if revision else Position(epoch, revision=0))
 
     def open(self, epoch: int, lap: int, split: Split, first: int, saved: Bookmark | None = None) -> Lap:
         """The split's rows from its `first` on."""
@@ -208,6 +215,9 @@ def _prepared(source: Any, names: tuple[str, ...], shuffle: bool) -> Any:
         raise SchemaError("A set's order differs between processes, so shards would overlap. Pass sorted(it).")
     shuffles_itself = "flowline.Dataset" in kinds_of(source) and source._source.shuffle
     if shuffle and not (is_indexable(source) or shuffles_itself) and len(pieces_of(source, names) or ()) < 2:
+        if hasattr(source, "_pieces"):  # A mistyped pattern counts as one file. Reading it names the real cause.
+            with closing(row for row in open_rows(source, names)) as rows:
+                next(rows, None)
         is_stored = hasattr(source, "source_files") and hasattr(source, "load")
         name = repr(source) if is_stored else f"this {type(source).__name__}"
         remedy = "Pass its .load()" if is_stored else "Make a list of it"

@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from itertools import chain
 from typing import IO, Any, Literal
 
 from flowline import Operator, storage
@@ -112,16 +113,24 @@ class samples(Operator):
     def __call__(self, source: Source) -> Iterator[tuple[Any, ...]]:
         key = ""
         sample: dict[str, bytes | None] = {}
+        lacking: dict[str, set[str]] = {}  # The fields that earlier samples gave None for, by key.
         with closing(_files(source, self._wants, self.max_bytes)) as files:
             for name, data in files:
                 if not (dot := _first_dot(name)):
                     continue
                 if name[:dot] != key:
                     if sample:
-                        yield self._row(source, key, sample)
+                        yield (row := self._row(source, key, sample))
+                        if self.missing == "none" and None in row:
+                            lacking[key] = {*chain(*filter(sample.keys().isdisjoint, self._choices))}
                     key, sample = name[:dot], {}
                 if (field := name[dot + 1 :].lower()) in sample and data is not None:
                     raise DamagedFileError(f"The sample {key!r} in {source_name(source)} has {field!r} twice.")
+                if lacking and field in lacking.get(key, ()):
+                    raise DamagedFileError(
+                        f"The sample {key!r} in {source_name(source)} has its {field!r} apart from its other files. "
+                        "They must stand together, as `tar --sort=name` puts them."
+                    )
                 sample[field] = data
         if sample:
             yield self._row(source, key, sample)

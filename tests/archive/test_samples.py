@@ -30,6 +30,13 @@ def test_a_sample_that_lacks_a_field_is_named_and_pairs_with_no_other():
     assert rows == [("a", b"A", None), ("b", None, b"2"), ("c", None, None)]
 
 
+def test_a_field_that_stands_apart_from_its_sample_is_not_taken_for_missing():
+    samples = archive.samples("jpg", "cls", missing="none")
+    with pytest.raises(DamagedFileError, match=r"sample 'a' in .* has its 'cls' apart"):
+        list(samples(packed("tar", [("a.jpg", b"A"), ("b.jpg", b"B"), ("a.cls", b"1")])))
+    assert len(list(samples(packed("tar", [("a.jpg", b"A"), ("b.jpg", b"B"), ("a.jpg", b"A")])))) == 3
+
+
 def test_a_field_that_comes_twice_is_an_error():
     with pytest.raises(DamagedFileError, match="'jpg' twice"):
         list(archive.samples("jpg")(packed("tar", [("a.jpg", b"1"), ("a.JPG", b"2")])))

@@ -59,5 +59,6 @@ def revised_cases():
     return {
         "a buffer on a later shard": buffer.dataset(range(60), shard=(2, 3)),
         "the first rows": draws.dataset(range(60), steps_per_epoch=14),
+        "a dataset of short epochs": rows.output("n").dataset(draws.dataset(range(60), steps_per_epoch=7)),
         "unshuffled laps": buffer.dataset(range(12), shard=(1, 2), steps_per_epoch=20),
     }

@@ -189,3 +189,12 @@ def test_loader_workers_share_shuffled_files_over_short_epochs(persistent):
     ds = as_torch(same.dataset(source, shuffle=True, steps_per_epoch=10))
     loader = DataLoader(ds, batch_size=None, num_workers=2, persistent_workers=persistent)
     assert sorted(n for _ in range(5) for n in loader) == rows
+
+
+def test_a_mistyped_pattern_is_named_as_missing_and_one_file_as_too_few_to_shuffle(tmp_path):
+    p, path = pipe.input("n").output("n"), tmp_path / "0.jsonl"
+    JSONLines(path).save([{"n": 1}])
+    with pytest.raises(FileNotFoundError, match="0-3"):
+        p.dataset(JSONLines(tmp_path / "{0-3}.jsonl"), shuffle=True)
+    with pytest.raises(SchemaError, match=r"0\.jsonl.*load"):
+        p.dataset(JSONLines(path), shuffle=True)
