@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowline.blocks.columns import Column, decoded, is_arrow, owned, values
-from flowline.blocks.uniform import is_tensor
+from flowline.blocks.uniform import is_tensor, vector_length
 from flowline.errors import SchemaError
 from flowline.extras import require
 from flowline.io.records import marks_missing
@@ -59,9 +59,9 @@ def _arrow_as_numpy(column: Any) -> Any:
     pa, kind = require("pyarrow", extra="data"), column.type
     if isinstance(kind, pa.FixedShapeTensorType):
         return np.array(column.to_numpy_ndarray(), order="C")
-    if pa.types.is_fixed_size_list(kind):
+    if length := kind.list_size if pa.types.is_fixed_size_list(kind) else vector_length(column):
         flat = _arrow_as_numpy(column.flatten())
-        return flat if flat is None else flat.reshape(len(column), kind.list_size, *flat.shape[1:])
+        return flat if flat is None else flat.reshape(len(column), length, *flat.shape[1:])
     if pa.types.is_primitive(kind) and not (pa.types.is_time(kind) or pa.types.is_interval(kind)):
         return column.to_numpy(zero_copy_only=False, writable=True)
     return None

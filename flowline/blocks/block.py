@@ -101,7 +101,9 @@ def _joined(blocks: list[Block]) -> list[Block]:
 
 def row_bytes(columns: Iterable[Column]) -> int:
     """About how much one row of `columns` weighs."""
-    return sum(8 if type(column) is list else column.nbytes // max(len(column), 1) for column in columns)
+    # A column of categories holds all of them, however few its rows, and a row weighs as much as one.
+    arrays: list[Column] = [getattr(column, "dictionary", column) for column in columns]
+    return sum(8 if type(array) is list else array.nbytes // max(len(array), 1) for array in arrays)
 
 
 def rows_that_fit(bytes_a_row: int) -> int:

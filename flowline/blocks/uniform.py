@@ -52,7 +52,18 @@ def _holds_objects(column: Column) -> bool:
         return type(column) is list or bool(column.dtype == object)
     from flowline.io.table import kinds
 
-    return kinds.is_json(column.type) or (kinds.holds_arrays(column.type) and not kinds.is_tensor(column.type))
+    has_any_shape = kinds.holds_arrays(column.type) and not kinds.is_tensor(column.type)
+    return kinds.is_json(column.type) or (has_any_shape and vector_length(column) is None)
+
+
+def vector_length(column: Any) -> int | None:
+    """The length of the arrays in an Arrow column, if they all have one axis and that length, as embeddings do."""
+    from flowline.io.table.kinds import holds_arrays
+
+    if not holds_arrays(column.type) or not hasattr(column, "offsets") or column.type.value_type.num_fields:
+        return None
+    lengths = np.diff(column.offsets)
+    return int(lengths[0]) if not column.null_count and (lengths == lengths[0]).all() else None
 
 
 def _is_uniform(items: list[Any], levels: int) -> bool:

@@ -25,5 +25,5 @@ class BlockProgram:
         if not (table := source.open_table and source.open_table(flow.read.names, not flow.ops)):
             return None
         if not source.is_in_memory:  # Files are decoded without the GIL, and so beside the steps.
-            table = read_live(table, run, may_idle=False)
+            table = read_live(table, run, may_idle=False, may_refill=False)
         return self._program.start(source.feed(rows_from_blocks(table, run, flow, self._lines), counted=False), run)

@@ -92,18 +92,16 @@ def _series_reader(series: Any, as_rows: bool) -> Callable[[Selection], Column] 
 
 
 def _hugging_face_reader(table: Any, names: tuple[str, ...], wanted: tuple[str, ...]) -> Reader | None:
-    if table.format["type"] is not None:  # Its format or transform decides what a value is.
+    """Reads its Arrow table, since its own indexing gathers rows one by one. None is where only that would be right."""
+    # A format or a transform decides what a value is. Only `_indices` tells which rows a shuffle or a split has picked.
+    if table.format["type"] is not None or not hasattr(table, "_indices"):
         return None
     require_columns(names, table.column_names)
-    table = table.select_columns(list(wanted or names[:1])).with_format("arrow")
-    if any("struct" in str(kind) or "extension" in str(kind) for kind in table.data.schema.types):
+    columns: dict[str, Column] = {name: as_column(table.data.column(name)) for name in wanted}
+    if any("struct" in str(column.type) or "extension" in str(column.type) for column in columns.values()):
         return None  # Images and sounds are stored so, and only its rows decode them.
-
-    def read(at: Any) -> dict[str, Column]:
-        part = table[at]
-        return {name: take(as_column(part[name]), slice(None)) for name in wanted}
-
-    return read
+    order = None if table._indices is None else table._indices.column(0).to_numpy().astype(np.int64)
+    return lambda at: {name: take(column, at if order is None else order[at]) for name, column in columns.items()}
 
 
 def _picked(read: Reader, length: int, indexes: Iterable[Any]) -> Parts:

@@ -115,6 +115,19 @@ def test_categories_come_and_go_as_their_values(tmp_path):
     assert [x.dtype for x in seen_by(np.array(["a", "b"]))] == [np.dtypes.StringDType()]
 
 
+def test_many_categories_do_not_make_the_blocks_small():
+    x = pa.DictionaryArray.from_arrays(np.arange(3000), [f"{number:2000}" for number in range(3000)])
+    assert len(seen_by(x, "arrow")) < 8
+
+
+def test_saved_embeddings_come_as_one_array_while_they_have_one_length(tmp_path):
+    rows = [np.full(length, at, "f4") for at, length in enumerate([3, 3, 3, 2])]
+    Parquet(tmp_path / "t.parquet").save({"x": rows})
+    seen = seen_by(Parquet(tmp_path / "t.parquet"), batch_size=2)
+    assert [x.shape for x in seen] == [(2, 3), (1, 3), (1, 2)]
+    assert same([row for x in seen for row in x], rows)
+
+
 def test_chunks_whose_categories_together_outgrow_their_codes_pass_by():
     x = pa.chunked_array([pa.array(pd.Categorical(np.arange(at, at + 100))) for at in (0, 100, 200)])
     assert list(PASSING.output("x").stream(pa.table({"n": range(300), "x": x}))) == [*range(300)]
@@ -184,3 +197,10 @@ def test_a_step_that_may_skip_makes_no_values_of_the_columns_that_it_does_not_re
     )
     assert list(stream) == [-1]
     assert [each.values for each in stream.failures] == [{"n": 0, "x": dt.datetime(1970, 1, 1)}]
+
+
+def test_a_live_source_of_arrow_slices_is_copied_slice_by_slice():
+    table = pa.table({"x": np.arange(100_000)})
+    parts = list(pipe.input("part").output("part").stream((table[at : at + 2] for at in (0, 2)), live=True))
+    assert parts == [table[:2], table[2:4]]
+    assert max(part.get_total_buffer_size() for part in parts) < 1000

@@ -19,11 +19,11 @@ LIVE_ROWS, LIVE_BYTES = 256, 16 << 20
 _SOURCE_GRACE_SECONDS = 0.1
 
 
-def read_live(source: Iterator[Any], run: Run, may_idle: bool) -> Events:
-    """The items of `source`, which a thread of its own reads. They are copied, since it may reuse a buffer."""
+def read_live(source: Iterator[Any], run: Run, may_idle: bool, may_refill: bool = True) -> Events:
+    """The items of `source`, which a thread of its own reads. They are copied if it `may_refill` a buffer."""
     channel = Channel(run.wakeup, LIVE_ROWS, LIVE_BYTES)
     run.on_close(channel.close)
-    thread = start_thread(lambda: channel.pour(source, snapshot), "flowline source")
+    thread = start_thread(lambda: channel.pour(source, snapshot if may_refill else None), "flowline source")
 
     def close() -> None:
         channel.close()

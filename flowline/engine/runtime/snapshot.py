@@ -117,6 +117,8 @@ class _Copier:
             return value if isinstance(value, numpy.memmap) else copy.deepcopy(value)
         if hasattr(kind, "clone") and hasattr(kind, "detach"):  # A deep copy of a tensor has all of its storage.
             return value.clone()
+        if numpy and hasattr(kind, "get_total_buffer_size"):  # And one of an Arrow slice has all it was cut from.
+            return value.take(numpy.arange(len(value)))
         if hasattr(kind, "getbands"):  # A Pillow image that is still in its file is left there.
             return value if getattr(value, "tile", None) and not getattr(value, "is_animated", False) else value.copy()
         if kind is memoryview:

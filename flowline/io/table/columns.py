@@ -96,6 +96,8 @@ def array_column(values: Any) -> pa.Array:
     """Return a list, or the rows of a NumPy array, as the column that `column_of` would make of them."""
     if type(values) is list:
         return column_of(values)
+    if values.dtype.kind in "mM" and values.ndim == 1 and values.size:
+        return _times(values)
     if values.dtype.kind not in "biuf" or not values.size:
         return column_of(values.tolist() if values.ndim == 1 and values.dtype.kind in "OUST" else list(values))
     items = pa.array(values.astype(values.dtype.newbyteorder("="), copy=False).reshape(-1))
@@ -103,6 +105,16 @@ def array_column(values: Any) -> pa.Array:
         offsets = np.arange(len(values) + 1) * values.shape[1]
         return pa.LargeListArray.from_arrays(offsets, items, array_type(items.type))
     return items if values.ndim == 1 else _tensors(items, values.shape[1:])
+
+
+def _times(times: Any) -> pa.Array:
+    fits = np.datetime_data(times.dtype)[0] not in "YMWDhm" or times.dtype == "M8[D]"
+    try:
+        return pa.array(
+            times.astype(times.dtype.newbyteorder("=") if fits else f"{times.dtype.kind}8[s]", casting="safe")
+        )
+    except (pa.ArrowException, TypeError) as error:
+        raise NoCommonTypeError(f"holds values that no one type keeps unchanged ({error})") from error
 
 
 def _tensors(items: pa.Array, shape: tuple[int, ...]) -> pa.Array:
@@ -144,9 +156,7 @@ def _column_of_families(values: list[Any], kinds: set[type], families: set[str])
                 raise NoCommonTypeError(f"holds {odd[0]!r}, which a decimal column cannot")
             return pa.array(_each(lambda v: v if isinstance(v, Decimal) else Decimal(int(v)), values))
         case "numpy time":
-            times = np.array(values, np.result_type(*{value.dtype for value in values if value is not None}))
-            fits = np.datetime_data(times.dtype)[0] not in "YMWDhm" or times.dtype == "M8[D]"
-            return pa.array(times if fits else times.astype(f"{times.dtype.kind}8[s]", casting="safe"))
+            return _times(np.array(values, np.result_type(*{value.dtype for value in values if value is not None})))
         case "datetime":
             return _datetimes(values, kinds)
         case "duration":

@@ -120,6 +120,9 @@ class Incoming:
                 return array_column(values)
             if is_a(values, "pandas", "Series"):
                 return self._from_pandas(values.reset_index(drop=True).to_frame(name))[name]
+            if type(values) is np.ndarray and values.ndim == 1 and not (self._flat or declared):
+                with in_column(name):
+                    return array_column(values)
             values = list(values)
         with in_column(name):
             if declared in ("str", "json"):
