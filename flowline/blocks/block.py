@@ -14,7 +14,7 @@ Blocks: TypeAlias = Generator["Block", None, None]
 #: What is read of a table: the columns of some rows at a time, and the number of those rows.
 Parts: TypeAlias = Generator[tuple[Mapping[str, Column], int], None, None]
 #: The engine picks blocks that fit the processor's cache, and yet spread a call's fixed cost over many rows.
-MOST_ROWS, MOST_BYTES = 1 << 15, 4 << 20
+MOST_ROWS, MOST_BYTES = 1 << 17, 4 << 20
 
 
 class Block:

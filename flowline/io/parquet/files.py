@@ -34,7 +34,7 @@ from flowline.io.table.widening import common_schema, conform
 Keys = dict[str, pa.Scalar]
 Piece = Callable[..., Generator[pa.Table, None, None]]
 _GROUP_ROWS, _GROUP_BYTES = 1 << 18, 32 << 20
-_BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
+_BATCH_ROWS, _BATCH_BYTES = 1 << 17, 8 << 20
 
 
 @contextmanager
