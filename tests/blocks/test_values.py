@@ -2,6 +2,7 @@
 
 import datetime as dt
 import pickle
+import random
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -75,6 +76,26 @@ def test_tensors_reach_a_function_as_an_array_and_pass_by_as_tensors():
 def test_under_arrow_nothing_inside_a_value_takes_its_neighbours_type(rows):
     for size in 1, None:
         assert same(mapping(lambda x: x, "arrow", batch_size=size).stream(rows), rows)
+
+
+def random_value(rng, depth=2):
+    plain = [None, None, 1, 2**53 + 1, 2**63, 0.5, True, "a", b"b", NOON, NOON.date(), Decimal("1.5"), np.float32(2)]
+    match rng.randrange(4 if depth else 1):
+        case 2:
+            return [random_value(rng, depth - 1) for _ in range(rng.randrange(2))]
+        case 3:
+            return {key: random_value(rng, depth - 1) for key in rng.sample("ab", rng.randrange(3))}
+    return rng.choice(plain)
+
+
+@pytest.mark.parametrize("vectorized", [True, "arrow"])
+def test_random_values_come_through_as_they_would_alone(vectorized, some_of):
+    p = {size: mapping(lambda x: x, vectorized, batch_size=size, on_error="skip") for size in (1, 7, None)}
+    for seed in some_of(range(300)):
+        rng = random.Random(seed)
+        rows = [1, *rng.choices([random_value(rng) for _ in range(rng.randint(2, 5))], k=20)]
+        for size in 7, None:
+            assert same(p[size].stream({"x": rows}), p[1].stream({"x": rows})), seed
 
 
 def test_an_empty_list_has_the_type_of_those_before_it():
