@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 from flowline import SchemaError, pipe
-from flowline.io import Parquet
+from flowline.io import DataError, Parquet
 from flowline_ops import collate
 from tests.blocks.test_vectorized import mapping, seen_by
 
@@ -225,3 +225,10 @@ def test_a_live_source_of_arrow_slices_is_copied_slice_by_slice():
     parts = list(pipe.input("part").output("part").stream((table[at : at + 2] for at in (0, 2)), live=True))
     assert parts == [table[:2], table[2:4]]
     assert max(part.get_total_buffer_size() for part in parts) < 1000
+
+
+def test_a_map_with_a_repeated_key_is_refused_as_rows():
+    table = pa.table({"n": [1], "x": pa.array([[("k", 1), ("k", 2)]], pa.map_(pa.string(), pa.int8()))})
+    for chain in PASSING, pipe.input("x"):
+        with pytest.raises(DataError, match="holds a map with a repeated key"):
+            list(chain.output("x").stream(table))

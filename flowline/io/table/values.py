@@ -32,11 +32,14 @@ def values_of(column: pa.Array | pa.ChunkedArray, name: str = "") -> list[Any]:
         return [None if text is None else loads(text) for text in column.storage.to_pylist()]
     if holds_arrays(kind):
         return _arrays_of(column)
+    who = f"The column {name!r}" if name else "A column"
     try:
         return list(column.to_pylist(maps_as_pydicts="strict") if _has_maps(kind) else column.to_pylist())
+    except KeyError:
+        raise DataError(f"{who} holds a map with a repeated key, of which a dict would lose a value.") from None
     except (OverflowError, ValueError) as error:
         raise DataError(
-            f"{f'The column {name!r}' if name else 'A column'} holds a time that Python cannot, such as one after the "
+            f"{who} holds a time that Python cannot, such as one after the "
             f'year 9999 ({error}). Only exposed_type="arrow" and Parquet keep those.'
         ) from None
 
