@@ -44,27 +44,33 @@ async def calls_a_second(ask: Ask, callers: int, seconds: float = 1.0) -> float:
 
 async def in_one_process() -> None:
     with pipe.input("n").map("n", "m", model, batch_size=BATCH_SIZE, shared=True).output("m") as p:
-        dynamic = batched.aio.dynamically(model, batch_size=BATCH_SIZE)
 
         async def ask_flowline(n: int) -> int:
             return (await p.acall(n))[0]
 
-        contenders: dict[str, Ask] = {"flowline": ask_flowline, "batched": dynamic}
-        for ask in contenders.values():
+        # The targets are against batched's own timer of 5 ms. It polls at that interval, even while nobody calls.
+        contenders: list[Ask] = [
+            ask_flowline,
+            batched.aio.dynamically(model, batch_size=BATCH_SIZE),
+            batched.aio.dynamically(model, batch_size=BATCH_SIZE, timeout_ms=1),
+        ]
+        for ask in contenders:
             await calls_a_second(ask, 128, seconds=0.1)
         for callers in (8, 64, 128):
-            rounds = [[await calls_a_second(ask, callers) for ask in contenders.values()] for _ in range(5)]
-            ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+            rounds = [[await calls_a_second(ask, callers) for ask in contenders] for _ in range(5)]
+            ours, theirs, tuned = map(statistics.median, zip(*rounds, strict=True))
             print(f"\n{callers} callers: flowline {ours:,.0f} calls/s, batched {theirs:,.0f}")
+            print(f"  batched with a timer of 1 ms: {tuned:,.0f}")
             target("flowline / batched", ours / theirs, at_least=1)
         target("share of the model's limit", ours * (BATCH_SECONDS / BATCH_SIZE + ROW_SECONDS), at_least=0.9)
 
         async def ask_directly(n: int) -> int:
             return model([n])[0]
 
-        rounds = [[await milliseconds(ask) for ask in (ask_directly, *contenders.values())] for _ in range(5)]
-        alone, ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        rounds = [[await milliseconds(ask) for ask in (ask_directly, *contenders)] for _ in range(5)]
+        alone, ours, theirs, tuned = map(statistics.median, zip(*rounds, strict=True))
         print(f"\nA lone caller: the model {alone:.2f} ms, flowline {ours:.2f} ms, batched {theirs:.2f} ms")
+        print(f"  batched with a timer of 1 ms: {tuned:.2f} ms")
         target("milliseconds more than the model", ours - alone, at_most=0.3)
         target("flowline / batched", theirs / ours, at_least=2)
 

@@ -1,15 +1,19 @@
 """One model behind three servers: `python -m benchmarks.http_servers SERVER MODEL PORT`.
 
 Each answers `POST /predict` with `{"text": ...}` by `{"vector": [...]}`, has one copy of the model, and makes batches
-of up to 64. The peers need a timer to make batches, and get a short one.
+of up to 64. The peers need a timer to make batches, and get a short one. No server logs requests, validates them
+against a schema, or lets the garbage collector walk through what it has imported.
 """
 
+import gc
 import os
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 BATCH_SIZE, PEERS_WAIT_SECONDS, HOST = 64, 0.002, "127.0.0.1"
+UVICORN: dict[str, Any] = {"host": HOST, "log_level": "warning", "access_log": False, "proxy_headers": False}
 Model = Callable[[list[str]], list[list[float]]]
 
 
@@ -40,15 +44,16 @@ def with_flowline(name: str, port: int) -> None:
     from flowline import pipe
 
     p = pipe.input("text").map("text", "vector", load(name), batch_size=BATCH_SIZE, shared=True).output("vector")
-    app = FastAPI()
 
-    @app.post("/predict")
     async def predict(request: Request) -> JSONResponse:
         return JSONResponse((await p.acall((await request.json())["text"])).get_dict())
 
+    app = FastAPI(openapi_url=None)
+    app.add_route("/predict", predict, methods=["POST"])
     with p:
         p.setup()
-        uvicorn.run(app, host=HOST, port=port, log_level="warning")
+        gc.freeze()
+        uvicorn.run(app, port=port, **UVICORN)
 
 
 def with_litserve(name: str, port: int) -> None:
@@ -58,10 +63,15 @@ def with_litserve(name: str, port: int) -> None:
 
     api = API(name, max_batch_size=BATCH_SIZE, batch_timeout=PEERS_WAIT_SECONDS)
     server = litserve.LitServer(api, accelerator="cpu", fast_queue=True)
-    server.run(host=HOST, port=port, log_level="warning", generate_client_file=False)
+    gc.freeze()
+    server.run(port=port, generate_client_file=False, **UVICORN)
 
 
 def with_ray_serve(name: str, port: int) -> None:
+    """At its fastest: the clients reach the only replica directly, with no proxy between them."""
+    os.environ["RAY_SERVE_THROUGHPUT_OPTIMIZED"] = "1"
+    os.environ["RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT"] = str(port)
+    os.environ["RAY_SERVE_DIRECT_INGRESS_MAX_HTTP_PORT"] = str(port + 1)
     import asyncio
 
     import ray
@@ -82,7 +92,7 @@ def with_ray_serve(name: str, port: int) -> None:
 
     ray.init(address="local", include_dashboard=False, _node_ip_address=HOST, object_store_memory=100 << 20)
     try:
-        serve.start(http_options={"host": HOST, "port": port}, logging_config={"enable_access_log": False})
+        serve.start(proxy_location="Disabled", http_options={"host": HOST}, logging_config={"enable_access_log": False})
         serve.run(Embedder.bind(), route_prefix="/predict")
         time.sleep(3600)
     finally:

@@ -1,5 +1,7 @@
 """The model of `http_servers` for LitServe, whose worker process must be able to import this class."""
 
+import gc
+
 import litserve
 from fastapi.responses import JSONResponse
 
@@ -13,6 +15,7 @@ class API(litserve.LitAPI):
 
     def setup(self, device):
         self.model = load(self.model_name)
+        gc.freeze()
 
     def decode_request(self, request):
         return request["text"]
