@@ -62,7 +62,7 @@ def train(arguments: argparse.Namespace) -> None:
         saved = torch.load(arguments.checkpoint)
         model.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
-        batches.load_state_dict(saved["data"][rank])
+        batches.load_state_dict(saved["data"])
         done = saved["step"]
     parallel = torch.nn.parallel.DistributedDataParallel(model)
 

@@ -114,18 +114,24 @@ def _of_pieces(pieces: list[Callable[[], Iterator[Any]]], how: Reading, cursor: 
         turn, at = divmod(index, left_over)
         own.append((pieces[at - left_over], (turn, len(range(at, shares, left_over)))))
     if not how.order_key:
-        return _of_lane(own, cursor)
-    lanes: list[Opener] = [partial(_of_lane, own[lane::LANES]) for lane in range(min(LANES, len(own)))]
+        return _of_lane(own, len(pieces), cursor)
+    for lane in cursor[2:] if cursor else ():
+        if lane not in (None, _ENDED) and lane[2] != len(pieces):
+            raise ValueError(
+                f"This shuffled pass began over {lane[2]} files or row groups, and now there are {len(pieces)}, so "
+                "rows would be lost or repeated. Name a fixed set of files, as {000..099} does."
+            )
+    lanes: list[Opener] = [partial(_of_lane, own[lane::LANES], len(pieces)) for lane in range(min(LANES, len(own)))]
     return drawn(lanes, [1.0] * len(lanes), ("lanes", how.draw_key), cursor)
 
 
-def _of_lane(pieces: list[tuple[Callable[[], Iterator[Any]], tuple[int, int]]], cursor: Any) -> Pairs:
-    """One piece after another. The cursor is the piece's number and the rows taken from it."""
-    first, before = cursor or (0, 0)
+def _of_lane(pieces: list[tuple[Callable[[], Iterator[Any]], tuple[int, int]]], total: int, cursor: Any) -> Pairs:
+    """One piece after another. The cursor is the piece's number, the rows taken from it, and the source's `total`."""
+    first, before, _ = cursor or (0, 0, total)
     for number, (piece, share) in enumerate(pieces[first:], first):
         with closing(_of_stream(piece(), share, before)) as pairs:
             for row, taken in pairs:
-                yield row, (number, taken)
+                yield row, (number, taken, total)
         before = 0
 
 

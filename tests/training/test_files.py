@@ -198,3 +198,16 @@ def test_a_mistyped_pattern_is_named_as_missing_and_one_file_as_too_few_to_shuff
         p.dataset(JSONLines(tmp_path / "{0-3}.jsonl"), shuffle=True)
     with pytest.raises(SchemaError, match=r"0\.jsonl.*load"):
         p.dataset(JSONLines(path), shuffle=True)
+
+
+def test_a_file_that_arrives_within_a_shuffled_pass_is_an_error(tmp_path):
+    def save(number):
+        JSONLines(tmp_path / f"{number}.jsonl").save([{"n": 10 * number + n} for n in range(10)])
+
+    for number in range(3):
+        save(number)
+    ds = pipe.input("n").output("n").dataset(JSONLines(tmp_path / "*.jsonl"), shuffle=True, steps_per_epoch=10)
+    assert len(list(ds)) == 10
+    save(3)
+    with pytest.raises(ValueError, match="began over 3 files"):
+        list(ds)

@@ -16,8 +16,11 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "pretrain_gpt2.py"
 STEPS = 16
 
 
-def losses(folder, checkpoint, kill_after=None):
-    """Runs both ranks as torchrun would, and returns the loss of each step that rank 0 took."""
+def losses(folder, checkpoint, kill_after=STEPS):
+    """Runs both ranks as torchrun would, and returns the loss of each step that rank 0 took.
+
+    A step is printed once it is saved. Nothing waits for an exit, at which gloo's threads can hang or abort a rank.
+    """
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
@@ -34,11 +37,11 @@ def losses(folder, checkpoint, kill_after=None):
                 found[int(words[1].rstrip(":"))] = float(words[-1])
             if kill_after in found:
                 return found
-        assert [rank.wait() for rank in ranks] == [0, 0]
-    return found
+    raise AssertionError(f"Rank 0 ended after the steps {list(found)}.")
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(600)  # Six processes import transformers.
 def test_a_killed_run_reaches_the_weights_of_one_that_never_stopped(tmp_path):
     import torch
 
