@@ -310,7 +310,7 @@ class Dataset(Outcome):
 
     def _rows(self, own: Split | None = None) -> Generator[Any, None, None]:
         """A pass takes its epoch only when asked for a row, since libraries call `iter` just to see if they can."""
-        at, own = self._next_position(), own or self._split
+        at, is_whole, own = self._next_position(), own is None, own or self._split
         self._is_begun, self._reported = True, PassReport()
         if self._copies:
             self._copies.go_to(at.epoch + 1)
@@ -319,6 +319,8 @@ class Dataset(Outcome):
         with closing(self._laps_after(at, own, self._quota(own), self._reported.add)) as laps:
             for rows in laps:
                 yield from rows
+        if is_whole and not at.rows:
+            self._source.refuse_empty_share(at.epoch, own)
 
     def _laps_after(
         self, at: Position, own: Split, quota: int | None, note: Callable[[Stream], None]

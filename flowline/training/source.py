@@ -89,6 +89,23 @@ class EpochSource:
             opened = self._open_stream(epoch, split, first, start)
         return _counting_rows(opened, first, start) if isinstance(self._source, Mix) else opened
 
+    def refuse_empty_share(self, epoch: int, split: Split) -> None:
+        """Where whole files are dealt out, only the rank that got no row can know it."""
+        if split.shard[1] == 1 or split.worker[1] > 1 or self.has_one_order(split):
+            return
+        if not self._has_rows(epoch, split) and self._has_rows(epoch, Split()):
+            raise SchemaError(
+                f"The files of shard {split.shard} hold too few rows in epoch {epoch}, which leaves this rank with no "
+                'row. Use fewer ranks, deal out single rows with uneven="pad", or give steps_per_epoch.'
+            )
+
+    def _has_rows(self, epoch: int, split: Split) -> bool:
+        rows = self.open(epoch, 0, split, 0).rows
+        try:
+            return any(True for _ in rows)
+        finally:
+            stop(rows)
+
     def _open_indexed(self, epoch: int, lap: int, split: Split, first: int, start: Bookmark) -> Lap:
         source, lengths, key = self._source, self._lengths(), (self.seed, epoch)
         lap_key = (key, "lap", lap) if self.shuffle and lap else None

@@ -211,3 +211,17 @@ def test_a_file_that_arrives_within_a_shuffled_pass_is_an_error(tmp_path):
     save(3)
     with pytest.raises(ValueError, match="began over 3 files"):
         list(ds)
+
+
+def test_a_rank_whose_files_are_all_empty_is_an_error_unless_every_file_is(tmp_path):
+    def outcome(pattern, rank):
+        try:
+            return list(p.dataset(JSONLines(tmp_path / pattern), shuffle=True, shard=(rank, 2)))
+        except SchemaError as error:
+            return "leaves this rank with no row" in str(error)
+
+    p = pipe.input("n").filter("n", "n", "n", bool).output("n")
+    for name, rows in {"a": [], "b": [], "c": [{"n": 1}, {"n": 2}], "d": [{"n": 0}]}.items():
+        JSONLines(tmp_path / f"{name}.jsonl").save(rows)
+    for pattern, expected in {"[ab].jsonl": [[], []], "[ac].jsonl": [True, [1, 2]], "[cd].jsonl": [[1, 2], []]}.items():
+        assert sorted((outcome(pattern, rank) for rank in range(2)), key=str) == expected
