@@ -92,6 +92,14 @@ class Shared:
         has_changed = read[0] == "named" and self._states.get(read, state) != state
         self.add(read, "conflict" if has_changed and may_be_kept else state)
 
+    def add_all(self, reads: Reads) -> None:
+        """Each run adds those of its operator's setup again, and loading a model makes thousands."""
+        with self.lock:
+            known = self._states.items()
+            for item in reads.items():
+                if item not in known or item[0][0] == "relative":
+                    self.add(*item)
+
     def add(self, read: Read, state: Any) -> None:
         kind, name = read
         if kind == "relative":

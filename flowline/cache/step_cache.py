@@ -136,8 +136,8 @@ class StepCache:
             if not self._is_set_up():
                 self._identity.set_up(self._set_up)
             self._set_up()
-            for read, state in setup.items() if (setup := self._identity.setup_reads) else ():
-                self._shared.add(read, state)
+            if setup := self._identity.setup_reads:
+                self._shared.add_all(setup)
         if native := self._identity.native:
             self._native = NativeFiles(native, named, self._identity.setup_reads or reads.Reads())
         self._is_prepared = True
