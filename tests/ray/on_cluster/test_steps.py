@@ -1,5 +1,6 @@
 """`executor="ray"` on a step."""
 
+import asyncio
 import itertools
 import os
 import signal
@@ -124,6 +125,22 @@ def test_an_actor_that_dies_between_runs_is_replaced_without_an_error():
         assert p(1)[0] != first
 
 
+def test_callers_share_an_actors_batches_and_a_row_that_kills_it_fails_alone():
+    def model(rows):
+        if 2 in rows:
+            os._exit(1)
+        return [(row, len(rows)) for row in rows]
+
+    async def answers(rows):
+        await p.asetup()
+        return await asyncio.gather(*map(p.acall, rows), return_exceptions=True)
+
+    with step(model, batch_size=2, shared=True, max_wait=PATIENCE, **ONE) as p:
+        assert [result[0] for result in asyncio.run(answers([0, 1]))] == [(0, 2), (1, 2)]
+        killer, other = asyncio.run(answers([2, 3]))
+        assert (type(killer), other[0]) == (WorkerError, (3, 1))
+
+
 def test_what_cannot_run_is_an_error_even_where_rows_are_skipped():
     class Broken(Operator):
         def setup(self):
@@ -132,6 +149,8 @@ def test_what_cannot_run_is_an_error_even_where_rows_are_skipped():
         def __call__(self, n):
             return n
 
+    with step(Broken(), **ONE) as p, pytest.raises(KeyError):
+        p.setup()
     lock = threading.Lock()
     for func, error in [(Broken(), KeyError), (lambda n: lock, WorkerError)]:
         with step(func, on_error="skip", **ONE) as p, pytest.raises(error):
