@@ -125,15 +125,31 @@ class Dataset(Outcome):
         """`in_step` says that all ranks take equally many rows, as those of a process group must."""
         self._source.probe.expire()
         state, settings = state_of(states, self._split.shard), self._settings()
-        at = restored(state, settings, self._laps.points)
+        at = self._restored(state, settings)
         if self._unordered and at.rows and not at.is_finished:
             raise ValueError(f"This state is from within an epoch, and {self._unordered} has ordered=False.")
         if weights := earlier_weights(state, settings):
-            everyone = [] if state is states else [restored(each, settings, self._laps.points) for each in states]
+            everyone = [] if state is states else [self._restored(each, settings) for each in states]
             at = self._reweighted(at, everyone or [at], weights)
-        if at.is_within and at.split and at.split != self._split:
-            at = self._from_shard(at, at.split.shard, in_step)
+        if at.is_within and (old := at.split) and old != self._split:
+            if self._goes_on(at):
+                at = self._taken_over(at, old, self._split, in_step)
+            else:
+                at = self._from_shard(at, old.shard, in_step)
         self._move_to(at)
+
+    def _restored(self, state: Any, settings: dict[str, Any]) -> Position:
+        """Between epochs, the earlier ones count with the `steps_per_epoch` that they had."""
+        at = restored(state, settings, self._laps.points)
+        if at.is_within or not at.revision:
+            return at
+        steps = state["steps_per_epoch"]
+        if not self._laps.span_epochs:
+            return Position(at.epoch) if steps else at
+        quota = self._part_of(steps or 0, at.split or self._split)
+        if steps != self._steps:
+            at.origin = (*at.counted_back(at.origin[:2], quota), *at.origin[2:])
+        return replace(at, behind=at.counted_back(at.behind, quota))
 
     def _reweighted(self, at: Position, everyone: list[Position], earlier: tuple[float, ...]) -> Position:
         """`at` for a mix whose weights were `earlier`. Those still hold for the rows that a resumed run makes again.
@@ -165,6 +181,10 @@ class Dataset(Outcome):
             "the weights until the mix has ended."
         )
 
+    def _goes_on(self, at: Position) -> bool:
+        """Whether the epoch of `at` starts where the last one stopped."""
+        return self._laps.span_epochs and at.revision > 0
+
     def _is_under_way(self, at: Position) -> bool:
         """Whether the next pass would start within a lap."""
         if at.is_finished and not self._laps.span_epochs:
@@ -184,22 +204,58 @@ class Dataset(Outcome):
         raise ValueError(
             f"This state was saved within an epoch with shard {list(shard)}, and this dataset has {list(own.shard)}. "
             "The rest of an epoch can be dealt out anew only where each input row gives one output row, or goes in "
-            "order into one batch, without steps_per_epoch or DataLoader workers. An endless mix and shuffled files "
-            "also need uneven=. Use a state from between epochs."
+            "order into one batch, without DataLoader workers, and without steps_per_epoch over shuffled rows. An "
+            "endless mix and shuffled files also need uneven=. Use a state from between epochs."
+        )
+
+    def _taken_over(self, at: Position, old: Split, own: Split, in_step: bool = True) -> Position:
+        """Where laps span epochs: the position of `own`, when all ranks and workers of `old` had come to `at`."""
+        behind, workers = at.behind or (at.epoch, at.rows), old.worker[1]
+        # The old split read up to here. Any later epochs were read by copies of this dataset in workers.
+        end = (at.epoch, at.rows) if at.is_within else (behind[0], 0)
+        is_alike = (old.shard[1], workers, old.uneven) == (own.shard[1], own.worker[1], own.uneven)
+        # Places that were dealt out at the origin hold only in the same order, which `uneven` may change.
+        has_read = end != at.origin[:2] or (at.origin[3] and old.uneven != own.uneven)
+        if at.bookmark and at.bookmark.earlier_weights:
+            reason = "the mix's weights have changed, after which each rank needs its own state"
+        elif not has_read or (is_alike and in_step and (old.worker == own.worker or not at.origin[1])):
+            return replace(at, split=own).rewound()
+        elif self._laps.inputs_used(at) is None:
+            reason = "a step does not turn each input row, or each batch of them in order, into one output row"
+        elif not (self._source.has_one_order(old) and self._source.has_one_order(own)):
+            reason = "shuffled files and endless mixes are dealt out in larger parts, unless both runs have uneven="
+        elif workers > 1 and (at.is_within or at.origin[1] or (self._steps or 0) % workers):
+            reason = "the DataLoader workers may not have given equally many rows"
+        else:
+            stop = replace(at, epoch=end[0], behind=behind, is_finished=False)
+            stop = stop.rewound() if behind > end else stop
+            self._catch_up(stop, old)
+            if self._laps.are_level(stop, old):
+                dealt = stop.dealt + (self._laps.inputs_used(stop) or 0) * old.stride
+                return replace(at, origin=(*end, stop.lap, dealt), bookmark=None, split=own).rewound()
+            reason = "one with a shorter shard may have started its next pass first. Among ranks, uneven= prevents that"
+        raise ValueError(
+            f"With steps_per_epoch each epoch goes on from the last, but {_described(own)} cannot go on from "
+            f"{_described(old)}, since {reason}. Keep the earlier settings, or use a new dataset without a state. "
+            f"That starts at the first row again, or after set_epoch({at.epoch}) as if it had run the earlier epochs "
+            "itself, which skips rows on more ranks and repeats rows on fewer."
         )
 
     def _after_rows(self, at: Position, rows: int) -> Position:
         """The position after so many rows of the epoch of `at`, which the next pass will have to find."""
-        start = 0 if self._laps.span_epochs and at.revision else at.epoch
-        return replace(at, rows=rows, lap=0, mark=None, skip=0, borrowed=0, behind=(start, 0), split=self._split)
+        at = replace(at, rows=rows, split=self._split)
+        if self._goes_on(at):
+            return at.rewound()
+        return replace(at, lap=0, mark=None, skip=0, borrowed=0, behind=(at.epoch, 0))
 
     def _go_back(self, rows: int) -> None:
         """Make a restored position give its last `rows` again."""
         at = self._position
         rows = min(rows, at.rows)
+        used = self._laps.inputs_used(replace(at, mark=None, skip=rows))
         if at.skip >= rows and not at.behind:
             self._move_to(replace(at, rows=at.rows - rows, skip=at.skip - rows))
-        elif (used := self._laps.inputs_used(replace(at, mark=None, skip=rows))) and at.dealt and at.split:
+        elif used and at.dealt and at.split and not self._steps:
             self._move_to(replace(at, rows=at.rows - rows, dealt=max(at.dealt - used * at.split.shard[1], 0)))
         else:
             self._move_to(self._after_rows(at, at.rows - rows))
@@ -213,11 +269,11 @@ class Dataset(Outcome):
         if not self._laps.span_epochs:
             return Position(epoch)
         if not at.revision:
-            return Position(epoch, behind=(min(at.epoch, epoch), 0))
+            return Position(epoch, origin=(min(at.epoch, epoch), 0, 0, 0)).rewound()
         has_ended = at.rows == self._quota(at.split or self._split)
         known = at.behind or ((at.epoch + 1, 0) if has_ended else (at.epoch, at.rows))
         if known > (epoch, 0):
-            return Position(epoch, behind=(0, 0))
+            return Position(epoch, origin=at.origin if at.origin[:2] <= (epoch, 0) else (0, 0, 0, 0)).rewound()
         return replace(at, epoch=epoch, rows=0, is_finished=False, behind=known, follower=None)
 
     def _move_to(self, position: Position) -> None:
@@ -227,22 +283,34 @@ class Dataset(Outcome):
 
     def _next_position(self) -> Position:
         """Leave any pass that has begun, here or in workers."""
-        if (epoch := self._epoch_after_workers()) is not None:
-            self._move_to(self._start_of(epoch))
+        if self._copies and (epoch := self._copies.moved_to()) is not None:
+            self._move_to(self._after_workers(self._start_of(epoch), self._copies.workers()))
         elif self._is_begun:
             self._move_to(self._start_of(self._position.epoch + 1))
         return self._position
+
+    def _after_workers(self, at: Position, workers: int) -> Position:
+        """`at` as that of the first of the workers that have read the epochs before it."""
+        if self._goes_on(at):
+            first = replace(self._split, worker=(0, workers))
+            with suppress(ValueError):  # The workers have raised it, and read nothing.
+                at = self._own(at, first)
+                return replace(at, behind=at.counted_back(at.behind, self._quota(first) or 0), split=first)
+        return at
 
     def _state(self, position: Position) -> dict[str, Any]:
         position.update()
         if self._unordered and position.rows and not position.is_finished:
             raise RuntimeError(f"No position within an epoch can be saved, since {self._unordered} has ordered=False.")
-        return saved(self._settings(), self._own(position))
+        # Until a pass has taken it over, the position may still be that of other ranks or workers.
+        split = position.split if position.split and self._goes_on(position) else self._split
+        whose = {"shard": split.shard, "uneven": split.uneven, "worker": split.worker}
+        return saved(self._settings() | whose, position)
 
-    def _own(self, at: Position) -> Position:
-        """`at`, without a way to the start of its epoch that holds only for another split."""
-        if not at.is_within and at.split not in (None, self._split) and self._laps.span_epochs:
-            return self._after_rows(at, 0)
+    def _own(self, at: Position, own: Split) -> Position:
+        """`at` for the split `own`. Between epochs this waits for a pass, since `as_torch` may yet change the split."""
+        if at.split and at.split != own and self._goes_on(at) and not at.is_within:
+            return self._taken_over(at, at.split, own)
         return at
 
     def _settings(self) -> dict[str, Any]:
@@ -270,13 +338,14 @@ class Dataset(Outcome):
         return output_count(self._laps.regular, len(split.positions(length)))
 
     def _quota(self, split: Split) -> int | None:
-        """The split's part of `steps_per_epoch`. A loader worker that has no rows of the shard has no part in it."""
-        if self._steps is None:
-            return None
+        return None if self._steps is None else self._part_of(self._steps, split)
+
+    def _part_of(self, steps: int, split: Split) -> int:
+        """The split's part of an epoch's `steps`. A loader worker that has no rows of the shard has no part in them."""
         index, workers = split.worker
         if (length := self._source.length()) is not None:
             workers = max(min(workers, len(replace(split, worker=(0, 1)).positions(length))), 1)
-        return len(range(index, self._steps, workers)) if index < workers else 0
+        return len(range(index, steps, workers)) if index < workers else 0
 
     def _report(self) -> Report:
         return self._reported.so_far()
@@ -315,7 +384,8 @@ class Dataset(Outcome):
         if self._copies:
             self._copies.go_to(at.epoch + 1)
         self._source.probe.expire()
-        self._seek(at, own)
+        if not at.is_finished:
+            self._seek(at, own)
         with closing(self._laps_after(at, own, self._quota(own), self._reported.add)) as laps:
             for rows in laps:
                 yield from rows
@@ -326,7 +396,7 @@ class Dataset(Outcome):
         self, at: Position, own: Split, quota: int | None, note: Callable[[Stream], None]
     ) -> Generator[Iterator[Any], None, None]:
         while not at.is_finished:
-            if at.borrowed and at.epoch and at.revision and self._laps.span_epochs:
+            if at.borrowed and at.epoch and self._goes_on(at):
                 # The worker that lent its rows does not know it, and would go on with the very same ones.
                 raise ValueError(
                     f"DataLoader worker {own.worker[0]} has no output row of its own, so with steps_per_epoch it would "
@@ -339,17 +409,21 @@ class Dataset(Outcome):
                 self._borrow(at, own, note)
 
     def _seek(self, at: Position, own: Split) -> None:
-        """Bring a position that is behind up to date. The rows on the way are made only if they cannot be counted."""
-        found, quota = replace(self._own(at), rows=0), self._quota(own)
-        if found.behind and not at.is_finished:
-            epoch, rows = found.behind
-            owed = max((at.epoch - epoch) * (quota or 0) + at.rows - rows, 0)
-            if not self._laps.jump(found, own.before(found.borrowed), owed, refills=quota is not None):
-                with closing(self._laps_after(found, own, quota and owed, lambda lap: None)) as laps:
-                    consume(islice(flatten(laps), owed))
-            at.lap, at.mark, at.skip, at.borrowed = found.lap, found.mark, found.skip, found.borrowed
-            at.bookmark = found.bookmark
-        at.behind, at.split = None, own
+        """Make `at` a position of this split that is up to date."""
+        found = replace(self._own(at, own))
+        self._catch_up(found, own)
+        at.lap, at.mark, at.skip, at.borrowed = found.lap, found.mark, found.skip, found.borrowed
+        at.dealt, at.bookmark, at.origin, at.behind, at.split = found.dealt, found.bookmark, found.origin, None, own
+
+    def _catch_up(self, at: Position, split: Split) -> None:
+        """Move the lap and the mark of a position that is behind. Rows are made only if they cannot be counted."""
+        if not at.behind:
+            return
+        (epoch, rows), quota = at.behind, self._quota(split)
+        owed, at.rows = max((at.epoch - epoch) * (quota or 0) + at.rows - rows, 0), 0
+        if not self._laps.jump(at, split.before(at.borrowed), owed, refills=quota is not None):
+            with closing(self._laps_after(at, split, quota and owed, lambda lap: None)) as laps:
+                consume(islice(flatten(laps), owed))
 
     def _borrow(self, at: Position, own: Split, note: Callable[[Stream], None]) -> None:
         """A loader worker without rows turns to the worker before it, and goes on where that one will stop."""
@@ -361,6 +435,12 @@ class Dataset(Outcome):
             consume(flatten(laps))
         at.borrowed, at.lap, at.mark, at.skip = borrowed, ahead.lap, ahead.mark, ahead.skip
         at.bookmark = ahead.bookmark
+
+
+def _described(split: Split) -> str:
+    workers = f" in {split.worker[1]} DataLoader workers" if split.worker[1] > 1 else ""
+    uneven = f" with uneven={split.uneven!r}" if split.uneven else ""
+    return f"shard {list(split.shard)}{workers}{uneven}"
 
 
 def _shard(shard: Any) -> tuple[int, int]:

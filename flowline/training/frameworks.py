@@ -10,7 +10,7 @@ from typing import Any
 
 from flowline.training.dataset import Dataset
 from flowline.training.loader_epochs import in_worker
-from flowline.training.state import earlier_weights
+from flowline.training.state import at_next_epoch, earlier_weights
 
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
@@ -88,15 +88,17 @@ class LightningFollower:
                 self._skip_trained_batches(loop, rows)
 
     def _load_end_of_epoch(self, loop: Any, rows: object) -> None:
-        """Where the next epoch goes on from this one's end, the state spares running all earlier epochs again."""
-        dataset, states, at = self._dataset, loop._combined_loader_states_to_load, _state_index(loop, rows)
+        """Where the next epoch goes on from this one's end, only the state says which ranks ran the earlier ones."""
+        dataset, at = self._dataset, _state_index(loop, next(iter(_loaders_of(loop, rows)), rows))
         if at is None or not dataset._laps.span_epochs or loop.trainer.reload_dataloaders_every_n_epochs:
             return
+        if not (state := _dataset_state(loop._combined_loader_states_to_load[at])):
+            return
         try:
-            dataset._load(states[at], in_step=not dataset._is_sharded)
+            dataset._load(at_next_epoch(state), in_step=not dataset._is_sharded)
         except ValueError:
             # Other data may follow an epoch's end. But other weights would move each source to another row.
-            if "mix" in states[at] and earlier_weights(states[at], dataset._settings()):
+            if earlier_weights(state, dataset._settings()):
                 raise
 
     def _skip_trained_batches(self, loop: Any, rows: object) -> None:
@@ -187,6 +189,15 @@ def _state_index(loop: Any, loader: object) -> int | None:
     if len(stateful) != len(loop._combined_loader_states_to_load):
         return None
     return next((at for at, each in enumerate(stateful) if each is loader), None)
+
+
+def _dataset_state(state: Any) -> Mapping[str, Any] | None:
+    """A dataset's state itself, or the first within that of a StatefulDataLoader."""
+    if not isinstance(state, Mapping):
+        return None
+    if state.keys() >= {"pipeline", "mix"}:
+        return state
+    return next(filter(None, map(_dataset_state, state.values())), None)
 
 
 def _first_epoch(loop: Any, rows: object) -> int:

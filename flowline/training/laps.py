@@ -61,19 +61,20 @@ class Laps:
                 finally:
                     at.update()
                     at.follower = None
-            empty_laps = 0 if at.skip or at.mark is not None else empty_laps + 1
+            empty_laps = 0 if at.skip or at.mark is not None or at.dealt else empty_laps + 1
             if quota in (None, at.rows) or (empty_laps and empty_laps > self._further_tries(split)):
                 return
-            at.lap, at.mark, at.skip = at.lap + 1, None, 0
+            at.lap, at.mark, at.skip, at.dealt = at.lap + 1, None, 0, 0
 
     def jump(self, at: Position, split: Split, rows: int, refills: bool) -> bool:
         """Move the lap and the mark of `at` so many rows on, if that can be done without making those rows."""
-        length = self._source.length()
+        per_lap = self._per_lap(split)
         if at.bookmark and at.bookmark.earlier_weights and not self._source.is_endless:
-            length = None  # A change of weights may have changed it.
-        per_lap = length and self.regular is not None and output_count(self.regular, len(split.positions(length)))
+            per_lap = None  # A change of weights may have changed it.
         if per_lap and (self._stride or at.mark is None):
             number = self._first(at) // (self._stride or 1) + at.skip + rows
+            if refills and at.dealt and number >= (rest := self._per_lap(replace(split, dealt=at.dealt)) or 0):
+                number, at.lap, at.dealt = number - rest, at.lap + 1, 0
             laps, number = divmod(number, per_lap) if refills else (0, min(number, per_lap))
             at.lap += laps
             at.mark, at.skip = (self._mark_of(number), 0) if self._stride and number else (None, number)
@@ -86,6 +87,32 @@ class Laps:
         """The input rows that have come out, if they are the first of the split and no later row needs them."""
         is_tiled = all(isinstance(step, WindowStep) and step.size == step.step for step in self.regular or ())
         return self._first(at) + at.skip * self._stride if self._stride and is_tiled else None
+
+    def are_level(self, at: Position, split: Split) -> bool:
+        """Whether all ranks and workers stand at the lap and the input row of `at`, after equally many rows.
+
+        One whose shard is shorter starts its next lap sooner. The first is the longest, and the last the shortest.
+        """
+        ranks, workers, (*_, first_lap, dealt) = split.shard[1], split.worker[1], at.origin
+        if (workers == 1 and (ranks == 1 or split.uneven)) or self._source.is_iterator:  # An iterator has one lap.
+            return True
+        first = Split((0, ranks), split.uneven, (0, workers))
+        last = Split((ranks - 1, ranks), split.uneven, (workers - 1, workers))
+        for earlier in (dealt, 0)[: at.lap - first_lap]:
+            longest, shortest = (self._per_lap(replace(each, dealt=earlier)) for each in (first, last))
+            if longest is None or longest != shortest:
+                return False
+        if not (used := self.inputs_used(at)):
+            return True
+        latest = range(used - (self._stride or 1), used)
+        found = self._source.count_rows(at.lap, replace(last, dealt=at.dealt), latest)
+        return output_count(self.regular or [], found) > 0
+
+    def _per_lap(self, split: Split) -> int | None:
+        length = self._source.length()
+        if length is None or self.regular is None:
+            return None
+        return output_count(self.regular, len(split.positions(length)))
 
     def _first(self, at: Position) -> int:
         return split_mark(self.points or (), at.mark)[0]

@@ -14,7 +14,7 @@ from weakref import WeakSet
 from flowline.extras import require
 from flowline.training.state import Position
 
-# The entries: the epoch of the next pass, whether that pass starts at a restored position, whether workers
+# The entries: the epoch of the next pass, whether that pass starts at a restored position, how many workers
 # made the latest one, and then a name and an epoch for each recent pass.
 _NEXT, _IS_WITHIN, _BY_WORKERS, _PASSES = range(4)
 _SLOTS = 256
@@ -60,12 +60,16 @@ class LoaderEpochs:
         entries = self._entries()
         return int(entries[_NEXT]) if entries[_BY_WORKERS] and not in_worker() else None
 
+    def workers(self) -> int:
+        """How many made the latest pass."""
+        return int(self._entries()[_BY_WORKERS])
+
     def is_within(self) -> bool:
         return bool(self._entries()[_IS_WITHIN])
 
     def follow(self, epoch: int) -> None:
         """Workers are reading `epoch`."""
-        self._entries()[:_PASSES] = epoch + 1, False, True
+        self._entries()[:_PASSES] = epoch + 1, False, _torch().utils.data.get_worker_info().num_workers
 
     def join(self) -> int:
         """The epoch of this worker's pass. The first to arrive records it, so one that is late changes nothing.

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import lru_cache, partial
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count, islice, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -45,6 +45,7 @@ class EpochSource:
         self._is_indexable = all(map(is_indexable, self._parts))
         self.is_in_memory = all(is_in_memory(part) or isinstance(part, dict) for part in self._parts)
         self.is_endless = isinstance(source, Mix) and source.until == "forever"
+        self.is_iterator = any(isinstance(part, Iterator) for part in _unmixed(source))
         self.datasets = [part for part in _unmixed(source) if "flowline.Dataset" in kinds_of(part)]
         #: Whether any row may come early in an epoch. The last rows of a file never do, however files are shuffled.
         self.permutes_rows = shuffle and self._is_indexable
@@ -93,16 +94,17 @@ class EpochSource:
         """Where whole files are dealt out, only the rank that got no row can know it."""
         if split.shard[1] == 1 or split.worker[1] > 1 or self.has_one_order(split):
             return
-        if not self._has_rows(epoch, split) and self._has_rows(epoch, Split()):
+        if not self.count_rows(epoch, split, range(1)) and self.count_rows(epoch, Split(), range(1)):
             raise SchemaError(
                 f"The files of shard {split.shard} hold too few rows in epoch {epoch}, which leaves this rank with no "
                 'row. Use fewer ranks, deal out single rows with uneven="pad", or give steps_per_epoch.'
             )
 
-    def _has_rows(self, epoch: int, split: Split) -> bool:
-        rows = self.open(epoch, 0, split, 0).rows
+    def count_rows(self, epoch: int, split: Split, numbers: range) -> int:
+        """How many of the rows with these numbers the split has. It reads them."""
+        rows = self.open(epoch, 0, split, numbers.start).rows
         try:
-            return any(True for _ in rows)
+            return sum(1 for _ in islice(rows, len(numbers)))
         finally:
             stop(rows)
 
@@ -136,9 +138,9 @@ class EpochSource:
         )
 
     def _open_stream(self, epoch: int, split: Split, first: int, start: Bookmark) -> Lap:
+        if self._was_opened and self.is_iterator:
+            raise _used_up("is an iterator, which can be read only once")
         for part in _unmixed(self._source):
-            if self._was_opened and isinstance(part, Iterator):
-                raise _used_up("is an iterator, which can be read only once")
             if split.worker[1] > 1 and is_torch_stream(part):
                 raise SchemaError(
                     f"The source, a {type(part).__name__}, may shard itself over DataLoader workers, and sharding it "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from hashlib import blake2b
 from operator import attrgetter
 from typing import Any
@@ -29,6 +29,7 @@ _SHAPE_FIELDS: dict[str, object] = {
 #: One rank's state, or those of all ranks.
 States = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _MARK_LENGTHS: dict[type, int] = {ShuffleStep: 3, TimeWindowStep: 2}
+_TUPLE_LENGTHS = {"shard": 2, "worker": 2, "behind": 2, "origin": 4}
 
 
 @dataclass(slots=True)
@@ -44,10 +45,13 @@ class Position:
     borrowed: int = 0  # For a loader worker without rows: how many workers back is the one whose part it reads.
     dealt: int = 0  # As `Split.dealt`.
     #: The earlier epoch and count of rows at which `lap`, `mark` and `skip` stand. A pass goes forward from there.
+    #: A negative count is so many rows before that epoch.
     behind: tuple[int, int] | None = None
     #: In an epoch of revision 0, all shards share a shuffle's draws, and `steps_per_epoch` starts at the first row.
     revision: int = 1
     bookmark: Bookmark | None = None
+    #: Where laps span epochs: the `epoch`, `rows`, `lap` and `dealt` at which this number of ranks began to read.
+    origin: tuple[int, int, int, int] = (0, 0, 0, 0)
     split: Split | None = None  # Whose position it is. A state has this among its settings.
     #: While a lap is under way, `rows`, `mark`, `skip` and `bookmark` are right only after `update`, which calls this.
     follower: Callable[[], None] | None = None
@@ -70,6 +74,16 @@ class Position:
         position = cls(*cursor)
         position.bookmark = position.bookmark and Bookmark(*position.bookmark)
         return position
+
+    def rewound(self) -> Position:
+        """The same place, to be found by going forward from `origin`, as any of these ranks can."""
+        epoch, rows, lap, dealt = self.origin
+        return replace(self, lap=lap, mark=None, skip=0, borrowed=0, dealt=dealt, behind=(epoch, rows), follower=None)
+
+    def counted_back(self, place: tuple[int, int] | None, quota: int) -> tuple[int, int]:
+        """An earlier epoch and count of rows, as a count from the start of this epoch. Each had `quota` rows."""
+        epoch, rows = place or (self.epoch, 0)
+        return self.epoch, rows - (self.epoch - epoch) * quota
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Position, (*self.stored().values(), self.split)
@@ -131,24 +145,25 @@ def restored(state: Any, settings: Mapping[str, Any], points: Sequence[ResumePoi
         raise ValueError("This is not a state from a flowline dataset's state_dict().")
     if state["version"] not in (1, VERSION):
         raise ValueError(f"This state has format version {state['version']}, and this flowline reads up to {VERSION}.")
-    state = {**(_SINCE_VERSION_1 if state["version"] == 1 else {"probe": None}), **state}
+    state = {**(_SINCE_VERSION_1 if state["version"] == 1 else {"probe": None}), "origin": (0, 0, 0, 0), **state}
     expected = saved(settings, Position(0))
     if missing := expected.keys() - state.keys():
         raise ValueError(f"This state is damaged: it lacks {', '.join(sorted(missing))}.")
     counts = {name: state[name] for name in ("epoch", "rows", "lap", "skip", "borrowed", "dealt", "revision")}
-    pairs = {name: _as_tuples(state[name]) for name in ("shard", "worker", "behind")}
+    tuples = {name: _as_tuples(state[name]) for name in _TUPLE_LENGTHS}
     if not _are_counts(counts.values()):
         raise ValueError(f"This state is damaged: it holds {counts}.")
-    for name, pair in pairs.items():
-        if not (isinstance(pair, tuple) and len(pair) == 2 and _are_counts(pair)) and (name, pair) != ("behind", None):
+    for name, values in tuples.items():
+        if not _is_tuple_of(name, values):
             raise ValueError(f"This state is damaged: its {name} is {state[name]!r}.")
     position = Position(
         **counts,
         mark=_as_tuples(state["mark"]),
         is_finished=bool(state["is_finished"]),
-        behind=pairs["behind"],
+        behind=tuples["behind"],
+        origin=tuples["origin"],
         bookmark=_restored_bookmark(state["bookmark"], state["probe"] == expected["probe"]),
-        split=Split(pairs["shard"], state["uneven"], pairs["worker"]),
+        split=Split(tuples["shard"], state["uneven"], tuples["worker"]),
     )
     if state["pipeline"] != expected["pipeline"]:
         raise ValueError(
@@ -170,6 +185,14 @@ def restored(state: Any, settings: Mapping[str, Any], points: Sequence[ResumePoi
     return position
 
 
+def at_next_epoch(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Where laps span epochs, the state of a run that leaves the epoch of `state` there."""
+    if not (state.get("revision") and state.get("rows") and state.get("steps_per_epoch")):
+        return state
+    behind = state["behind"] or (state["epoch"], state["rows"])
+    return {**state, "epoch": state["epoch"] + 1, "rows": 0, "is_finished": False, "behind": behind}
+
+
 def earlier_weights(state: Mapping[str, Any], settings: Mapping[str, Any]) -> tuple[float, ...] | None:
     """The weights in `state`, if it is of a mix that differs in nothing else."""
     then, now = _as_tuples(state["mix"]), _as_tuples(settings["mix"])
@@ -182,6 +205,14 @@ def earlier_weights(state: Mapping[str, Any], settings: Mapping[str, Any]) -> tu
 
 def _are_counts(values: Iterable[Any]) -> bool:
     return all(type(value) is int and value >= 0 for value in values)
+
+
+def _is_tuple_of(name: str, values: Any) -> bool:
+    if not (isinstance(values, tuple) and len(values) == _TUPLE_LENGTHS[name]):
+        return name == "behind" and values is None
+    if name in ("behind", "origin"):  # Their count of rows may be negative.
+        return type(values[1]) is int and _are_counts((values[0], *values[2:]))
+    return _are_counts(values)
 
 
 def _is_mark(mark: Any, points: Sequence[ResumePoint] | None) -> bool:

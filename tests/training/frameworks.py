@@ -37,7 +37,16 @@ def mixed(weights):
     )
 
 
+def going_on():
+    return as_torch(
+        pipe.input("n").window("n", "n", 2, 2, torch.tensor).output("n").dataset(range(99), steps_per_epoch=4)
+    )
+
+
 LOADERS = {
+    "going on": lambda ranks: going_on(),
+    "going on, StatefulDataLoader": lambda ranks: StatefulDataLoader(going_on(), batch_size=None),
+    "going on, workers": lambda ranks: StatefulDataLoader(going_on(), batch_size=None, num_workers=2),
     "a mix": lambda ranks: mixed([1, 1]),
     "a mix, other weights": lambda ranks: mixed([1, 3]),
     "StatefulDataLoader, workers": lambda ranks: StatefulDataLoader(batches(ranks), batch_size=None, num_workers=2),

@@ -129,6 +129,44 @@ def test_lightning_resumes_a_data_loader_in_the_next_epoch(loader, tmp_path):
         frameworks.fit(frameworks.Model(loader, estimates=True), resume_from=tmp_path / "epoch=0.ckpt")
 
 
+def as_of_two_ranks(path):
+    """Rank 0 of two has the state of a single rank that has read as many rows, but for its shard."""
+    import torch
+
+    def change(part):
+        if isinstance(part, dict):
+            part.update({"shard": [0, 2]} if "pipeline" in part else {})
+            for each in part.values():
+                change(each)
+
+    checkpoint = torch.load(path, weights_only=False)
+    change(checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"][0])
+    torch.save(checkpoint, path)
+    return checkpoint
+
+
+@pytest.mark.parametrize("loader", ["going on", "going on, StatefulDataLoader", "going on, workers"])
+def test_lightning_goes_on_where_another_number_of_ranks_stopped(loader, tmp_path):
+    unbroken = frameworks.fit(frameworks.Model(loader), frameworks.checkpoints(tmp_path))
+    path = tmp_path / "epoch=0.ckpt"
+    assert frameworks.fit(frameworks.Model(loader), resume_from=path) == unbroken[4:]
+    as_of_two_ranks(path)
+    seen = frameworks.fit(frameworks.Model(loader), resume_from=path)
+    assert sorted(n for batch in seen for n in batch) == list(range(16, 32))
+
+
+def test_lightning_is_told_where_other_ranks_left_no_place_and_goes_on_without_the_state(tmp_path):
+    import torch
+
+    unbroken = frameworks.fit(frameworks.Model("steps_per_epoch"), frameworks.checkpoints(tmp_path))
+    checkpoint = as_of_two_ranks(path := tmp_path / "epoch=0.ckpt")
+    with pytest.raises(ValueError, match="cannot go on from shard"):
+        frameworks.fit(frameworks.Model("steps_per_epoch"), resume_from=path)
+    del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]
+    torch.save(checkpoint, path)
+    assert frameworks.fit(frameworks.Model("steps_per_epoch"), resume_from=path) == unbroken[4:]
+
+
 def test_lightning_resumes_a_plain_data_loader_within_an_epoch_unless_it_has_workers(tmp_path):
     loader = "DataLoader, no workers"
     unbroken = frameworks.fit(frameworks.Model(loader), frameworks.checkpoints(tmp_path))

@@ -124,7 +124,7 @@ def test_resuming_reads_only_the_rows_near_the_position(shape):
     resumed.load_state_dict(state)
     assert next(iter(resumed)) == next(rows)
     assert len(source.read) < 70
-    assert len(json.dumps(state)) < 400
+    assert len(json.dumps(state)) < 450
 
 
 NEED_EVERY_ROW = {

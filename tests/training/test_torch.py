@@ -227,6 +227,39 @@ def test_workers_go_on_where_they_stopped_without_running_earlier_epochs_again(p
     assert calls.value <= 48
 
 
+@pytest.mark.parametrize("by_state", [False, True])
+def test_epochs_go_on_in_another_number_of_workers(by_state):
+    def rows():
+        return as_torch(pipe.input("n").window("n", "n", 2, 2, list).output("n").dataset(range(99), steps_per_epoch=6))
+
+    ds, seen = rows(), []
+    for epoch, workers in enumerate((0, 2, 2, 3, 0, 1, 2)):
+        ds.set_epoch(epoch)
+        if by_state:
+            state, ds = ds.state_dict(), rows()
+            ds.load_state_dict(state)
+        seen += sorted(n for batch in DataLoader(ds, batch_size=None, num_workers=workers) for n in batch)
+    assert seen == list(range(84))
+
+
+def test_after_a_filter_epochs_go_on_only_in_the_same_number_of_workers():
+    def rows():
+        p = pipe.input("n").filter("n", "n", "n", lambda n: n % 3).output("n")
+        return as_torch(p.dataset(range(99), steps_per_epoch=5))
+
+    list(loader_of(ds := rows()))
+    ds.set_epoch(1)
+    (resumed := rows()).load_state_dict(state := ds.state_dict())
+    assert list(loader_of(resumed)) == list(loader_of(ds))
+    resumed.load_state_dict(state)
+    with pytest.raises(ValueError, match="in 2 DataLoader workers"):
+        list(resumed)
+    resumed.set_epoch(0)
+    assert list(resumed) == [1, 2, 4, 5, 7]
+    with pytest.raises(ValueError, match="in 2 DataLoader workers"):
+        list(loader_of(resumed))
+
+
 def test_a_rank_without_any_row_is_an_error_in_workers_too():
     none = pipe.input("n").filter("n", "n", "n", lambda n: False).output("n")
     with pytest.raises(ValueError, match="cannot be reached"):
