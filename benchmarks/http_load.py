@@ -21,6 +21,8 @@ from benchmarks.http_servers import HOST
 _TOPICS = ["renew a passport", "bake rye bread at home", "fix a leaking tap", "read a balance sheet", "tune a piano"]
 QUERIES = [f"{start} {topic}" for start in ("how to", "what is the quickest way to", "can I") for topic in _TOPICS]
 _START_SECONDS = 120
+#: torch's idle threads would spin on the cores that the server and its clients need, and slow any server severalfold.
+_ENVIRONMENT = os.environ | {"OMP_WAIT_POLICY": "PASSIVE"}
 
 
 class Measured(NamedTuple):
@@ -35,7 +37,7 @@ def measure(server: str, model: str, clients: int = 64, seconds: float = 8) -> M
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "benchmarks.http_servers", server, model, str(port)]
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log, process_group=0)
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=_ENVIRONMENT, process_group=0)
         try:
             asyncio.run(_until_ready(process, port))
             asyncio.run(_load(port, clients, seconds / 4))
