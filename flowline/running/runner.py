@@ -19,7 +19,6 @@ from flowline.engine.runtime.resources import Resources
 from flowline.engine.runtime.run import Run, Settings
 from flowline.engine.runtime.source import Source
 from flowline.engine.runtime.tracking import Tracking
-from flowline.engine.runtime.wakeup import Wakeup
 from flowline.model.blocks import BlockFlow
 from flowline.model.ops import Line
 from flowline.model.options import whole_number
@@ -120,10 +119,8 @@ class Runner:
 
         return lambda wanted, as_rows: (at := indexes()) and open_table(rows, self.names, wanted, as_rows, at)
 
-    def new_run(
-        self, source: Source, sink: Sink, counts: RowCounts | None = None, wakeup: Wakeup | None = None, **settings: Any
-    ) -> Run:
-        return Run(self.resources, source, sink, Settings(has_workers=self._has_workers, **settings), counts, wakeup)
+    def new_run(self, source: Source, sink: Sink, counts: RowCounts | None = None, **settings: Any) -> Run:
+        return Run(self.resources, source, sink, Settings(has_workers=self._has_workers, **settings), counts)
 
     def start(self, run: Run, variant: Variant = _PLAIN, live: bool = False) -> Events:
         """The run's output rows. Nothing happens until the first is asked for."""
@@ -169,11 +166,15 @@ class Runner:
     def _acall_variant(self) -> Variant:
         return Variant(stoppable=True, for_calls=not self.plain.is_stateless, suspends=self.async_calls.suspends)
 
+    @cached_property
+    def _acall_settings(self) -> Settings:
+        return Settings(is_call=True, has_workers=self._has_workers, suspends=self.async_calls.suspends)
+
     async def acall(self, values: Sequence[Any]) -> Result:
-        calls, log, tracking = self.async_calls, FailureLog(self.names), self.tracking(None)
-        run = self.new_run(
-            _one_row(values), log, None, calls.wakeup(), is_call=True, suspends=calls.suspends, tracking=tracking
-        )
+        calls, log, settings = self.async_calls, FailureLog(self.names), self._acall_settings
+        if self.random_steps:
+            settings = settings._replace(tracking=self.tracking(None))
+        run = Run(self.resources, _one_row(values), log, settings, None, calls.wakeup())
         rows = await calls.rows(self.start(run, self._acall_variant), run, self.set_up)
         return Result(rows, self.columns, log.report())
 

@@ -42,6 +42,8 @@ class Threads:
         for closer in self._closers[::-1]:
             closer()
             self.forget(closer)
+        if not self._joined:
+            return
         deadline = time.monotonic() + (_GRACE_SECONDS if wait else _GRACE_SECONDS / 10)
         for thread in self._joined[:]:
             join(thread, max(deadline - time.monotonic(), 0))
