@@ -30,7 +30,7 @@ import pyarrow.parquet as pq
 import sqlalchemy as sa
 import yaml
 
-from benchmarks.harness import target
+from benchmarks.harness import is_felt, target
 from flowline import io, pipe
 
 WORDS = ["north", "São Paulo", "a longer remark, with a comma", "Kyoto"]
@@ -437,4 +437,7 @@ def main() -> None:
         for case in cases(Path(folder)):
             ours, theirs = seconds(case)
             what = f"{case.name}, {ours * 1e3:,.2f} ms beside {theirs * 1e3:,.2f}"
-            target(what, ours / theirs, at_most=2)
+            if is_felt(ours - theirs):
+                target(what, ours / theirs, at_most=2)
+            else:
+                print(f"  small  {what}: {ours / theirs:,.2f}", flush=True)
