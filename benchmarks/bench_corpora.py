@@ -16,7 +16,7 @@ from flowline_ops import archive
 
 SAMPLES, PHOTO_BYTES = 5000, 20_000
 FILES, DOCUMENTS = 16, 500  # In each file.
-LENGTH, BATCH, TEXTS_AT_ONCE = 2048, 8, 250
+LENGTH, BATCH, TEXTS_AT_ONCE = 2048, 8, 1000
 
 
 def tar_samples(folder):
@@ -83,7 +83,8 @@ def text_to_batches(folder, texts, tokenize):
         return {"ids": list(np.pad(tokens, (0, -len(tokens) % LENGTH)).reshape(-1, LENGTH))}
 
     streaming = datasets.load_dataset("json", data_files=paths, split="train", streaming=True, cache_dir=folder / "hf")
-    streaming = streaming.map(joined_and_cut, batched=True, remove_columns=["id", "text", "source"])
+    unused = ["id", "text", "source"]
+    streaming = streaming.map(joined_and_cut, batched=True, batch_size=TEXTS_AT_ONCE, remove_columns=unused)
 
     class Lines(grain.IterDataset):
         def __iter__(self):
