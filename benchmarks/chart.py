@@ -18,8 +18,7 @@ def ratios() -> list[tuple[str, str, float]]:
     table = takewhile(bool, dropwhile(lambda line: not line.startswith("|"), lines))
     header, _, *rows = ([cell.strip(" *").replace("`", "") for cell in line.split("|")] for line in table)
     cells = (dict(zip(header, row, strict=True)) for row in rows)
-    measured = (row for row in cells if row["ratio"] != "TBD")
-    return [(row["workload"], row["best peer"].split(",")[0], float(row["ratio"])) for row in measured]
+    return [(row["workload"], row["best peer"].split(",")[0], float(row["ratio"])) for row in cells]
 
 
 def x_of(ratio: float) -> int:
