@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
@@ -34,11 +35,29 @@ _GRACE_SECONDS = 0.25
 _depth: ContextVar[int] = ContextVar("depth of acall", default=0)
 
 
+class _CallWakeup(AsyncWakeup):
+    """The wake-up of a call's run. It closes once the call's task is cancelled, before the task has noticed."""
+
+    __slots__ = ("_earlier_cancellations", "_task")
+
+    def __init__(self) -> None:
+        super().__init__()
+        task = asyncio.current_task()
+        assert task
+        self._task, self._earlier_cancellations = weakref.ref(task), task.cancelling()
+
+    def is_abandoned(self) -> bool:
+        if (task := self._task()) and task.cancelling() > self._earlier_cancellations:
+            # Its rows are about to be dropped, so it must not wait for them even if `uncancel` follows.
+            self.close(IncompleteError(CLOSED))
+        return super().is_abandoned()
+
+
 class AsyncCalls:
     """Holds what the `acall`s of one pipeline share."""
 
     #: Makes the wake-up for the run of a call.
-    wakeup = AsyncWakeup
+    wakeup = _CallWakeup
 
     def __init__(self, steps: Sequence[FunctionStep]) -> None:
         shared = [step for step in steps if step.options.shared]

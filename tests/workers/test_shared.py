@@ -180,6 +180,29 @@ def test_the_rows_of_a_cancelled_caller_never_reach_the_model(has_plain_step):
     assert (p.stats()["waiting"], p.stats()["failures"]) == (0, 0)
 
 
+@pytest.mark.parametrize("is_taken_back", [False, True])
+def test_a_caller_that_is_cancelled_on_its_way_back_from_a_plain_step_withdraws_its_row(is_taken_back):
+    async def main():
+        [first] = await behind_a_busy_model(p, gate, [])
+        task = asyncio.create_task(p.acall(1))
+        await asyncio.sleep(0)
+        # From here on the loop is blocked, so the task cannot notice anything.
+        assert eventually(lambda: p.stats()["waiting"] == 1)
+        time.sleep(0.05)  # Its thread ends its turn.
+        task.cancel()
+        gate.opened.set()
+        assert eventually(lambda: p.stats()["waiting"] == 0)
+        if is_taken_back:
+            task.uncancel()
+        await asyncio.wait_for(asyncio.wait([first, task]), PATIENCE)
+        assert task.cancelled() or isinstance(task.exception(), IncompleteError)
+
+    chain = pipe.input("n").map("n", "n", abs)
+    with chain.map("n", "m", gate := Gate(), batch_size=8, shared=True).output("m") as p:
+        asyncio.run(main())
+    assert gate.batches == [[0]]
+
+
 def test_rows_that_wait_for_the_rate_gather_and_can_be_cancelled():
     async def main():
         await p.acall(0)

@@ -169,11 +169,6 @@ class AsyncWakeup(Wakeup):
     def is_frozen(self) -> bool:
         return not self.loop.is_running()
 
-    @property
-    def is_abandoned(self) -> bool:
-        """This is true as soon as its task is cancelled, and not only once the task has noticed."""
-        return self.closed is not None or ((future := self._future) is not None and future.cancelled())
-
 
 def _resolve(future: asyncio.Future[None]) -> None:
     if not future.done():

@@ -78,7 +78,6 @@ class Wakeup:
         """Whether its waiter cannot go on, as a coroutine cannot once its loop has stopped."""
         return False
 
-    @property
     def is_abandoned(self) -> bool:
         """Whether its waiter wants nothing more."""
         return self.closed is not None

@@ -81,7 +81,7 @@ class Share:
         self._wait: Wait | None = None
 
     def is_wanted(self) -> bool:
-        return not (self.is_closed or self.wakeup.is_abandoned)
+        return not (self.is_closed or self.wakeup.is_abandoned())
 
     def room(self) -> int:
         """How many more jobs it may be given. Past the bound that is one, once its earlier ones have been taken."""
