@@ -93,6 +93,8 @@ def test_the_video_reader_refuses_a_sound_file_that_is_cut_short(by_ffmpeg, nois
 def test_another_codec_is_not_called_damaged_and_the_operator_that_the_error_names_reads_it(
     by_ffmpeg, tone, format, codec
 ):
+    if (format, codec) == ("wav", "aac"):
+        pytest.importorskip("av", "19", reason="Earlier versions write AAC in WAV that they cannot read.")
     contents, _ = by_ffmpeg(tone(), 48000, format, codec)
     with pytest.raises(UnsupportedFileError, match=r"use video\.audio_chunks") as raised:
         audio.decode()(contents)

@@ -74,8 +74,12 @@ def test_tensors_reach_a_function_as_an_array_and_pass_by_as_tensors():
     ],
 )
 def test_under_arrow_nothing_inside_a_value_takes_its_neighbours_type(rows):
+    def with_zoneinfo(value):
+        """Older versions of Arrow give pytz's zones."""
+        return value.astimezone(ZoneInfo(str(value.tzinfo))) if isinstance(value, type(NOON)) else value
+
     for size in 1, None:
-        assert same(mapping(lambda x: x, "arrow", batch_size=size).stream(rows), rows)
+        assert same(map(with_zoneinfo, mapping(lambda x: x, "arrow", batch_size=size).stream(rows)), rows)
 
 
 def random_value(rng, depth=2):
