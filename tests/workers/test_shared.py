@@ -176,7 +176,8 @@ def test_the_rows_of_a_cancelled_caller_never_reach_the_model(has_plain_step):
     chain = pipe.input("n").map("n", "n", abs) if has_plain_step else pipe.input("n")
     with chain.map("n", "m", gate := Gate(), batch_size=8, shared=True).output("m") as p:
         assert asyncio.run(main()) == [None, -1, None, -3, None]
-    assert [sorted(batch) for batch in gate.batches] == [[0], [1, 3]]
+    # A call that waits for a thread counts as waiting too, so its row may come in a later batch.
+    assert sorted(itertools.chain(*gate.batches)) == [0, 1, 3]
     assert (p.stats()["waiting"], p.stats()["failures"]) == (0, 0)
 
 
