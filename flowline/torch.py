@@ -36,6 +36,14 @@ else:
 
 _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 _TENSOR_TYPES = "?bhilqBHILQefdFD"  # NumPy's numbers, without its long doubles.
+_OTHER_SPLIT = (
+    "The position that was restored within an epoch is for another split over ranks and workers. "
+    "With DataLoader workers, save and load the state of torchdata's StatefulDataLoader."
+)
+_OTHER_WORKERS = (
+    "With steps_per_epoch each epoch goes on from the last, which a DataLoader with another num_workers read. "
+    "Call set_epoch between the two, so that these workers learn where those stopped."
+)
 
 
 def as_torch(
@@ -149,11 +157,13 @@ class TorchDataset(IterableDataset):
             is_misplaced = self._was_loaded_in_worker = False
             self._epochs.follow(dataset._position.epoch)
         elif not (is_misplaced := self._epochs.is_within()):
-            at, left = dataset._start_of(self._epochs.join()), self._epochs.left_by_worker()
+            if (epoch := self._epochs.join(same_workers=dataset._laps.span_epochs)) is None:
+                return _refusal(_OTHER_WORKERS)
+            at, left = dataset._start_of(epoch), self._epochs.left_by_worker()
             fits = left and (left.epoch, left.split, left.revision) == (at.epoch, split, at.revision)
             is_known = at.behind == (at.epoch, 0) and at.split == split  # A persistent worker is there already.
             dataset._move_to(left if left and fits and not is_known else at)
-        return _refusal() if is_misplaced else _Pass(self)
+        return _refusal(_OTHER_SPLIT) if is_misplaced else _Pass(self)
 
     def __getstate__(self) -> dict[str, Any]:
         self._find_split()  # A spawned worker has no process group to ask.
@@ -181,13 +191,10 @@ class TorchDataset(IterableDataset):
         return dataset._split
 
 
-def _refusal() -> Iterator[Any]:
+def _refusal(reason: str) -> Iterator[Any]:
     """It raises at the first row, since an error from `__iter__` kills a persistent worker without a message."""
     yield from ()
-    raise ValueError(
-        "The position that was restored within an epoch is for another split over ranks and workers. "
-        "With DataLoader workers, save and load the state of torchdata's StatefulDataLoader."
-    )
+    raise ValueError(reason)
 
 
 class _Pass:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Mapping, Sized
+from copy import deepcopy
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -13,6 +15,7 @@ from flowline.training.loader_epochs import in_worker
 from flowline.training.state import at_next_epoch, earlier_weights
 
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
+_READERS = "flowline_readers"
 
 
 def is_under_accelerate() -> bool:
@@ -65,6 +68,7 @@ class LightningFollower:
         if not (loop := _fit_loop(rows)):
             return
         dataset, trainer = self._dataset, loop.trainer
+        _take_saved_readers(loop)
         is_new = not (self._has_met or dataset.epoch or dataset._is_begun or dataset._position.is_within)
         resumes = loop.is_resuming and not self._was_resuming
         self._has_met, self._was_resuming = True, loop.is_resuming
@@ -86,13 +90,33 @@ class LightningFollower:
             dataset.set_epoch(_first_epoch(loop, rows))
             if loop.restarting:
                 self._skip_trained_batches(loop, rows)
+        if dataset._laps.span_epochs:
+            self._note_readers(loop, rows, resumes)
+
+    def _note_readers(self, loop: Any, rows: object, resumes: bool) -> None:
+        """Without its state, a dataset finds its place by counting as if its ranks and workers had run every epoch.
+
+        Lightning's checkpoint does not say whether they did, so that is added to it.
+        """
+        loader, split = _loader_of(loop, rows), self._dataset._split
+        own = f"ranks={split.shard[1]}, num_workers={getattr(loader, 'num_workers', 0)}, uneven={split.uneven}"
+        place = next(at for at, each in enumerate(loop._combined_loader.flattened) if each is loader)
+        readers = vars(loop).setdefault(_READERS, {}).setdefault(place, [])
+        if resumes and set(readers) - {own} and not _saved_state(loop, rows):
+            raise ValueError(
+                "With steps_per_epoch each epoch goes on from the last. The earlier ones ran with "
+                f"{' and '.join(readers)}, and this run has {own}, so without the dataset's state it would skip or "
+                "repeat rows. Keep the earlier settings. To be free to change them, give Lightning the dataset itself "
+                "from the first run on, without a DataLoader or reload_dataloaders_every_n_epochs."
+            )
+        if own not in readers:
+            readers.append(own)
+        loop.on_save_checkpoint = partial(_saved_with_readers, loop)
 
     def _load_end_of_epoch(self, loop: Any, rows: object) -> None:
         """Where the next epoch goes on from this one's end, only the state says which ranks ran the earlier ones."""
-        dataset, at = self._dataset, _state_index(loop, next(iter(_loaders_of(loop, rows)), rows))
-        if at is None or not dataset._laps.span_epochs or loop.trainer.reload_dataloaders_every_n_epochs:
-            return
-        if not (state := _dataset_state(loop._combined_loader_states_to_load[at])):
+        dataset, state = self._dataset, _saved_state(loop, rows)
+        if not (state and dataset._laps.span_epochs):
             return
         try:
             dataset._load(at_next_epoch(state), in_step=not dataset._is_sharded)
@@ -181,6 +205,32 @@ def _fit_loop(rows: object) -> Any:
 
 def _loaders_of(loop: Any, rows: object) -> list[Any]:
     return [loader for loader in loop._combined_loader.flattened if getattr(loader, "dataset", None) is rows]
+
+
+def _loader_of(loop: Any, rows: object) -> Any:
+    """What Lightning reads: a DataLoader over `rows`, or else `rows` itself."""
+    return next(iter(_loaders_of(loop, rows)), rows)
+
+
+def _saved_with_readers(loop: Any) -> dict[str, Any]:
+    """The readers go after the loaders' states, which are all that a resumed loop keeps until it meets a dataset."""
+    saved: dict[str, Any] = type(loop).on_save_checkpoint(loop)
+    saved["combined_loader"] = [*saved.get("combined_loader", ()), {_READERS: deepcopy(vars(loop)[_READERS])}]
+    return saved
+
+
+def _take_saved_readers(loop: Any) -> None:
+    states = loop._combined_loader_states_to_load
+    if states and isinstance(states[-1], Mapping) and _READERS in states[-1]:
+        vars(loop)[_READERS] = states.pop()[_READERS]
+
+
+def _saved_state(loop: Any, rows: object) -> Mapping[str, Any] | None:
+    """The dataset's state in the checkpoint. A loader that is made anew for later epochs could not keep it."""
+    at = _state_index(loop, _loader_of(loop, rows))
+    if at is None or loop.trainer.reload_dataloaders_every_n_epochs:
+        return None
+    return _dataset_state(loop._combined_loader_states_to_load[at])
 
 
 def _state_index(loop: Any, loader: object) -> int | None:

@@ -18,6 +18,7 @@ from flowline.training.state import Position
 # made the latest one, and then a name and an epoch for each recent pass.
 _NEXT, _IS_WITHIN, _BY_WORKERS, _PASSES = range(4)
 _SLOTS = 256
+_REFUSED = -1  # In place of a pass's epoch.
 # After them, for each worker: a checksum, a length, and the pickled position at which its next epoch starts.
 # All stays under 32 KiB, past which torch copies on threads, and so hangs in a forked process.
 _NOTES, _NOTE_COUNT, _NOTE_SIZE = _PASSES + 2 * _SLOTS, 32, 64
@@ -71,21 +72,25 @@ class LoaderEpochs:
         """Workers are reading `epoch`."""
         self._entries()[:_PASSES] = epoch + 1, False, _torch().utils.data.get_worker_info().num_workers
 
-    def join(self) -> int:
+    def join(self, same_workers: bool) -> int | None:
         """The epoch of this worker's pass. The first to arrive records it, so one that is late changes nothing.
 
-        It needs no lock: `_NEXT` is read before the record and written after it, so rivals write the same.
+        With `same_workers`, it is None if another number of workers made the latest pass.
+        It needs no lock: the entries are read before the record and written after it, so rivals write the same.
         """
-        entries, (thread, copy) = self._entries(), self._copy
+        entries, (thread, copy), worker = self._entries(), self._copy, _torch().utils.data.get_worker_info()
         self._passes += 1
         # A loader makes its workers one after another, so they all arrive at this name.
-        name = hash((thread, copy - _torch().utils.data.get_worker_info().id, self._passes))
+        name = hash((thread, copy - worker.id, self._passes))
         slot, epoch = _PASSES + name % _SLOTS * 2, int(entries[_NEXT])
+        if same_workers and entries[_BY_WORKERS] not in (0, worker.num_workers):
+            epoch = _REFUSED
         if entries[slot] != name:
             entries[slot + 1] = epoch
             entries[slot] = name
-            self.follow(epoch)
-        return int(entries[slot + 1])
+            if epoch != _REFUSED:
+                self.follow(epoch)
+        return None if entries[slot + 1] == _REFUSED else int(entries[slot + 1])
 
     def leave_for_worker(self, position: Position) -> None:
         """Spare the worker that takes this one's place from running the earlier epochs to find `position`."""

@@ -47,6 +47,8 @@ LOADERS = {
     "going on": lambda ranks: going_on(),
     "going on, StatefulDataLoader": lambda ranks: StatefulDataLoader(going_on(), batch_size=None),
     "going on, workers": lambda ranks: StatefulDataLoader(going_on(), batch_size=None, num_workers=2),
+    "going on, DataLoader": lambda ranks: DataLoader(going_on(), batch_size=None),
+    "going on, DataLoader, workers": lambda ranks: DataLoader(going_on(), batch_size=None, num_workers=2),
     "a mix": lambda ranks: mixed([1, 1]),
     "a mix, other weights": lambda ranks: mixed([1, 3]),
     "StatefulDataLoader, workers": lambda ranks: StatefulDataLoader(batches(ranks), batch_size=None, num_workers=2),
@@ -57,6 +59,10 @@ LOADERS = {
     "DataLoader, no workers": lambda ranks: DataLoader(batches(ranks), batch_size=None),
     "StatefulDataLoader": lambda ranks: StatefulDataLoader(batches(ranks), batch_size=None),
     "StatefulDataLoader, no length": lambda ranks: StatefulDataLoader(batches(ranks, True), batch_size=None),
+}
+WITHOUT_STATE = {
+    "plain": ("going on, DataLoader", {}),
+    "reloaded": ("going on", {"reload_dataloaders_every_n_epochs": 1}),
 }
 
 
@@ -126,6 +132,9 @@ def under_lightning(folder):
         seen[loader] = [fit(Model(loader), checkpoints(folder / loader), ranks=2)]
         for name in ("step=6", "epoch=0"):
             seen[loader].append(fit(Model(loader), resume_from=folder / loader / f"{name}.ckpt", ranks=2))
+    for name, (loader, options) in WITHOUT_STATE.items():
+        seen[name] = [fit(Model(loader), checkpoints(folder / name), ranks=2, **options)]
+        seen[name].append(fit(Model(loader), resume_from=folder / name / "epoch=0.ckpt", ranks=2, **options))
     return seen
 
 

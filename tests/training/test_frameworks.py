@@ -29,9 +29,13 @@ def _import_frameworks():
 
 
 @pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("ranks")
+
+
+@pytest.fixture(scope="module")
+def ranks(folder):
     """What each of two gloo ranks saw. They start once for all tests, since their imports are slow."""
-    folder = tmp_path_factory.mktemp("ranks")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -85,6 +89,16 @@ def test_two_ranks_under_lightning_resume_from_the_state_of_one(ranks, loader):
         assert (within, after_an_epoch) == (unbroken[6:], unbroken[4:])
     first_epoch = [n for rank in ranks for batch in rank["lightning"][loader][0][:4] for n in batch]
     assert len(set(first_epoch)) == 16
+
+
+@pytest.mark.parametrize("case", ["plain", "reloaded"])
+def test_without_a_state_lightning_goes_on_only_on_as_many_ranks(ranks, folder, case):
+    for unbroken, resumed in (rank["lightning"][case] for rank in ranks):
+        assert (len(unbroken), resumed) == (12, unbroken[4:])
+    loader, options = frameworks.WITHOUT_STATE[case]
+    for name in ("epoch=0", "validated-epoch=0", "step=4", "step=6"):
+        with pytest.raises(ValueError, match=r"ran with ranks=2.*has ranks=1"):
+            frameworks.fit(frameworks.Model(loader), resume_from=folder / case / f"{name}.ckpt", **options)
 
 
 DONE_AT = {"step=4": 4, "step=7": 7, "validated-epoch=0": 4, "epoch=1": 8}
@@ -165,6 +179,25 @@ def test_lightning_is_told_where_other_ranks_left_no_place_and_goes_on_without_t
     del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]
     torch.save(checkpoint, path)
     assert frameworks.fit(frameworks.Model("steps_per_epoch"), resume_from=path) == unbroken[4:]
+
+
+def test_without_a_state_lightning_goes_on_only_in_as_many_workers(tmp_path):
+    alone, in_workers = "going on, DataLoader", "going on, DataLoader, workers"
+    unbroken = frameworks.fit(frameworks.Model(alone), frameworks.checkpoints(tmp_path))
+    for name, done in DONE_AT.items():
+        assert frameworks.fit(frameworks.Model(alone), resume_from=tmp_path / f"{name}.ckpt") == unbroken[done:]
+    with pytest.raises(ValueError, match=r"num_workers=0.*num_workers=2"):
+        frameworks.fit(frameworks.Model(in_workers), resume_from=tmp_path / "epoch=1.ckpt")
+
+
+def test_a_change_of_workers_that_a_state_allowed_is_remembered(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    frameworks.fit(frameworks.Model("going on"), frameworks.checkpoints(first), max_epochs=1)
+    model = frameworks.Model("going on, workers")
+    frameworks.fit(model, frameworks.checkpoints(second), resume_from=first / "epoch=0.ckpt")
+    assert sorted(n for batch in model.seen for n in batch) == list(range(8, 24))
+    with pytest.raises(ValueError, match=r"num_workers=0.* and .*num_workers=2"):
+        frameworks.fit(frameworks.Model("going on, DataLoader, workers"), resume_from=second / "epoch=1.ckpt")
 
 
 def test_lightning_resumes_a_plain_data_loader_within_an_epoch_unless_it_has_workers(tmp_path):

@@ -242,6 +242,16 @@ def test_epochs_go_on_in_another_number_of_workers(by_state):
     assert seen == list(range(84))
 
 
+def test_other_workers_are_refused_until_they_can_know_where_the_last_ones_stopped():
+    ds = as_torch(same.dataset(range(99), steps_per_epoch=6))
+    first, second = (DataLoader(ds, batch_size=None, num_workers=workers) for workers in (2, 3))
+    assert sorted(first) == list(range(6))
+    with pytest.raises(ValueError, match="Call set_epoch between"):
+        list(second)
+    ds.set_epoch(1)
+    assert sorted([*second, *second]) == list(range(6, 18))
+
+
 def test_after_a_filter_epochs_go_on_only_in_the_same_number_of_workers():
     def rows():
         p = pipe.input("n").filter("n", "n", "n", lambda n: n % 3).output("n")
