@@ -10,7 +10,7 @@ from itertools import pairwise
 import pytest
 
 from flowline import Operator
-from tests.workers.support import PATIENCE, step
+from tests.workers.support import PATIENCE, run_script, step
 
 KINDS = ["workers=1", "workers=2", "operator", "timeout", "async", "shared"]
 
@@ -99,3 +99,20 @@ def test_a_long_wait_that_is_no_cycle_is_no_error(kind):
     with first, second, ThreadPoolExecutor(everyone.parties) as callers:
         calls = [*[(first, "second")] * count, (second, "first"), (second, "slow")]
         assert [future.result()[0] for future in [callers.submit(*each) for each in calls]] == ["leaf"] * len(calls)
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_looking_for_a_deadlock_survives_garbage_collection_and_leaves_it_as_it_was(tmp_path, collects):
+    script = f"""
+        import gc
+        from flowline.engine.workers.waits_for import waits_for_this_thread
+
+        for _ in range(20):  # Reading each one's stack makes an object, and so can start a collection.
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        gc.callbacks.append(lambda *_: threading.local())  # Freeing one takes the interpreter's lock on its threads.
+        gc.set_threshold(1)
+        gc.{"enable" if collects else "disable"}()
+        print(waits_for_this_thread(0), gc.isenabled())
+        gc.callbacks.clear()
+    """
+    assert run_script(tmp_path, script) == f"False {collects}"

@@ -7,9 +7,12 @@ the function holds. The stacks of the two threads show it, and are looked at onl
 
 from __future__ import annotations
 
+import gc
+import os
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -18,9 +21,48 @@ from flowline.engine.runtime.threads import starters
 _WAITS = frozenset(["join", "result", "exception", "wait", "as_completed"])
 
 
+class _Stacks:
+    """Reads all threads' stacks with garbage collection paused.
+
+    On Python 3.11, a collection inside `sys._current_frames` can hang the whole interpreter (CPython issue 106883).
+    """
+
+    def __init__(self) -> None:
+        self._turn, self._has_paused = threading.RLock(), False
+
+    def take(self) -> dict[int, FrameType]:
+        """Each thread's innermost frame. It gives none rather than wait for its turn, since callers look again."""
+        try:
+            if not self._turn.acquire(blocking=False):
+                return {}
+            try:
+                self._has_paused |= gc.isenabled()
+                gc.disable()
+                return sys._current_frames()
+            finally:
+                self._resume()
+        finally:
+            with suppress(RuntimeError):  # It had no turn. Only the lock knows, if Ctrl-C came just after `acquire`.
+                self._turn.release()
+
+    def _resume(self) -> None:
+        if self._has_paused:
+            gc.enable()
+            self._has_paused = False
+
+    def after_fork(self) -> None:
+        self._turn = threading.RLock()
+        self._resume()
+
+
+_stacks = _Stacks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stacks.after_fork)
+
+
 def waits_for_this_thread(other: int) -> bool:
     """Whether thread `other` waits for this thread, or one that started it, to end or to complete its future."""
-    frames, ours = sys._current_frames(), set[int]()
+    frames, ours = _stacks.take(), set[int]()
     for thread in (threading.current_thread(), *starters.get()):
         ours.add(id(thread))
         for frame in _standard_frames(frames.get(thread.ident or 0)):
