@@ -85,17 +85,16 @@ def forget_locals(error: BaseException) -> None:
         if isinstance(each, AttributeError):
             each.obj = None
         traceback, frames = each.__traceback__, []
-        above = traceback.tb_frame.f_back if traceback else None
+        above = traceback.tb_frame if traceback else None
         while traceback:
             frames.append(traceback.tb_frame)
             traceback = traceback.tb_next
-        while above:
+        # Only frames that have ended are tracked. Going up from another can crash if its thread moves on, and
+        # clearing one would close its generator or coroutine.
+        while above and gc.is_tracked(above) and (above := above.f_back):
             frames.append(above)
-            above = above.f_back
-        for frame in frames:
-            # Only frames that have ended are tracked. Clearing another would close its generator or coroutine.
-            if gc.is_tracked(frame):
-                frame.clear()
+        for frame in filter(gc.is_tracked, frames):
+            frame.clear()
 
 
 def traceback_as_text(error: BaseException) -> None:

@@ -116,3 +116,53 @@ def test_looking_for_a_deadlock_survives_garbage_collection_and_leaves_it_as_it_
         gc.callbacks.clear()
     """
     assert run_script(tmp_path, script) == f"False {collects}"
+
+
+@pytest.mark.parametrize("look", ["waits_for_this_thread(thread.ident)", "forget_locals(caught[0])"])
+def test_the_frames_of_a_thread_that_moves_on_are_not_read_after_they_are_gone(tmp_path, look):
+    script = f"""
+        import gc
+        from flowline.engine.workers.waits_for import waits_for_this_thread
+        from flowline.model.failures import forget_locals
+
+        def nested(depth):
+            if depth:
+                return nested(depth - 1)
+            try:
+                raise ValueError
+            except ValueError as error:
+                caught[0] = error
+            arrived.set()
+            leave.wait()
+
+        def run():
+            while True:
+                nested(400)  # So deep that the memory of its frames is freed as they return.
+                left.set()
+                again.wait()
+                again.clear()
+
+        def let_it_leave(*_):
+            if is_looking and threading.current_thread() is threading.main_thread():
+                leave.set()
+                left.wait()
+
+        arrived, leave, left, again = (threading.Event() for _ in range(4))
+        caught, is_looking, thread = [None], False, threading.Thread(target=run, daemon=True)
+        thread.start()
+        gc.callbacks.append(let_it_leave)
+        for allocations in range(1, 60):  # A collection comes at another point each time.
+            arrived.wait()
+            time.sleep(0.001)
+            gc.collect(0)
+            gc.set_threshold(allocations)
+            is_looking = True
+            {look}
+            let_it_leave()
+            is_looking = False
+            for event in (arrived, leave, left):
+                event.clear()
+            again.set()
+        print("survived")
+    """
+    assert run_script(tmp_path, script) == "survived"

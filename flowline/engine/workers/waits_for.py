@@ -12,73 +12,69 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
 from flowline.engine.runtime.threads import starters
 
+_MODULES = frozenset(["threading", "concurrent.futures._base", "concurrent.futures.thread"])
 _WAITS = frozenset(["join", "result", "exception", "wait", "as_completed"])
-
-
-class _Stacks:
-    """Reads all threads' stacks with garbage collection paused.
-
-    On Python 3.11, a collection inside `sys._current_frames` can hang the whole interpreter (CPython issue 106883).
-    """
-
-    def __init__(self) -> None:
-        self._turn, self._has_paused = threading.RLock(), False
-
-    def take(self) -> dict[int, FrameType]:
-        """Each thread's innermost frame. It gives none rather than wait for its turn, since callers look again."""
-        try:
-            if not self._turn.acquire(blocking=False):
-                return {}
-            try:
-                self._has_paused |= gc.isenabled()
-                gc.disable()
-                return sys._current_frames()
-            finally:
-                self._resume()
-        finally:
-            with suppress(RuntimeError):  # It had no turn. Only the lock knows, if Ctrl-C came just after `acquire`.
-                self._turn.release()
-
-    def _resume(self) -> None:
-        if self._has_paused:
-            gc.enable()
-            self._has_paused = False
-
-    def after_fork(self) -> None:
-        self._turn = threading.RLock()
-        self._resume()
-
-
-_stacks = _Stacks()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_stacks.after_fork)
+_pausing = threading.RLock()
 
 
 def waits_for_this_thread(other: int) -> bool:
     """Whether thread `other` waits for this thread, or one that started it, to end or to complete its future."""
-    frames, ours = _stacks.take(), set[int]()
+    if sys.version_info >= (3, 12):
+        return _look(other)
+    # Python 3.11 can collect garbage in the midst of reading a frame, which hangs or crashes the interpreter if the
+    # frame is another thread's (see CPython issue 106883).
+    with _pausing:
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            return _look(other)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+def _look(other: int) -> bool:
+    frames = sys._current_frames()
+    innermost = takewhile(_is_standard, _stack(frames.get(other)))  # So that a busy thread's stack is not walked.
+    awaited = [each for frame in innermost if frame.f_code.co_name in _WAITS for each in _awaited(frame.f_locals)]
+    if not awaited:
+        return False
+    ours = set[int]()
     for thread in (threading.current_thread(), *starters.get()):
         ours.add(id(thread))
-        for frame in _standard_frames(frames.get(thread.ident or 0)):
+        for frame in filter(_is_standard, _stack(frames.get(thread.ident or 0))):
             if frame.f_code.co_qualname == "_WorkItem.run":
                 ours.add(id(frame.f_locals["self"].future))
-    waits = (frame for frame in _standard_frames(frames.get(other)) if frame.f_code.co_name in _WAITS)
-    return any(id(awaited) in ours for frame in waits for awaited in _awaited(frame.f_locals))
+    return not ours.isdisjoint(map(id, awaited))
 
 
-def _standard_frames(frame: FrameType | None) -> Iterator[FrameType]:
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
-        if frame.f_globals.get("__name__") in ("threading", "concurrent.futures._base", "concurrent.futures.thread"):
-            yield frame
+        yield frame
         frame = frame.f_back
+
+
+def _is_standard(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") in _MODULES
 
 
 def _awaited(variables: Any) -> list[object]:
     futures = variables.get("fs")
     return [variables.get("self"), *(futures.copy() if isinstance(futures, set | list) else ())]
+
+
+def _after_fork() -> None:
+    global _pausing
+    _pausing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # A child that began during a pause would never collect again.
+    os.register_at_fork(
+        before=lambda: _pausing.acquire(), after_in_parent=lambda: _pausing.release(), after_in_child=_after_fork
+    )
