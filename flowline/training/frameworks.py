@@ -15,7 +15,8 @@ from flowline.training.loader_epochs import in_worker
 from flowline.training.state import at_next_epoch, earlier_weights
 
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
-_READERS = "flowline_readers"
+_COMBINED_LOADERS = ("lightning.pytorch.utilities.combined_loader", "pytorch_lightning.utilities.combined_loader")
+_READERS, _TAKES_READERS = "flowline_readers", "flowline_takes_readers"
 
 
 def is_under_accelerate() -> bool:
@@ -61,7 +62,7 @@ class LightningFollower:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._has_met = self._was_resuming = self._discards_pass = False
+        self._has_met = self._is_unplaced = self._was_resuming = self._discards_pass = False
 
     def follow(self, rows: object) -> None:
         """Lightning asks for the length before it reads, even through a DataLoader with workers."""
@@ -69,9 +70,9 @@ class LightningFollower:
             return
         dataset, trainer = self._dataset, loop.trainer
         _take_saved_readers(loop)
-        is_new = not (self._has_met or dataset.epoch or dataset._is_begun or dataset._position.is_within)
         resumes = loop.is_resuming and not self._was_resuming
-        self._has_met, self._was_resuming = True, loop.is_resuming
+        if resumes or not (self._has_met or dataset.epoch or dataset._is_begun or dataset._position.is_within):
+            self._is_unplaced = True
         if trainer.ckpt_path and not (loop.is_resuming or trainer.global_step):
             if _reads_ahead(loop) or not _reads_directly(loop, rows):
                 raise ValueError(
@@ -84,7 +85,7 @@ class LightningFollower:
                 "Lightning reads a batch ahead of a DataLoader without a length, and would lose it in resuming. "
                 "Give Lightning the dataset itself, or give the dataset steps_per_epoch."
             )
-        elif is_new or resumes:
+        elif self._is_unplaced:
             if resumes and not loop.restarting:
                 self._load_end_of_epoch(loop, rows)
             dataset.set_epoch(_first_epoch(loop, rows))
@@ -92,25 +93,52 @@ class LightningFollower:
                 self._skip_trained_batches(loop, rows)
         if dataset._laps.span_epochs:
             self._note_readers(loop, rows, resumes)
+        if trainer.current_epoch and not (loop.is_resuming or loop.restarting):
+            self._note_dropped_pass(loop, rows)
+        # Only now, so that what was refused is refused again if it is tried again.
+        self._has_met, self._is_unplaced, self._was_resuming = True, False, loop.is_resuming
+
+    def _note_dropped_pass(self, loop: Any, rows: object) -> None:
+        """Lightning starts a loader that it sets up in a later epoch twice. The first pass must not use up an epoch.
+
+        Before that pass it asks each loader for its length, and after it only its CombinedLoader does.
+        """
+        frame, loaders = _calling_frame(*_FIT_LOOPS), _loaders_of(loop, rows)
+        sets_up = frame is not None and frame.f_code.co_name == "setup_data"
+        self._discards_pass = bool(loaders) and sets_up and not _calling_frame(*_COMBINED_LOADERS)
+        if self._discards_pass:
+            for loader in loaders:
+                loader._iterator = None  # Persistent workers have an older copy of the dataset, so they are replaced.
 
     def _note_readers(self, loop: Any, rows: object, resumes: bool) -> None:
         """Without its state, a dataset finds its place by counting as if its ranks and workers had run every epoch.
 
         Lightning's checkpoint does not say whether they did, so that is added to it.
         """
-        loader, split = _loader_of(loop, rows), self._dataset._split
-        own = f"ranks={split.shard[1]}, num_workers={getattr(loader, 'num_workers', 0)}, uneven={split.uneven}"
+        dataset, loader, reloads = self._dataset, _loader_of(loop, rows), loop.trainer.reload_dataloaders_every_n_epochs
+        ranks, workers = dataset._split.shard[1], getattr(loader, "num_workers", 0)
+        own = (
+            f"ranks={ranks}, num_workers={workers if workers > 1 else '0 or 1'}, uneven={dataset._split.uneven}, "
+            f"steps_per_epoch={dataset._steps}"
+        )
+        reader = {"settings": own, "ranks": ranks, "data": dataset._source.probe.digest() if reloads else None}
         place = next(at for at, each in enumerate(loop._combined_loader.flattened) if each is loader)
         readers = vars(loop).setdefault(_READERS, {}).setdefault(place, [])
-        if resumes and set(readers) - {own} and not _saved_state(loop, rows):
-            raise ValueError(
-                "With steps_per_epoch each epoch goes on from the last. The earlier ones ran with "
-                f"{' and '.join(readers)}, and this run has {own}, so without the dataset's state it would skip or "
-                "repeat rows. Keep the earlier settings. To be free to change them, give Lightning the dataset itself "
-                "from the first run on, without a DataLoader or reload_dataloaders_every_n_epochs."
-            )
-        if own not in readers:
-            readers.append(own)
+        if self._is_unplaced and not (resumes and _saved_state(loop, rows)):
+            if not loop.trainer.global_step:
+                readers.clear()
+            earlier = dict.fromkeys(each["settings"] for each in readers if not _read_other_data(each, reader))
+            if earlier.keys() - {own}:
+                raise ValueError(
+                    "With steps_per_epoch each epoch goes on from the last. On rank 0 the earlier ones ran with "
+                    f"{' and with '.join(earlier)}, and this run has {own}, so without the dataset's state it could "
+                    "skip or repeat rows. Keep the same settings throughout, on all ranks. To be free to change them, "
+                    "give Lightning the dataset itself from the first run on, without a DataLoader or "
+                    "reload_dataloaders_every_n_epochs, and resume from the end of an epoch."
+                )
+        if reader not in readers:
+            readers.append(reader)
+        vars(loop._combined_loader)[_TAKES_READERS] = True
         loop.on_save_checkpoint = partial(_saved_with_readers, loop)
 
     def _load_end_of_epoch(self, loop: Any, rows: object) -> None:
@@ -186,14 +214,18 @@ class LightningFollower:
         return discards
 
 
-def _calling_object(*modules: str) -> Any:
-    """The `self` of the nearest caller from one of `modules`. A forked worker still has its parent's callers."""
+def _calling_frame(*modules: str) -> FrameType | None:
+    """The nearest caller from one of `modules`. A forked worker still has its parent's callers."""
     if not any(name in sys.modules for name in modules) or in_worker():
         return None
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__") not in modules:
         frame = frame.f_back
-    return frame and frame.f_locals.get("self")
+    return frame
+
+
+def _calling_object(*modules: str) -> Any:
+    return (frame := _calling_frame(*modules)) and frame.f_locals.get("self")
 
 
 def _fit_loop(rows: object) -> Any:
@@ -212,10 +244,17 @@ def _loader_of(loop: Any, rows: object) -> Any:
     return next(iter(_loaders_of(loop, rows)), rows)
 
 
+def _read_other_data(earlier: Mapping[str, Any], reader: Mapping[str, Any]) -> bool:
+    """A reloaded loader may bring other data. On other ranks, that may be the same data under other paths."""
+    data = earlier["data"], reader["data"]
+    return None not in data and data[0] != data[1] and earlier["ranks"] == reader["ranks"]
+
+
 def _saved_with_readers(loop: Any) -> dict[str, Any]:
     """The readers go after the loaders' states, which are all that a resumed loop keeps until it meets a dataset."""
     saved: dict[str, Any] = type(loop).on_save_checkpoint(loop)
-    saved["combined_loader"] = [*saved.get("combined_loader", ()), {_READERS: deepcopy(vars(loop)[_READERS])}]
+    if hasattr(loop._combined_loader, _TAKES_READERS):  # Otherwise no dataset would take them out on resuming.
+        saved["combined_loader"] = [*saved.get("combined_loader", ()), {_READERS: deepcopy(vars(loop)[_READERS])}]
     return saved
 
 

@@ -37,9 +37,9 @@ def mixed(weights):
     )
 
 
-def going_on():
+def going_on(source=range(99), steps=4):
     return as_torch(
-        pipe.input("n").window("n", "n", 2, 2, torch.tensor).output("n").dataset(range(99), steps_per_epoch=4)
+        pipe.input("n").window("n", "n", 2, 2, torch.tensor).output("n").dataset(source, steps_per_epoch=steps)
     )
 
 

@@ -190,6 +190,86 @@ def test_without_a_state_lightning_goes_on_only_in_as_many_workers(tmp_path):
         frameworks.fit(frameworks.Model(in_workers), resume_from=tmp_path / "epoch=1.ckpt")
 
 
+def reading(make):
+    """A model whose loader is `make(epoch)`."""
+    model = frameworks.Model(None)
+    model.train_dataloader = lambda: make(model.current_epoch)
+    return model
+
+
+def plain(rows, workers=0):
+    return frameworks.DataLoader(rows, batch_size=None, num_workers=workers)
+
+
+@pytest.mark.parametrize(("workers", "steps"), [(2, 4), (0, 8)])
+def test_a_resume_with_other_settings_and_no_state_is_refused_each_time(tmp_path, workers, steps):
+    frameworks.fit(frameworks.Model("going on, DataLoader"), frameworks.checkpoints(tmp_path))
+    loader = plain(frameworks.going_on(steps=steps), workers)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="could skip or repeat"):
+            frameworks.fit(reading(lambda epoch: loader), resume_from=tmp_path / "epoch=1.ckpt")
+
+
+def test_one_worker_reads_as_none_does(tmp_path):
+    unbroken = frameworks.fit(reading(lambda epoch: plain(frameworks.going_on(), 1)), frameworks.checkpoints(tmp_path))
+    assert (
+        frameworks.fit(frameworks.Model("going on, DataLoader"), resume_from=tmp_path / "epoch=0.ckpt") == unbroken[4:]
+    )
+
+
+@pytest.mark.parametrize("kept", ["nothing", "the dataset", "the loader"])
+@pytest.mark.parametrize("kind", ["DataLoader", "StatefulDataLoader"])
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        ("going on", {"num_workers": 2}),
+        ("going on", {"num_workers": 2, "persistent_workers": True}),
+        ("no length", {"num_workers": 2}),
+        ("no length", {}),
+    ],
+)
+def test_reloading_a_loader_changes_no_epoch(kept, kind, rows, options):
+    def loader(dataset=None):
+        dataset = frameworks.LOADERS[rows](1) if dataset is None else dataset
+        return getattr(frameworks, kind)(dataset, batch_size=None, **options)
+
+    first = loader()
+    make = {"nothing": loader, "the dataset": lambda: loader(first.dataset), "the loader": lambda: first}[kept]
+    reloaded = frameworks.fit(reading(lambda epoch: make()), reload_dataloaders_every_n_epochs=1)
+    assert len(reloaded) == 12
+    assert reloaded == frameworks.fit(reading(lambda epoch: loader()))
+
+
+def test_a_second_fit_goes_on_with_the_next_epoch():
+    model = frameworks.Model("going on, DataLoader, workers")
+    frameworks.fit(model, max_epochs=2)
+    model.trainer.fit_loop.max_epochs = 4
+    model.trainer.fit(model)
+    assert sorted(n for batch in model.seen for n in batch) == list(range(32))
+
+
+def test_a_reloaded_loader_cannot_go_on_in_other_workers():
+    model = reading(lambda epoch: plain(frameworks.going_on(), 2 * epoch))
+    with pytest.raises(ValueError, match=r"num_workers=0.*num_workers=2"):
+        frameworks.fit(model, reload_dataloaders_every_n_epochs=1)
+    assert len(model.seen) == 4
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_run_that_turns_to_other_data_resumes(tmp_path, is_ours):
+    def make(epoch):
+        if not epoch:
+            return plain(frameworks.going_on())
+        if is_ours:
+            return plain(frameworks.going_on(range(100, 200)), 2)
+        return frameworks.StatefulDataLoader(range(100, 108), batch_size=2)
+
+    options = {"reload_dataloaders_every_n_epochs": 1}
+    unbroken = frameworks.fit(reading(make), frameworks.checkpoints(tmp_path), **options)
+    for name, done in {"epoch=0": 4, "epoch=1": 8, **({} if is_ours else {"step=6": 6})}.items():
+        assert frameworks.fit(reading(make), resume_from=tmp_path / f"{name}.ckpt", **options) == unbroken[done:]
+
+
 def test_a_change_of_workers_that_a_state_allowed_is_remembered(tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     frameworks.fit(frameworks.Model("going on"), frameworks.checkpoints(first), max_epochs=1)
