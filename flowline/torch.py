@@ -16,12 +16,12 @@ from flowline.model import cores
 from flowline.model.options import one_of
 from flowline.training.dataset import Dataset
 from flowline.training.frameworks import (
-    LightningFollower,
     calling_library,
     calling_loader,
     is_under_accelerate,
     refuse_trainer_behind,
 )
+from flowline.training.lightning import LightningFollower
 from flowline.training.loader_epochs import LoaderEpochs, in_worker
 from flowline.training.order import Split
 from flowline.training.state import Position, States, state_of
